@@ -14,28 +14,42 @@ import onnx
 from onnx import helper
 
 from resamp.core.errors import ResampError
-from resamp.graph.checking.tolerances import Verdict, compare_values, peak, share_of_peak
-from resamp.graph.loading.settings import Settings
-from resamp.graph.loading.structure import CONTROL, RESAMPLING, SAMPLING_LAYERS, Node, one_line
-from resamp.graph.loading.tensors import is_numpys_own
-from resamp.graph.operators.reference import standalone
+from resamp.graph.checking.tolerances import Verdict, compare_values, peak_magnitude, peak_tolerance
+from resamp.graph.loading.settings import ModelSettings
+from resamp.graph.loading.structure import (
+    CONTROL_FLOW_OPS,
+    RESAMPLING_OPS,
+    SAMPLING_LAYER_OPS,
+    Node,
+    summarise_error,
+)
+from resamp.graph.loading.tensors import is_numpy_dtype
+from resamp.graph.operators.reference import make_standalone_node
 from resamp.graph.running.execution import NodeError
 from resamp.graph.running.model import Model
-from resamp.graph.running.native import UnmadeGrid
+from resamp.graph.running.native import LazyAffineGrid
 from resamp.graph.shapes import portability
-from resamp.graph.shapes.inference import Inference, symbols
-from resamp.graph.shapes.values import Known, of_value, to_type
+from resamp.graph.shapes.inference import ShapeInference, make_symbol_factory
+from resamp.graph.shapes.values import ValueInfo, info_from_value, to_type_proto
 
 # No two runtimes draw the same numbers.
-_RANDOM = ("Bernoulli", "Dropout", "Multinomial", "Random")
+_RANDOM_OPS = ("Bernoulli", "Dropout", "Multinomial", "Random")
 # A result of these can be far smaller than the terms whose rounding it carries.
-_CANCELLING = ("Reduce", "AveragePool", "GlobalAveragePool", "CumSum", "Einsum", "Gemm", "MatMul")
-_INTERPOLATING = (*(op for op in RESAMPLING if op != "Clip"), *SAMPLING_LAYERS)
+_CANCELLING_OPS = (
+    "Reduce",
+    "AveragePool",
+    "GlobalAveragePool",
+    "CumSum",
+    "Einsum",
+    "Gemm",
+    "MatMul",
+)
+_INTERPOLATING_OPS = (*(op for op in RESAMPLING_OPS if op != "Clip"), *SAMPLING_LAYER_OPS)
 # Runtimes locate a sample in float32, so it is off by about this share of its axis's length.
 _POSITION_ERROR = 2**-22
 
 
-class Difference(NamedTuple):
+class NodeDifference(NamedTuple):
     """``node`` and ``operator`` are None if onnxruntime runs each node, but not the model."""
 
     node: str | None
@@ -45,10 +59,10 @@ class Difference(NamedTuple):
     note: str | None = None
 
 
-class _Found(NodeError):
+class _DifferenceFound(NodeError):
     """Ends a run at its first difference, since later nodes may not fit what that node makes."""
 
-    def __init__(self, difference: Difference) -> None:
+    def __init__(self, difference: NodeDifference) -> None:
         super().__init__(difference.detail)
         self.difference = difference
 
@@ -75,9 +89,11 @@ class Comparison:
         """
         difference, results, errors = None, {}, {}
         try:
-            results = model.watched(feeds, functools.partial(self._check_node, model.settings))
+            results = model.run_with_hook(
+                feeds, functools.partial(self._check_node, model.settings)
+            )
             errors = self._output_errors(model, feeds, results)
-        except _Found as found:
+        except _DifferenceFound as found:
             difference = found.difference
         report = {
             "passed": difference is None,
@@ -89,37 +105,43 @@ class Comparison:
         return report, results
 
     def _check_node(
-        self, settings: Settings, node: Node, inputs: Sequence[Any], results: Sequence[Any]
+        self, settings: ModelSettings, node: Node, inputs: Sequence[Any], results: Sequence[Any]
     ) -> None:
         """The nodes inside an If, a Loop or a function come here on their own."""
-        if node.op in (*CONTROL, "Constant"):
+        if node.op in (*CONTROL_FLOW_OPS, "Constant"):
             return
         inputs, results = list(map(_as_array, inputs)), list(map(_as_array, results))
         given = {f"i{k}": value for k, value in enumerate(inputs) if value is not None}
-        passes_through = all(map(_can_be_passed, (*given.values(), *results)))
-        if not passes_through or "Optional" in node.op or node.op.startswith(_RANDOM):
+        has_supported_types = all(map(_can_be_passed, (*given.values(), *results)))
+        if not has_supported_types or "Optional" in node.op or node.op.startswith(_RANDOM_OPS):
             self._skipped.add(node)
             return
         self._compared.add(node)
         try:
-            theirs = self._session(_model_of(node, given), optimises=False).run(None, given)
+            theirs = self._get_session(_single_node_model(node, given), optimises=False).run(
+                None, given
+            )
         except Exception as error:  # its errors have no base class
-            verdicts = [Verdict(False, f"onnxruntime refuses it: {one_line(error)}")]
+            verdicts = [Verdict(False, f"onnxruntime refuses it: {summarise_error(error)}")]
         else:
             ours = [result for name, result in zip(node.outputs, results, strict=False) if name]
-            verdicts = [self._judge(node, inputs, *pair) for pair in zip(ours, theirs, strict=True)]
+            verdicts = [
+                self._compare_result(node, inputs, *pair) for pair in zip(ours, theirs, strict=True)
+            ]
         if failed := next((verdict for verdict in verdicts if not verdict.passed), None):
-            note = _explain(node, inputs, settings)
-            raise _Found(Difference(node.name, node.op, failed.max_error, failed.detail, note))
+            note = _explain_difference(node, inputs, settings)
+            raise _DifferenceFound(
+                NodeDifference(node.name, node.op, failed.max_error, failed.detail, note)
+            )
 
-    def _judge(self, node: Node, inputs: Sequence[Any], ours: Any, theirs: Any) -> Verdict:
+    def _compare_result(self, node: Node, inputs: Sequence[Any], ours: Any, theirs: Any) -> Verdict:
         atol = self._atol
         if isinstance(ours, np.ndarray) and isinstance(theirs, np.ndarray):
             if ours.shape != theirs.shape:
                 shapes = list(ours.shape), list(theirs.shape)
                 return Verdict(False, "its shape is {} here and {} in onnxruntime".format(*shapes))
             if atol is None and ours.dtype.kind == "f":
-                atol = _rounding_of(node, inputs, ours)
+                atol = _rounding_tolerance(node, inputs, ours)
         return compare_values(theirs, ours, self._rtol, atol)
 
     def _output_errors(
@@ -132,14 +154,16 @@ class Comparison:
             return {}
         (proto, folder), names = model.source, list(ours)
         try:
-            theirs = self._session(proto, optimises=True, folder=folder).run(names, given)
+            theirs = self._get_session(proto, optimises=True, folder=folder).run(names, given)
         except Exception as error:  # its errors have no base class
-            detail = f"onnxruntime runs each node, but refuses the model: {one_line(error)}"
-            raise _Found(Difference(None, None, None, detail)) from None
+            detail = f"onnxruntime runs each node, but refuses the model: {summarise_error(error)}"
+            raise _DifferenceFound(NodeDifference(None, None, None, detail)) from None
         pairs = zip(names, theirs, strict=True)
         return {name: compare_values(value, ours[name]).max_error for name, value in pairs}
 
-    def _session(self, model: onnx.ModelProto, optimises: bool, folder: Path | None = None) -> Any:
+    def _get_session(
+        self, model: onnx.ModelProto, optimises: bool, folder: Path | None = None
+    ) -> Any:
         content = model.SerializeToString()
         if content not in self._sessions:
             options = self._runtime.SessionOptions()
@@ -157,17 +181,21 @@ class Comparison:
         return self._sessions[content]
 
 
-def _explain(node: Node, inputs: Sequence[Any], settings: Settings) -> str | None:
+def _explain_difference(node: Node, inputs: Sequence[Any], settings: ModelSettings) -> str | None:
     """The node's portability notes, for these very inputs."""
-    inference = Inference(settings, symbols())
-    inference.node(node, [None if value is None else of_value(value) for value in inputs])
-    notes = [note for each in inference.findings.sightings for note in portability.notes(each)]
+    inference = ShapeInference(settings, make_symbol_factory())
+    inference.infer_node(
+        node, [None if value is None else info_from_value(value) for value in inputs]
+    )
+    notes = [
+        note for each in inference.findings.node_infos for note in portability.find_notes(each)
+    ]
     return " ".join(notes) or None
 
 
 def _as_array(value: Any) -> Any:
-    if isinstance(value, UnmadeGrid):
-        return value.made()
+    if isinstance(value, LazyAffineGrid):
+        return value.materialise()
     return np.asarray(value) if isinstance(value, np.generic) else value
 
 
@@ -175,17 +203,17 @@ def _can_be_passed(value: Any) -> bool:
     """onnxruntime's Python interface has only NumPy's types, and an empty list has no type."""
     if isinstance(value, list):
         return bool(value) and all(map(_can_be_passed, value))
-    return isinstance(value, np.ndarray) and is_numpys_own(value.dtype)
+    return isinstance(value, np.ndarray) and is_numpy_dtype(value.dtype)
 
 
-def _model_of(node: Node, given: Mapping[str, Any]) -> onnx.ModelProto:
+def _single_node_model(node: Node, given: Mapping[str, Any]) -> onnx.ModelProto:
     """The node alone. Its inputs have types and no shapes, so that like nodes share a session."""
-    proto = standalone(node)
+    proto = make_standalone_node(node)
     proto.input[:] = [name if name in given else "" for name in proto.input]
     inputs = []
     for name, value in given.items():
         is_list = isinstance(value, list)
-        declared = to_type(Known((value[0] if is_list else value).dtype))
+        declared = to_type_proto(ValueInfo((value[0] if is_list else value).dtype))
         assert declared is not None
         declared = helper.make_sequence_type_proto(declared) if is_list else declared
         inputs.append(helper.make_value_info(name, declared))
@@ -195,11 +223,11 @@ def _model_of(node: Node, given: Mapping[str, Any]) -> onnx.ModelProto:
     return helper.make_model_gen_version(graph, opset_imports=opsets)
 
 
-def _rounding_of(node: Node, inputs: Sequence[Any], result: np.ndarray[Any, Any]) -> float:
+def _rounding_tolerance(node: Node, inputs: Sequence[Any], result: np.ndarray[Any, Any]) -> float:
     """How far rounding alone can move any value of a float result."""
-    share, magnitude = share_of_peak(result.dtype), peak(result)
-    if node.op.startswith(_CANCELLING) or node.op in _INTERPOLATING:
-        magnitude = max(magnitude, peak(inputs[0]))
-    if node.op in _INTERPOLATING:
-        share += _POSITION_ERROR * max(inputs[0].shape, default=0)
-    return share * magnitude
+    fraction, magnitude = peak_tolerance(result.dtype), peak_magnitude(result)
+    if node.op.startswith(_CANCELLING_OPS) or node.op in _INTERPOLATING_OPS:
+        magnitude = max(magnitude, peak_magnitude(inputs[0]))
+    if node.op in _INTERPOLATING_OPS:
+        fraction += _POSITION_ERROR * max(inputs[0].shape, default=0)
+    return fraction * magnitude

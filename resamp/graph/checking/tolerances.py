@@ -9,8 +9,8 @@ from resamp.graph.loading.tensors import type_name
 RTOL = 1e-3  # that of onnx's own test runner
 # Sums err in proportion to their terms, however small the result. So a float may also differ by a
 # share of the output's peak, which for the 16-bit floats is about four of their steps.
-_SHARES_OF_PEAK = {"float16": 4e-3, "bfloat16": 3e-2}
-_SHARE_OF_PEAK = 1e-5
+_PEAK_TOLERANCES = {"float16": 4e-3, "bfloat16": 3e-2}
+_DEFAULT_PEAK_TOLERANCE = 1e-5
 
 
 class Verdict(NamedTuple):
@@ -19,14 +19,14 @@ class Verdict(NamedTuple):
     max_error: float | None = None
 
 
-def peak(values: np.ndarray[Any, Any]) -> float:
+def peak_magnitude(values: np.ndarray[Any, Any]) -> float:
     """The largest finite magnitude."""
     magnitudes = np.abs(values if values.dtype.kind == "c" else values.astype(np.float64))
     return float(np.max(magnitudes, where=np.isfinite(magnitudes), initial=0))
 
 
-def share_of_peak(dtype: np.dtype[Any]) -> float:
-    return _SHARES_OF_PEAK.get(dtype.name, _SHARE_OF_PEAK)
+def peak_tolerance(dtype: np.dtype[Any]) -> float:
+    return _PEAK_TOLERANCES.get(dtype.name, _DEFAULT_PEAK_TOLERANCE)
 
 
 def compare_values(
@@ -57,7 +57,7 @@ def compare_values(
         largest = float(errors.max(initial=0))
         if result.dtype.kind not in "biu":
             rtol = RTOL if rtol is None else rtol
-            atol = share_of_peak(result.dtype) * peak(theirs) if atol is None else atol
+            atol = peak_tolerance(result.dtype) * peak_magnitude(theirs) if atol is None else atol
         if rtol or atol:
             size = np.where(np.isfinite(theirs), np.abs(theirs), 0)
             agree |= errors <= (atol or 0) + (rtol or 0) * size

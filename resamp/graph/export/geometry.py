@@ -16,11 +16,11 @@ from resamp.core.spec import AxisMap, ResizeSpec
 from resamp.presets.rules import FitRule, LengthRule, Numbers, Ratio, exactly_fitted
 
 # With numerators and denominators below this, positions on axes of millions fit in int64.
-SIMPLE = 2**20
+MAX_FRACTION_TERM = 2**20
 
 
 @dataclass(frozen=True)
-class Stretch:
+class AxisGeometry:
     """One resized axis. Its numbers are int64, in NumPy or in the graph."""
 
     axis: int
@@ -59,9 +59,9 @@ class Stretch:
                 return (n - 1) * (2 * start * gaps + half_gaps * (end - start)), 2 * unit * gaps
 
 
-def stretches(
+def axis_geometries(
     spec: ResizeSpec, lengths: Sequence[Numbers], axes: Sequence[int], sizes: Sequence[Numbers] = ()
-) -> list[Stretch]:
+) -> list[AxisGeometry]:
     """The geometry of those of the spec's axes that are in ``axes``, in ascending order.
 
     ``sizes`` take the place of the spec's.
@@ -73,7 +73,7 @@ def stretches(
     policy = spec.convention.fitted_lengths or FitRule(exactly_fitted)
     assert isinstance(policy, FitRule)
     fitted, fit = policy.fit([lengths[axis] for axis in listed], fit) if fit else ([], None)
-    found = []
+    geometries = []
     for k, axis in enumerate(listed):
         n = lengths[axis]
         ratio: Ratio
@@ -85,8 +85,8 @@ def stretches(
                 m, keeps_scale = rule.formula(n, np.float64(scale)), rule.keeps_scale
             elif isinstance(rule, RoundedLength):
                 p, q = ratio
-                nudge = {"floor": 0, "nearest": q // 2, "ceil": q - 1}[rule.how]
-                m, keeps_scale = (n * p + nudge) // q, rule.keeps_scale
+                rounding_offset = {"floor": 0, "nearest": q // 2, "ceil": q - 1}[rule.how]
+                m, keeps_scale = (n * p + rounding_offset) // q, rule.keeps_scale
         elif fit:
             m, ratio, keeps_scale = fitted[k].astype(np.int64), fit, policy.keeps_scale
             if spec.keeps_a_pixel:
@@ -96,8 +96,12 @@ def stretches(
             m, keeps_scale = sizes[k], False
         m = m.astype(np.int64)
         span = (roi[k], roi[k + len(listed)])
-        found.append(Stretch(axis, n, m, ratio if keeps_scale else (m, n), span, not keeps_scale))
-    return sorted((s for s in found if s.axis in axes), key=lambda stretch: stretch.axis)
+        geometries.append(
+            AxisGeometry(axis, n, m, ratio if keeps_scale else (m, n), span, not keeps_scale)
+        )
+    return sorted(
+        (each for each in geometries if each.axis in axes), key=lambda geometry: geometry.axis
+    )
 
 
 def _fit_ratio(
@@ -114,22 +118,24 @@ def _fit_ratio(
     return p, q
 
 
-def follows_the_formulas(spec: ResizeSpec, shape: Sequence[int], axes: Sequence[int]) -> bool:
+def formulas_match(spec: ResizeSpec, shape: Sequence[int], axes: Sequence[int]) -> bool:
     """Whether ``stretches`` describes this job. A preset's own adjustments are beyond it."""
     numbers = (*(spec.scales or ()), *(spec.roi or ()))
-    if any(max(abs(number.numerator), number.denominator) > SIMPLE for number in numbers):
+    if any(
+        max(abs(number.numerator), number.denominator) > MAX_FRACTION_TERM for number in numbers
+    ):
         return False
     maps = axis_maps(spec, shape)
     return all(
-        _describes(stretch, maps[stretch.axis], spec)
-        for stretch in stretches(spec, [np.int64(n) for n in shape], axes)
+        _matches_axis_map(geometry, maps[geometry.axis], spec)
+        for geometry in axis_geometries(spec, [np.int64(n) for n in shape], axes)
     )
 
 
-def _describes(stretch: Stretch, axis: AxisMap, spec: ResizeSpec) -> bool:
+def _matches_axis_map(geometry: AxisGeometry, axis: AxisMap, spec: ResizeSpec) -> bool:
     ends = np.array([0, axis.out_length - 1])
-    numerators, denominator = stretch.positions(ends, spec.coordinate_transformation_mode)
-    return Fraction(*map(int, stretch.ratio)) == axis.scale and all(
+    numerators, denominator = geometry.positions(ends, spec.coordinate_transformation_mode)
+    return Fraction(*map(int, geometry.ratio)) == axis.scale and all(
         Fraction(int(numerator), int(denominator)) == axis.first + int(i) * axis.step
         for i, numerator in zip(ends, numerators, strict=True)
     )

@@ -11,12 +11,12 @@ import onnx.compose
 from resamp.core.dtypes import is_number
 from resamp.core.errors import ResampError, warn
 from resamp.core.filters import FILTERS
-from resamp.graph.export.clip import trace_clipping
+from resamp.graph.export.clip import trace_clip
 from resamp.graph.export.resize import ResizeExport, with_open_side
-from resamp.graph.export.sample import trace_sampling
-from resamp.graph.export.steps import TRACES
-from resamp.graph.export.tensors import Traced, converted, symbolic_lengths
-from resamp.graph.export.values import Graph, Value
+from resamp.graph.export.sample import trace_sample
+from resamp.graph.export.steps import TRACERS
+from resamp.graph.export.tensors import StepTrace, convert_value, symbolic_lengths
+from resamp.graph.export.values import GraphBuilder, GraphValue
 from resamp.pipeline.planning import AppliedStage
 from resamp.pipeline.step import PixelStep, Stage
 from resamp.presets.resolve import preset
@@ -38,9 +38,9 @@ from resamp.steps.value_stages import EXPANDED_BITS, REAL_UNITS
 # The oldest that have every attribute written here.
 OPSET, SAMPLING_OPSET = 19, 20
 # The steps that are in a model, or that only say what its input is.
-_HARMLESS_STEPS = (EXPANDED_BITS, REAL_UNITS, KEPT_CODES, FOUND_PERCENTILES, FOUND_FOREGROUND)
+_ALLOWED_NOTES = (EXPANDED_BITS, REAL_UNITS, KEPT_CODES, FOUND_PERCENTILES, FOUND_FOREGROUND)
 # By a word of a step's name: how to do without that step.
-_WAYS_OUT = {
+_REMEDIES = {
     "premultiplication": "take alpha as plain data with `like='onnx'`",
     "light": "drop `linear_light`",
     "label": "use `mode='nearest'`",
@@ -49,7 +49,7 @@ _WAYS_OUT = {
     "clamping": "drop `like`",
 }
 # What a model's graph calls each step.
-NAMES = {
+STEP_NAMES = {
     Resize: "resize",
     Cast: "resize",
     Clip: "clip",
@@ -66,46 +66,54 @@ NAMES = {
 }
 
 
-def model_of(applied: Sequence[AppliedStage], any_size: bool = False) -> onnx.ModelProto:
+def model_of(stages: Sequence[AppliedStage], any_size: bool = False) -> onnx.ModelProto:
     """From the first stage's source array to the last one's result. It gives the stages' values.
 
     A warning names the steps that its caller must take first.
     With ``any_size``, a model that would take only the source's height and width is refused.
     """
-    for each in applied:
-        _refuse_other_values(each)
+    for each in stages:
+        _check_exportable(each)
     # The others change only the geometry, the names of the axes or the form of the input.
-    jobs = [each for each in applied if type(each.stage.step) in NAMES]
-    for before, job in itertools.pairwise(jobs):
+    exported = [each for each in stages if type(each.stage.step) in STEP_NAMES]
+    for before, applied in itertools.pairwise(exported):
         is_cropped = isinstance(before.stage.step, Resize) and before.stage.details.spec.crops
-        if is_cropped and isinstance(job.stage.step, Argmax) and job.stage.step.no_class:
+        if is_cropped and isinstance(applied.stage.step, Argmax) and applied.stage.step.no_class:
             raise ResampError("a model has no label for what `roi` leaves outside: drop `fill`")
-    if not jobs:
+    if not exported:
         raise ResampError("a plain copy has no steps to put in a model: drop `emit_onnx`")
-    if any(KEPT_CODES in job.stage.notes for job in jobs[:-1]):
+    if any(KEPT_CODES in applied.stage.notes for applied in exported[:-1]):
         raise ResampError(
             "a model cannot take a palette's codes midway: add `color='index'` or `color='rgb'`"
         )
-    opset = SAMPLING_OPSET if any(isinstance(job.stage.step, Sample) for job in jobs) else OPSET
-    model, *others = (_one_step(job, opset) for job in jobs)
+    opset = (
+        SAMPLING_OPSET
+        if any(isinstance(applied.stage.step, Sample) for applied in exported)
+        else OPSET
+    )
+    model, *others = (_export_stage(applied, opset) for applied in exported)
     for number, other in enumerate(others, 1):
-        model = _joined(model, other, f"step{number}_", jobs[0].source.shape)
+        model = _append_model(model, other, f"step{number}_", exported[0].source.shape)
     sides = model.graph.input[0].type.tensor_type.shape.dim
-    resizes = [job.stage.details for job in jobs if isinstance(job.stage.step, Resize)]
+    resizes = [
+        applied.stage.details for applied in exported if isinstance(applied.stage.step, Resize)
+    ]
     if not all(each.targets.suits_any_shape for each in resizes):
-        for side, length in zip(sides, jobs[0].source.shape, strict=True):  # as was a bin's crop
+        for side, length in zip(
+            sides, exported[0].source.shape, strict=True
+        ):  # as was a bin's crop
             side.dim_value = length
     if any_size and not all(side.dim_param for side in sides[:2]):
         raise ResampError(
             "no one model takes these steps at every size: give `size` or `scale`, "
             "or write a model for one size with Image.to_onnx"
         )
-    model.graph.name = ", ".join(map(_name, jobs))
-    axes = jobs[0].source.axes
+    model.graph.name = ", ".join(map(_step_name, exported))
+    axes = exported[0].source.axes
     model.doc_string = f"resamp {model.graph.name}; the axes are {axes}."
     # Tells `resamp run` to feed a file's array as it is stored.
     onnx.helper.set_model_props(model, {"resamp.stored_axes": axes})
-    if missing := dict.fromkeys(step for job in jobs for step in _missing_steps(job)):
+    if missing := dict.fromkeys(step for applied in exported for step in _missing_steps(applied)):
         note = f"these steps of the command are not in the ONNX model: {'; '.join(missing)}"
         model.doc_string += f" Note that {note}."
         warn(note)
@@ -113,93 +121,101 @@ def model_of(applied: Sequence[AppliedStage], any_size: bool = False) -> onnx.Mo
     return model
 
 
-def _one_step(job: AppliedStage, opset: int) -> onnx.ModelProto:
-    dtype, stage = job.source.dtype, job.stage
+def _export_stage(applied: AppliedStage, opset: int) -> onnx.ModelProto:
+    dtype, stage = applied.source.dtype, applied.stage
     if not is_number(dtype) and dtype.kind != "b":
         raise ResampError(
             f"`emit_onnx` cannot write a model for {dtype}: convert it to a real type"
         )
     if (mode := _mode(stage)) and FILTERS[mode].onnx is None:
         raise ResampError(f"ONNX has no `mode={mode!r}`: use linear or cubic")
-    graph = Graph(dtype)
+    graph = GraphBuilder(dtype)
     x: Any = graph.input
     if EXPANDED_BITS in stage.notes:
         x = (x.astype(np.float32) * 255).astype(np.uint8)
-    y, *shapes = _trace(x, job)
-    return graph.model(converted(y, job.result.dtype), _name(job), opset, *shapes)
+    y, *shapes = _trace_stage(x, applied)
+    return graph.build_model(
+        convert_value(y, applied.result.dtype), _step_name(applied), opset, *shapes
+    )
 
 
-def _name(job: AppliedStage) -> str:
-    return NAMES[type(job.stage.step)]
+def _step_name(applied: AppliedStage) -> str:
+    return STEP_NAMES[type(applied.stage.step)]
 
 
 def _mode(stage: Stage) -> str | None:
     return stage.step.mode_of(stage) if isinstance(stage.step, PixelStep) else None
 
 
-def _joined(
-    model: onnx.ModelProto, then: onnx.ModelProto, prefix: str, shape: Sequence[int]
+def _append_model(
+    model: onnx.ModelProto, second: onnx.ModelProto, prefix: str, shape: Sequence[int]
 ) -> onnx.ModelProto:
     """The first model, made to go on with the second. ``shape`` is that of its present input."""
-    first, middle = (
+    first_input, first_output = (
         v[0].type.tensor_type.shape.dim for v in (model.graph.input, model.graph.output)
     )
-    taken, made = (v[0].type.tensor_type.shape.dim for v in (then.graph.input, then.graph.output))
+    second_input, second_output = (
+        v[0].type.tensor_type.shape.dim for v in (second.graph.input, second.graph.output)
+    )
     # Where the second was worked out for these very lengths, the first must take no others.
-    pairs = list(zip(middle, taken, strict=True))
+    pairs = list(zip(first_output, second_input, strict=True))
     needed = {own.dim_param for own, wanted in pairs if not wanted.dim_param} - {""}
-    are_the_inputs = needed <= {axis.dim_param for axis in first}
-    for axis, length in zip(first, shape, strict=True):
-        if axis.dim_param in needed or not are_the_inputs:
+    are_input_symbols = needed <= {axis.dim_param for axis in first_input}
+    for axis, length in zip(first_input, shape, strict=True):
+        if axis.dim_param in needed or not are_input_symbols:
             axis.dim_value = length
     passed_on = {wanted.dim_param: own for own, wanted in pairs if wanted.dim_param}
-    for axis in made:
+    for axis in second_output:
         if axis.dim_param in passed_on:
             axis.CopyFrom(passed_on[axis.dim_param])
         elif axis.dim_param:
             axis.dim_param = prefix + axis.dim_param
     model.graph.node[-1].output[0] = f"{prefix}input"
-    then = onnx.compose.add_prefix(then, prefix)
-    then.graph.node[-1].output[0] = then.graph.output[0].name = "output"
-    model.graph.node.extend(then.graph.node)
-    model.graph.initializer.extend(then.graph.initializer)
-    model.graph.output[0].CopyFrom(then.graph.output[0])
+    second = onnx.compose.add_prefix(second, prefix)
+    second.graph.node[-1].output[0] = second.graph.output[0].name = "output"
+    model.graph.node.extend(second.graph.node)
+    model.graph.initializer.extend(second.graph.initializer)
+    model.graph.output[0].CopyFrom(second.graph.output[0])
     return model
 
 
-def _trace(x: Value, job: AppliedStage) -> Traced:
-    step = job.stage.step
+def _trace_stage(x: GraphValue, applied: AppliedStage) -> StepTrace:
+    step = applied.stage.step
     if isinstance(step, Clip):
-        return trace_clipping(x, job)
+        return trace_clip(x, applied)
     if isinstance(step, Sample):
-        return _trace_sample(x, job, step)
+        return _trace_scaled_sample(x, applied, step)
     if isinstance(step, Resize):
-        traced = _trace_resize(x, job, step)
+        traced = _trace_resize(x, applied, step)
     elif isinstance(step, Cast):
-        _, names = symbolic_lengths(x.graph, job.source.shape, job.source.axes)
-        traced = Traced(x, names, names)
+        _, names = symbolic_lengths(x.graph, applied.source.shape, applied.source.axes)
+        traced = StepTrace(x, names, names)
     else:
-        return TRACES[type(step)](x, job, step)
-    if REAL_UNITS not in job.stage.notes:
+        return TRACERS[type(step)](x, applied, step)
+    if REAL_UNITS not in applied.stage.notes:
         return traced
-    slope, intercept = job.source.scaling
+    slope, intercept = applied.source.scaling
     return traced._replace(output=traced.output.astype(np.float64) * slope + intercept)
 
 
-def _trace_sample(x: Value, job: AppliedStage, step: Sample) -> Traced:
-    slope, intercept = job.source.scaling
-    if REAL_UNITS in job.stage.notes:  # First, since GridSample's only fill is a real zero.
-        return trace_sampling(x.astype(np.float64) * slope + intercept, job, step)
+def _trace_scaled_sample(x: GraphValue, applied: AppliedStage, step: Sample) -> StepTrace:
+    slope, intercept = applied.source.scaling
+    if REAL_UNITS in applied.stage.notes:  # First, since GridSample's only fill is a real zero.
+        return trace_sample(x.astype(np.float64) * slope + intercept, applied, step)
     if not intercept or step.spec.padding_mode != "zeros":
-        return trace_sampling(x, job, step)
+        return trace_sample(x, applied, step)
     zero = -intercept / slope
-    traced = trace_sampling(x.astype(np.float64) - zero, job, step)
+    traced = trace_sample(x.astype(np.float64) - zero, applied, step)
     return traced._replace(output=traced.output + zero)
 
 
-def _trace_resize(x: Value, job: AppliedStage, step: Resize) -> Traced:
+def _trace_resize(x: GraphValue, applied: AppliedStage, step: Resize) -> StepTrace:
     """Of the stored values."""
-    source, spec, targets = job.source, job.stage.details.spec, job.stage.details.targets
+    source, spec, targets = (
+        applied.source,
+        applied.stage.details.spec,
+        applied.stage.details.targets,
+    )
     if spec.axis_modes:
         raise ResampError("an ONNX model takes one `mode` for all axes: resize in two steps")
     fill = step.conversion.fill
@@ -207,32 +223,37 @@ def _trace_resize(x: Value, job: AppliedStage, step: Resize) -> Traced:
         raise ResampError("an ONNX model fills what `roi` leaves outside with one value: give one")
     slope, intercept = source.scaling
     spec = spec._replace(extrapolation_value=(spec.extrapolation_value - intercept) / slope)
-    out_dtype = np.dtype(np.float32) if REAL_UNITS in job.stage.notes else job.result.dtype
-    adapts = targets.suits_any_shape and not targets.open_side
+    out_dtype = np.dtype(np.float32) if REAL_UNITS in applied.stage.notes else applied.result.dtype
+    allows_any_size = targets.suits_any_shape and not targets.open_side
     if targets.open_side and len(spec.sizes or ()) == 2:
-        how = step.interpolation
-        rule = FitRule(preset(how.like).open_side, False, shrinks_only=how.shrinks_only)
-        spec, adapts = with_open_side(spec.for_type(x.dtype), targets.open_side[0], rule), True
-    return ResizeExport(x, source.shape, source.axes, spec, out_dtype, adapts).trace()
+        interpolation = step.interpolation
+        rule = FitRule(
+            preset(interpolation.like).open_side, False, shrinks_only=interpolation.shrinks_only
+        )
+        spec, allows_any_size = (
+            with_open_side(spec.for_type(x.dtype), targets.open_side[0], rule),
+            True,
+        )
+    return ResizeExport(x, source.shape, source.axes, spec, out_dtype, allows_any_size).trace()
 
 
-def _refuse_other_values(job: AppliedStage) -> None:
-    if isinstance(job.stage.step, Show | TakeCodes):
+def _check_exportable(applied: AppliedStage) -> None:
+    if isinstance(applied.stage.step, Show | TakeCodes):
         raise ResampError(
             "a model has no `color` for a palette's codes or for white-is-zero: convert the "
             "picture first"
         )
-    steps = [*job.stage.notes, *["label mode"] * (_mode(job.stage) == "label")]
+    steps = [*applied.stage.notes, *["label mode"] * (_mode(applied.stage) == "label")]
     for step in steps:
-        if step not in _HARMLESS_STEPS:
-            way_out = next((way for word, way in _WAYS_OUT.items() if word in step), "")
+        if step not in _ALLOWED_NOTES:
+            remedy = next((text for word, text in _REMEDIES.items() if word in step), "")
             raise ResampError(
                 f"an ONNX model would lack a step of this job ({step}), and give other values: "
-                + f"{way_out}, or " * bool(way_out)
+                + f"{remedy}, or " * bool(remedy)
                 + "write no model"
             )
 
 
-def _missing_steps(job: AppliedStage) -> list[str]:
-    steps = [step for step in job.stage.notes if step not in (EXPANDED_BITS, REAL_UNITS)]
-    return steps + ["EXIF rotation"] * (job.source.metadata.get("oriented", 1) != 1)
+def _missing_steps(applied: AppliedStage) -> list[str]:
+    steps = [step for step in applied.stage.notes if step not in (EXPANDED_BITS, REAL_UNITS)]
+    return steps + ["EXIF rotation"] * (applied.source.metadata.get("oriented", 1) != 1)

@@ -9,24 +9,27 @@ from resamp.core.coordinates import axis_maps, pass_order, resized_axes
 from resamp.core.dtypes import convert, real_for
 from resamp.core.spec import AxisMap, ResizeSpec
 from resamp.graph.export import gathers, native
-from resamp.graph.export.geometry import Stretch, follows_the_formulas, stretches
-from resamp.graph.export.tensors import Traced, saturated, symbolic_lengths
-from resamp.graph.export.values import Value
+from resamp.graph.export.geometry import AxisGeometry, axis_geometries, formulas_match
+from resamp.graph.export.tensors import StepTrace, saturate, symbolic_lengths
+from resamp.graph.export.values import GraphValue
 from resamp.presets.rules import FitRule
 
 # The steepest slope of each filter, between samples that differ by 1.
-STEEPEST = {"linear": 1.0, "cubic": 1.6}
+STEEPEST_SLOPE = {"linear": 1.0, "cubic": 1.6}
 # What float32 coordinates may add to an integer result, in levels, before it is rounded.
 ALLOWED_ERROR = 0.9
 # Rounding between passes moves a result by up to this, and the graph leaves it out.
-PASS_ROUNDING = 0.65
-OPEN_SIDE = 2**31
+PASS_ROUNDING_ERROR = 0.65
+UNBOUNDED_SIDE = 2**31
 
 
 def with_open_side(spec: ResizeSpec, axis: int, rule: FitRule) -> ResizeSpec:
     """``640x`` for any input: it is a fit inside a box whose other side never binds."""
     axes = spec.axes or (0, 1)
-    box = [OPEN_SIDE if k == axis else side for k, side in zip(axes, spec.sizes or (), strict=True)]
+    box = [
+        UNBOUNDED_SIDE if k == axis else side
+        for k, side in zip(axes, spec.sizes or (), strict=True)
+    ]
     return spec._replace(
         sizes=tuple(box),
         keep_aspect_ratio_policy="not_larger",
@@ -40,103 +43,120 @@ class ResizeExport:
 
     def __init__(
         self,
-        x: Value,
+        x: GraphValue,
         shape: Sequence[int],
         layout: str,
         spec: ResizeSpec,
         out_dtype: np.dtype[Any],
-        adapts: bool,
+        allows_any_size: bool,
     ) -> None:
         if spec.mode == "label":
             spec = spec._replace(mode="nearest", antialias=False, exclude_outside=False)
         self.x, self.shape, self.layout, self.out_dtype = x, shape, layout, out_dtype
         self.spec = spec.for_type(x.dtype)
         self.maps = axis_maps(self.spec, shape)
-        self.listed = resized_axes(spec, len(shape))
+        self.listed_axes = resized_axes(spec, len(shape))
         # A spatial axis that this input happens to have at the right size may change on another.
         self.axes = [
             axis
-            for axis in sorted(self.listed)
-            if not self.maps[axis].untouched or (layout[axis] in "XYZ" and adapts and spec.sizes)
+            for axis in sorted(self.listed_axes)
+            if not self.maps[axis].untouched
+            or (layout[axis] in "XYZ" and allows_any_size and spec.sizes)
         ]
-        self.in_passes = (
+        self.rounds_each_pass = (
             self.spec.convention.rounds_between_passes
             and spec.mode != "nearest"
             and x.dtype.kind in "iu"
             and out_dtype.kind in "iu"
             and len(self.axes) > 1
         )
-        self.has_formulas = follows_the_formulas(self.spec, shape, self.axes)
-        self.is_fixed = not adapts or not self.has_formulas
-        self.sizing = self._native_sizing()
-        if self.in_passes and not self.sizing:
+        self.has_formulas = formulas_match(self.spec, shape, self.axes)
+        self.is_fixed = not allows_any_size or not self.has_formulas
+        self.sizings = self._choose_native_sizings()
+        if self.rounds_each_pass and not self.sizings:
             self.is_fixed = True  # gathers take the passes in this input's order
 
-    def trace(self) -> Traced:
+    def trace(self) -> StepTrace:
         """The result, before it is converted to its final type."""
-        kept = [axis for axis in self.listed if axis not in self.axes and self.spec.sizes]
+        kept = [axis for axis in self.listed_axes if axis not in self.axes and self.spec.sizes]
         fixed = range(len(self.shape)) if self.is_fixed else kept
         lengths, names = symbolic_lengths(self.x.graph, self.shape, self.layout, fixed)
-        moves = stretches(self.spec, lengths, self.axes) if self.has_formulas else []
-        y = self._by_resize(lengths, moves) if self.sizing else self._by_gather(moves)
+        geometries = axis_geometries(self.spec, lengths, self.axes) if self.has_formulas else []
+        y = (
+            self._trace_with_resize(lengths, geometries)
+            if self.sizings
+            else self._trace_with_gather(geometries)
+        )
         out_names = list(names)
         for axis in self.axes:
             out_names[axis] = self.maps[axis].out_length
-        for stretch in moves:
-            if isinstance(stretch.out_length, Value):
-                out_names[stretch.axis] = f"resized_{names[stretch.axis]}"
-        return Traced(y, names, out_names)
+        for geometry in geometries:
+            if isinstance(geometry.out_length, GraphValue):
+                out_names[geometry.axis] = f"resized_{names[geometry.axis]}"
+        return StepTrace(y, names, out_names)
 
-    def _native_sizing(self) -> list[native.Sizing] | None:
+    def _choose_native_sizings(self) -> list[native.AxisSizing] | None:
         spec, dtype = self.spec, self.x.dtype
-        sizing = self.has_formulas and native.sizings(spec, self.shape, self.axes, self.is_fixed)
-        if not sizing:
+        sizings = self.has_formulas and native.choose_sizings(
+            spec, self.shape, self.axes, self.is_fixed
+        )
+        if not sizings:
             return None
-        moves = stretches(spec, [np.int64(n) for n in self.shape], self.axes)
+        geometries = axis_geometries(spec, [np.int64(n) for n in self.shape], self.axes)
         if spec.mode == "nearest":
-            pairs = zip(moves, sizing, strict=True)
-            is_safe = all(native.picks_alike(stretch, how, spec) for stretch, how in pairs)
-            return sizing if is_safe and dtype.name in native.NEAREST_TYPES else None
+            pairs = zip(geometries, sizings, strict=True)
+            is_safe = all(native.nearest_agrees(each, sizing, spec) for each, sizing in pairs)
+            return sizings if is_safe and dtype.name in native.NEAREST_TYPES else None
         if real_for(dtype, self.out_dtype) == "float64":
             return None
-        if self.in_passes and not (len(moves) == 2 and all(move.is_sized for move in moves)):
+        if self.rounds_each_pass and not (
+            len(geometries) == 2 and all(geometry.is_sized for geometry in geometries)
+        ):
             return None
         if self.out_dtype.kind not in "iu":
-            return sizing
+            return sizings
         limits = np.iinfo((dtype if dtype.kind in "iu" else self.out_dtype).name)
-        stray = native.position_error([self.maps[axis] for axis in self.axes], sizing, spec)
-        error = stray * STEEPEST[spec.mode] * (limits.max - limits.min)
-        return sizing if error + PASS_ROUNDING * self.in_passes <= ALLOWED_ERROR else None
+        position_error = native.position_error(
+            [self.maps[axis] for axis in self.axes], sizings, spec
+        )
+        error = position_error * STEEPEST_SLOPE[spec.mode] * (limits.max - limits.min)
+        return (
+            sizings
+            if error + PASS_ROUNDING_ERROR * self.rounds_each_pass <= ALLOWED_ERROR
+            else None
+        )
 
-    def _by_resize(self, lengths: Sequence[Any], moves: Sequence[Stretch]) -> Value:
+    def _trace_with_resize(
+        self, lengths: Sequence[Any], geometries: Sequence[AxisGeometry]
+    ) -> GraphValue:
         x = self.x if self.spec.mode == "nearest" else self.x.astype(np.float32)
-        if self.in_passes and self.spec.filter.overshoots:
-            return native.resize_in_passes(x, lengths, moves, self.spec)
-        sizing = self.sizing or []
-        if self.spec.sizes and sizing[0].cuts:  # this input's ratio is not another's
-            sizing = [native.fitted(move) for move in moves]
-        return native.resize(x, lengths, moves, sizing, self.spec)
+        if self.rounds_each_pass and self.spec.filter.overshoots:
+            return native.resize_in_passes(x, lengths, geometries, self.spec)
+        sizings = self.sizings or []
+        if self.spec.sizes and sizings[0].is_trimmed:  # this input's ratio is not another's
+            sizings = [native.sizing_for_fit(geometry) for geometry in geometries]
+        return native.resize(x, lengths, geometries, sizings, self.spec)
 
-    def _by_gather(self, moves: Sequence[Stretch]) -> Value:
+    def _trace_with_gather(self, geometries: Sequence[AxisGeometry]) -> GraphValue:
         spec, rank, x = self.spec, len(self.shape), self.x
-        places: list[tuple[int, Stretch | AxisMap]]
+        passes: list[tuple[int, AxisGeometry | AxisMap]]
         if self.is_fixed:
-            places = [(axis, self.maps[axis]) for axis in pass_order(spec, self.maps)]
+            passes = [(axis, self.maps[axis]) for axis in pass_order(spec, self.maps)]
         else:
-            places = [(stretch.axis, stretch) for stretch in moves]
+            passes = [(geometry.axis, geometry) for geometry in geometries]
         if spec.mode != "nearest":
-            x = x.astype("float64" if self.in_passes else real_for(x.dtype, self.out_dtype))
-        for axis, where in places:
+            x = x.astype("float64" if self.rounds_each_pass else real_for(x.dtype, self.out_dtype))
+        for axis, where in passes:
             if spec.mode == "nearest":
-                x = gathers.pick(x, axis, where, spec)
+                x = gathers.gather_nearest(x, axis, where, spec)
             else:
                 x = gathers.filter_axis(x, axis, rank, where, spec)
-            if self.in_passes:
+            if self.rounds_each_pass:
                 is_rounded = not spec.convention.passes_keep_fractions
-                x = saturated(x.then("Round") if is_rounded else x, self.x.dtype)
+                x = saturate(x.apply("Round") if is_rounded else x, self.x.dtype)
         if not spec.crops:
             return x
         if spec.mode == "nearest" and self.out_dtype != x.dtype:
             x = x.astype(real_for(x.dtype, self.out_dtype))
         fill = convert(spec.extrapolation_value, x.dtype)
-        return gathers.fill_outside(x, rank, places, spec, fill)
+        return gathers.fill_outside(x, rank, passes, spec, fill)

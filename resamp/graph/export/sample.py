@@ -7,17 +7,17 @@ import numpy as np
 
 from resamp.core.dtypes import real_for
 from resamp.core.errors import ResampError, warn
-from resamp.graph.export.tensors import ChannelsFirst, Traced, along, symbolic_lengths
-from resamp.graph.export.values import Graph, Value
+from resamp.graph.export.tensors import ChannelsFirst, StepTrace, symbolic_lengths, unsqueeze_along
+from resamp.graph.export.values import GraphBuilder, GraphValue
 from resamp.pipeline.planning import AppliedStage
 from resamp.pipeline.stream import load
 from resamp.presets.rules import Numbers
 from resamp.steps.sample import Sample
 
-LARGEST_GRID = 2**31 - 2**20  # bytes; a model is one protobuf message
+MAX_GRID_BYTES = 2**31 - 2**20  # bytes; a model is one protobuf message
 
 
-def trace_sampling(x: Value, job: AppliedStage, step: Sample) -> Traced:
+def trace_sample(x: GraphValue, applied: AppliedStage, step: Sample) -> StepTrace:
     spec, axes, graph = step.spec, step.axes, x.graph
     points = step.theta if step.grid is None else step.grid
     if points is None:
@@ -25,18 +25,18 @@ def trace_sampling(x: Value, job: AppliedStage, step: Sample) -> Traced:
             "`emit_onnx` takes only a warp by `grid`, or by `theta` on its own grid: give the map "
             "as one of these, or drop it"
         )
-    if points.nbytes > LARGEST_GRID:
+    if points.nbytes > MAX_GRID_BYTES:
         raise ResampError(
             "`emit_onnx`: the grid exceeds the 2 GB of an ONNX file: use a smaller one"
         )
     mode = str(spec.filter.onnx)
-    _warn_of_runtime(mode, len(axes))
+    _warn_if_unsupported(mode, len(axes))
     points = load(points)
     is_batched = points.ndim > (2 if step.grid is None else len(axes) + 1)
     points = points if is_batched else points[None]
 
-    shape, out_shape = job.source.shape, job.result.shape
-    lengths, names = symbolic_lengths(graph, shape, job.source.axes, [0] if is_batched else [])
+    shape, out_shape = applied.source.shape, applied.result.shape
+    lengths, names = symbolic_lengths(graph, shape, applied.source.axes, [0] if is_batched else [])
     out_lengths, out_names = list(lengths), list(names)
     if step.grid is not None or step.size_is_given:
         for axis in axes:
@@ -45,50 +45,62 @@ def trace_sampling(x: Value, job: AppliedStage, step: Sample) -> Traced:
 
     # onnxruntime wants one type for values and points. Float32 points could pick another nearest,
     # or be levels off in 16 bits; else they serve, and more runtimes have them.
-    types = (job.source.dtype, job.result.dtype)
-    is_fine = mode == "nearest" or (types[1].kind in "iu" and types[1].itemsize > 1)
-    real = real_for(*types, points.dtype) if is_fine else real_for(*types)
+    types = (applied.source.dtype, applied.result.dtype)
+    needs_exact_points = mode == "nearest" or (types[1].kind in "iu" and types[1].itemsize > 1)
+    float_type = real_for(*types, points.dtype) if needs_exact_points else real_for(*types)
     if step.grid is None:
         is_safe = mode != "nearest" and 1 not in [out_shape[axis] for axis in axes]
-        make_grid = _affine_grid if is_safe else _spelled_out_affine_grid
-        grid = make_grid(graph, points, spatial, spec.align_corners, real)
+        make_grid = _affine_grid if is_safe else _explicit_affine_grid
+        grid = make_grid(graph, points, spatial, spec.align_corners, float_type)
     else:
-        grid = graph.value(points, real)
-        if is_fine and mode != "nearest" and real == "float32":
-            grid = _located_as_ours(grid, [lengths[axis] for axis in axes], spec.align_corners)
+        grid = graph.as_value(points, float_type)
+        if needs_exact_points and mode != "nearest" and float_type == "float32":
+            grid = _round_like_kernels(grid, [lengths[axis] for axis in axes], spec.align_corners)
         if not np.isfinite(points).all():
             warn("the grid holds NaN or Inf, and other runtimes give other values at those points")
     layout = ChannelsFirst(lengths, axes, len(points))
-    y = layout.enter(x.astype(grid.dtype)).then(
+    y = layout.enter(x.astype(grid.dtype)).apply(
         "GridSample",
         grid,
         mode=mode,
         padding_mode=spec.padding_mode,
         align_corners=int(spec.align_corners),
     )
-    return Traced(layout.leave(y, spatial), names, out_names)
+    return StepTrace(layout.leave(y, spatial), names, out_names)
 
 
-def _located_as_ours(grid: Value, lengths: Sequence[Numbers], align_corners: bool) -> Value:
+def _round_like_kernels(
+    grid: GraphValue, lengths: Sequence[Numbers], align_corners: bool
+) -> GraphValue:
     """A float64 grid at the very positions of our kernels, which round to float32 once. Runtimes
     round thrice, and on a 16-bit edge the difference is a dozen levels."""
     n = grid.graph.vector(lengths[::-1]).astype(np.float64)
     centre, scale = (n - 1) / 2, np.maximum(n - int(align_corners), 1) / 2
     position = (grid.astype(np.float64) * scale + centre).astype(np.float32)
-    exact: Value = (position.astype(np.float64) - centre) / scale
+    exact: GraphValue = (position.astype(np.float64) - centre) / scale
     return exact
 
 
 def _affine_grid(
-    graph: Graph, theta: Any, spatial: Sequence[Numbers], align_corners: bool, real: str
-) -> Value:
+    graph: GraphBuilder,
+    theta: Any,
+    spatial: Sequence[Numbers],
+    align_corners: bool,
+    float_type: str,
+) -> GraphValue:
     size = graph.vector([len(theta), 1, *spatial])
-    return graph.value(theta, real).then("AffineGrid", size, align_corners=int(align_corners))
+    return graph.as_value(theta, float_type).apply(
+        "AffineGrid", size, align_corners=int(align_corners)
+    )
 
 
-def _spelled_out_affine_grid(
-    graph: Graph, theta: Any, spatial: Sequence[Numbers], align_corners: bool, real: str
-) -> Value:
+def _explicit_affine_grid(
+    graph: GraphBuilder,
+    theta: Any,
+    spatial: Sequence[Numbers],
+    align_corners: bool,
+    float_type: str,
+) -> GraphValue:
     """The sums of ``AffinePoints``, in its order. A runtime's AffineGrid differs in the last bit,
     which decides a nearest's ties, and has its own idea of an axis of length 1."""
     rank = len(spatial)
@@ -97,10 +109,10 @@ def _spelled_out_affine_grid(
     for axis, n in enumerate(spatial):
         gaps = np.maximum(n - int(align_corners), 1).astype(np.float64)
         ticks = (2 * graph.arange(n) + 1 - n).astype(np.float64) / gaps
-        points = points + along(ticks, axis, rank + 1) * columns[rank - 1 - axis]
-    return graph.value(points, real)
+        points = points + unsqueeze_along(ticks, axis, rank + 1) * columns[rank - 1 - axis]
+    return graph.as_value(points, float_type)
 
 
-def _warn_of_runtime(mode: str, rank: int) -> None:
+def _warn_if_unsupported(mode: str, rank: int) -> None:
     if rank not in (2, 3) or (rank, mode) == (3, "cubic"):
         warn(f"onnxruntime cannot run {rank}-D {mode} GridSample; resamp run can")

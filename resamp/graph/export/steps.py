@@ -7,8 +7,8 @@ import numpy as np
 
 from resamp.core.dtypes import real_for
 from resamp.core.errors import ResampError
-from resamp.graph.export.tensors import Traced, converted, symbolic_lengths, transposed
-from resamp.graph.export.values import Value
+from resamp.graph.export.tensors import StepTrace, convert_value, symbolic_lengths, transpose
+from resamp.graph.export.values import GraphValue
 from resamp.kernels.values.stage_records import LUMA, LUMA_OF_BYTES
 from resamp.options.values import AUTO
 from resamp.pipeline.planning import AppliedStage
@@ -22,46 +22,47 @@ from resamp.steps.normalise import Normalise
 from resamp.steps.orient import Flip, Orient, Permute
 
 # onnxruntime has no Pad for these.
-PADDED_AS = {"int16": "int32", "uint16": "int32", "float16": "float32"}
-BEFORE_THE_FIRST = np.iinfo(np.int64).min
+PAD_TYPES = {"int16": "int32", "uint16": "int32", "float16": "float32"}
+REVERSE_SLICE_END = np.iinfo(np.int64).min
 
 
-def trace_permuting(x: Value, job: AppliedStage, step: Permute) -> Traced:
-    _, names = symbolic_lengths(x.graph, job.source.shape, job.source.axes)
-    axes, _, order, flips, _ = job.stage.details
-    if axes != job.source.axes:
+def trace_permute(x: GraphValue, applied: AppliedStage, step: Permute) -> StepTrace:
+    _, names = symbolic_lengths(x.graph, applied.source.shape, applied.source.axes)
+    axes, _, order, flips, _ = applied.stage.details
+    if axes != applied.source.axes:
         raise ResampError("a model cannot give a slice a z axis: convert it with `to_layout` first")
     order = order or range(len(axes))
-    y = transposed(x, order)
+    y = transpose(x, order)
     if flips:
-        back = [-1] * len(flips)
-        y = y.then(
-            "Slice", *map(x.graph.vector, (back, [BEFORE_THE_FIRST] * len(flips), flips, back))
+        minus_ones = [-1] * len(flips)
+        y = y.apply(
+            "Slice",
+            *map(x.graph.vector, (minus_ones, [REVERSE_SLICE_END] * len(flips), flips, minus_ones)),
         )
-    return Traced(y, names, [names[axis] for axis in order])
+    return StepTrace(y, names, [names[axis] for axis in order])
 
 
-def trace_cropping(x: Value, job: AppliedStage, step: Crop) -> Traced:
-    lengths, names = symbolic_lengths(x.graph, job.source.shape, job.source.axes)
+def trace_crop(x: GraphValue, applied: AppliedStage, step: Crop) -> StepTrace:
+    lengths, names = symbolic_lengths(x.graph, applied.source.shape, applied.source.axes)
     out_names, spans = list(names), {}
-    for letter, span in step.spans_for(job.source.axes, job.source.shape).items():
-        axis = job.source.axes.index(letter)
+    for letter, span in step.spans_for(applied.source.axes, applied.source.shape).items():
+        axis = applied.source.axes.index(letter)
         n, (start, stop) = lengths[axis], span
         from_end = (start or 0) < 0, stop is None or stop < 0
         ends = zip((start or 0, stop or 0), from_end, strict=True)
-        spans[axis] = start, stop = [n + end if is_back else end for end, is_back in ends]
-        if from_end[0] == from_end[1] or not isinstance(n, Value):
-            lengths[axis] = out_names[axis] = job.result.shape[axis]
+        spans[axis] = start, stop = [n + end if is_from_end else end for end, is_from_end in ends]
+        if from_end[0] == from_end[1] or not isinstance(n, GraphValue):
+            lengths[axis] = out_names[axis] = applied.result.shape[axis]
         else:
             lengths[axis], out_names[axis] = np.maximum(stop - start, 1), f"cropped_{names[axis]}"
     # Slice takes what there is of a span, so the Reshape is what refuses too small an input.
-    y = _sliced(x, {axis: (np.maximum(low, 0), high) for axis, (low, high) in spans.items()})
-    return Traced(y.then("Reshape", x.graph.vector(lengths)), names, out_names)
+    y = _slice_spans(x, {axis: (np.maximum(low, 0), high) for axis, (low, high) in spans.items()})
+    return StepTrace(y.apply("Reshape", x.graph.vector(lengths)), names, out_names)
 
 
-def trace_colouring(x: Value, job: AppliedStage, step: Colour) -> Traced:
-    source, how = job.source, job.stage.details.conversion
-    if how.missing or how.source not in ("gray", "rgb"):
+def trace_colour(x: GraphValue, applied: AppliedStage, step: Colour) -> StepTrace:
+    source, conversion = applied.source, applied.stage.details.conversion
+    if conversion.missing or conversion.source not in ("gray", "rgb"):
         raise ResampError(
             f"a model has no `color={step.color!r}` for CMYK, Lab or no-data: convert the picture "
             "first"
@@ -72,130 +73,137 @@ def trace_colouring(x: Value, job: AppliedStage, step: Colour) -> Traced:
     y: Any = (x.astype(np.float32) * 255).astype(np.uint8) if x.dtype == bool else x
     out_names = list(names)
     if axis < 0:
-        y, axis = y.then("Unsqueeze", x.graph.vector([len(names)])), len(names)
+        y, axis = y.apply("Unsqueeze", x.graph.vector([len(names)])), len(names)
 
-    def samples(of: Value, *indices: int) -> Any:
-        return of.then("Gather", x.graph.vector(indices), axis=axis)
+    def take_samples(pixels: GraphValue, *indices: int) -> Any:
+        return pixels.apply("Gather", x.graph.vector(indices), axis=axis)
 
-    dtype, real = y.dtype, np.result_type(y.dtype, np.float32)
-    colours = samples(y, 0, 1, 2) if how.source == "rgb" else samples(y, 0)
-    if how.alpha is not None and how.drops_alpha and how.is_premultiplied:
+    dtype, float_type = y.dtype, np.result_type(y.dtype, np.float32)
+    colours = take_samples(y, 0, 1, 2) if conversion.source == "rgb" else take_samples(y, 0)
+    if conversion.alpha is not None and conversion.drops_alpha and conversion.is_premultiplied:
         raise ResampError("a model cannot undo premultiplied alpha: convert the picture first")
-    if how.alpha is not None and not how.drops_alpha:
-        cover = samples(y, how.alpha).astype(real)
-        shown = colours.astype(real) * (how.white if how.is_premultiplied else cover)
-        later = len(names) - 1 - axis
-        background = np.array(how.background, real).reshape(-1, *[1] * later)
-        colours = converted((shown + (how.white - cover) * background) / how.white, dtype)
+    if conversion.alpha is not None and not conversion.drops_alpha:
+        alpha = take_samples(y, conversion.alpha).astype(float_type)
+        premultiplied = colours.astype(float_type) * (
+            conversion.white if conversion.is_premultiplied else alpha
+        )
+        trailing_axes = len(names) - 1 - axis
+        background = np.array(conversion.background, float_type).reshape(-1, *[1] * trailing_axes)
+        colours = convert_value(
+            (premultiplied + (conversion.white - alpha) * background) / conversion.white, dtype
+        )
     if step.color != "gray":
         out_names[axis : axis + 1] = [3]
-        if how.source == "gray" and len(how.background) == 1:
-            colours = samples(colours, 0, 0, 0)
-        return Traced(
-            samples(colours, 2, 1, 0) if step.color == "bgr" else colours, names, out_names
+        if conversion.source == "gray" and len(conversion.background) == 1:
+            colours = take_samples(colours, 0, 0, 0)
+        return StepTrace(
+            take_samples(colours, 2, 1, 0) if step.color == "bgr" else colours, names, out_names
         )
-    if how.source == "rgb":
-        shares = np.array(LUMA_OF_BYTES, np.int32) if dtype == np.uint8 else np.array(LUMA)
-        total = sum(samples(colours, k) * share for k, share in enumerate(shares))
+    if conversion.source == "rgb":
+        weights = np.array(LUMA_OF_BYTES, np.int32) if dtype == np.uint8 else np.array(LUMA)
+        total = sum(take_samples(colours, k) * weight for k, weight in enumerate(weights))
         colours = (total + 2**15) // 2**16 if dtype == np.uint8 else total
     del out_names[axis : axis + 1]
-    return Traced(colours.then("Squeeze", x.graph.vector([axis])), names, out_names)
+    return StepTrace(colours.apply("Squeeze", x.graph.vector([axis])), names, out_names)
 
 
-def trace_extending(x: Value, job: AppliedStage, step: Extent) -> Traced:
-    lengths, names = symbolic_lengths(x.graph, job.source.shape, job.source.axes)
+def trace_extent(x: GraphValue, applied: AppliedStage, step: Extent) -> StepTrace:
+    lengths, names = symbolic_lengths(x.graph, applied.source.shape, applied.source.axes)
     out_names, spans = list(names), {}
     before: list[Numbers] = [0] * len(names)
     after = list(before)
-    bound = job.stage.details.binding
-    for axis, size in bound.sizes.items():
-        start, size = step.place(bound.library, job.source.axes[axis], lengths[axis], size)
+    binding = applied.stage.details.binding
+    for axis, size in binding.sizes.items():
+        start, size = step.place(binding.library, applied.source.axes[axis], lengths[axis], size)
         spans[axis] = low, high = np.maximum(start, 0), np.minimum(start + size, lengths[axis])
         before[axis], after[axis] = low - start, start + size - high
-        out_names[axis] = f"extended_{names[axis]}" if isinstance(size, Value) else int(size)
+        out_names[axis] = f"extended_{names[axis]}" if isinstance(size, GraphValue) else int(size)
         lengths[axis] = size
-    y = _sliced(x, spans).astype(PADDED_AS.get(x.dtype.name, x.dtype))
-    pads, fills = x.graph.vector([*before, *after]), bound.pixel.ravel().astype(y.dtype)
+    y = _slice_spans(x, spans).astype(PAD_TYPES.get(x.dtype.name, x.dtype))
+    pads, fills = x.graph.vector([*before, *after]), binding.pixel.ravel().astype(y.dtype)
     if len(np.unique(fills)) == 1:
-        y = y.then("Pad", pads, fills[0])
+        y = y.apply("Pad", pads, fills[0])
     else:
-        axis = bound.pixel.shape.index(len(fills))  # Pad takes just one value
+        axis = binding.pixel.shape.index(len(fills))  # Pad takes just one value
         first, *others = (
-            y.then("Gather", x.graph.vector([k]), axis=axis).then("Pad", pads, fill)
+            y.apply("Gather", x.graph.vector([k]), axis=axis).apply("Pad", pads, fill)
             for k, fill in enumerate(fills)
         )
-        y = first.then("Concat", *others, axis=axis)
+        y = first.apply("Concat", *others, axis=axis)
     # This moves nothing. It tells shape inference the lengths that the sums above come to.
-    return Traced(y.then("Reshape", x.graph.vector(lengths)), names, out_names)
+    return StepTrace(y.apply("Reshape", x.graph.vector(lengths)), names, out_names)
 
 
-def trace_argmax(x: Value, job: AppliedStage, step: Argmax) -> Traced:
+def trace_argmax(x: GraphValue, applied: AppliedStage, step: Argmax) -> StepTrace:
     _, names = symbolic_lengths(
-        x.graph, job.source.shape, job.source.axes, [axis := job.stage.details]
+        x.graph, applied.source.shape, applied.source.axes, [axis := applied.stage.details]
     )
     scores = x.astype(real_for(x.dtype))
-    labels = x.graph.node("ArgMax", scores, dtype=np.int64, axis=axis, keepdims=0)
-    return Traced(labels, names, [*names[:axis], *names[axis + 1 :]])
+    labels = x.graph.add_node("ArgMax", scores, dtype=np.int64, axis=axis, keepdims=0)
+    return StepTrace(labels, names, [*names[:axis], *names[axis + 1 :]])
 
 
-def trace_normalising(x: Value, job: AppliedStage, step: Normalise) -> Traced:
-    source, bound = job.source, job.stage.details
-    finds = [name for name in ("mean", "std") if name in step.found or getattr(step, name) == AUTO]
-    y: Any = x.astype(real_for(x.dtype, job.result.dtype))
+def trace_normalise(x: GraphValue, applied: AppliedStage, step: Normalise) -> StepTrace:
+    source, binding = applied.source, applied.stage.details
+    measured = [
+        name for name in ("mean", "std") if name in step.found or getattr(step, name) == AUTO
+    ]
+    y: Any = x.astype(real_for(x.dtype, applied.result.dtype))
     if source.scaling != (1, 0):
         y = y * source.scaling[0] + source.scaling[1]
-    later = 0 if bound.axis is None else len(source.shape) - 1 - bound.axis
+    trailing_axes = 0 if binding.axis is None else len(source.shape) - 1 - binding.axis
     mean, std = (
-        np.array(numbers, y.dtype).reshape(-1, *[1] * later) for numbers in (bound.mean, bound.std)
+        np.array(numbers, y.dtype).reshape(-1, *[1] * trailing_axes)
+        for numbers in (binding.mean, binding.std)
     )
-    y = y / float(bound.white)
-    if finds:
-        found = _moments(y, [k for k in range(len(source.shape)) if k != bound.axis])
-        mean = found[0] if "mean" in finds else mean
-        std = found[1] if "std" in finds else std
+    y = y / float(binding.white)
+    if measured:
+        statistics = _mean_and_std(y, [k for k in range(len(source.shape)) if k != binding.axis])
+        mean = statistics[0] if "mean" in measured else mean
+        std = statistics[1] if "std" in measured else std
     _, names = symbolic_lengths(x.graph, source.shape, source.axes)
-    return Traced((y - mean) / std, names, names)
+    return StepTrace((y - mean) / std, names, names)
 
 
-def _moments(x: Any, axes: Sequence[int]) -> tuple[Any, Any]:
+def _mean_and_std(x: Any, axes: Sequence[int]) -> tuple[Any, Any]:
     """The mean of the finite values, and their standard deviation unless that is 0."""
-    values, over = x.astype(np.float64), x.graph.vector(axes)
+    values, reduced_axes = x.astype(np.float64), x.graph.vector(axes)
     is_finite = values - values == 0
-    count = is_finite.astype(np.float64).then("ReduceSum", over)
+    count = is_finite.astype(np.float64).apply("ReduceSum", reduced_axes)
 
     def average(each: Any) -> Any:
-        return np.where(is_finite, each, 0).then("ReduceSum", over) / count  # type: ignore[attr-defined]
+        return np.where(is_finite, each, 0).apply("ReduceSum", reduced_axes) / count  # type: ignore[attr-defined]
 
     mean = average(values).astype(x.dtype)
-    spread = average((values - mean) * (values - mean)).then("Sqrt").astype(x.dtype)
-    return mean, np.where(spread > 0, spread, 1)
+    std = average((values - mean) * (values - mean)).apply("Sqrt").astype(x.dtype)
+    return mean, np.where(std > 0, std, 1)
 
 
-def trace_arranging(x: Value, job: AppliedStage, step: Layout) -> Traced:
-    source = job.source
-    order = job.stage.details.order
+def trace_layout(x: GraphValue, applied: AppliedStage, step: Layout) -> StepTrace:
+    source = applied.source
+    order = applied.stage.details.order
     dropped = [axis for axis in range(len(source.axes)) if axis not in order]
     added = [k for k, axis in enumerate(order) if axis is None]
     _, names = symbolic_lengths(x.graph, source.shape, source.axes, dropped)
-    y = transposed(x, [*dropped, *(axis for axis in order if axis is not None)])
+    y = transpose(x, [*dropped, *(axis for axis in order if axis is not None)])
     for operator, axes in (("Squeeze", range(len(dropped))), ("Unsqueeze", added)):
-        y = y.then(operator, x.graph.vector(axes)) if axes else y
-    return Traced(y, names, [1 if axis is None else names[axis] for axis in order])
+        y = y.apply(operator, x.graph.vector(axes)) if axes else y
+    return StepTrace(y, names, [1 if axis is None else names[axis] for axis in order])
 
 
-def _sliced(x: Value, spans: Mapping[int, Sequence[Numbers]]) -> Value:
+def _slice_spans(x: GraphValue, spans: Mapping[int, Sequence[Numbers]]) -> GraphValue:
     starts, stops = zip(*spans.values(), strict=True)
-    return x.then("Slice", *map(x.graph.vector, (starts, stops, list(spans))))
+    return x.apply("Slice", *map(x.graph.vector, (starts, stops, list(spans))))
 
 
-TRACES: dict[type, Any] = {
-    Orient: trace_permuting,
-    Flip: trace_permuting,
+TRACERS: dict[type, Any] = {
+    Orient: trace_permute,
+    Flip: trace_permute,
     Argmax: trace_argmax,
-    Crop: trace_cropping,
-    CropToBlocks: trace_cropping,
-    Colour: trace_colouring,
-    Extent: trace_extending,
-    Normalise: trace_normalising,
-    Layout: trace_arranging,
+    Crop: trace_crop,
+    CropToBlocks: trace_crop,
+    Colour: trace_colour,
+    Extent: trace_extent,
+    Normalise: trace_normalise,
+    Layout: trace_layout,
 }

@@ -39,7 +39,7 @@ _ARITHMETIC: dict[Any, str] = {
     np.bitwise_and: "And",
     np.bitwise_or: "Or",
 }
-_TESTS: dict[Any, str] = {
+_PREDICATES: dict[Any, str] = {
     np.equal: "Equal",
     np.greater: "Greater",
     np.greater_equal: "GreaterOrEqual",
@@ -54,102 +54,106 @@ def tensor_type(dtype: DTypeLike) -> int:
 
 
 def _common_type(operands: Sequence[Numbers]) -> np.dtype[Any]:
-    return np.result_type(*(x.dtype if isinstance(x, Value) else x for x in operands))
+    return np.result_type(*(x.dtype if isinstance(x, GraphValue) else x for x in operands))
 
 
-class Value(NDArrayOperatorsMixin):
-    def __init__(self, graph: Graph, name: str, dtype: DTypeLike) -> None:
+class GraphValue(NDArrayOperatorsMixin):
+    def __init__(self, graph: GraphBuilder, name: str, dtype: DTypeLike) -> None:
         self.graph, self.name, self.dtype = graph, name, np.dtype(dtype)
 
-    def astype(self, dtype: DTypeLike) -> Value:
+    def astype(self, dtype: DTypeLike) -> GraphValue:
         if self.dtype == dtype:
             return self
-        return self.graph.node("Cast", self, dtype=dtype, to=tensor_type(dtype))
+        return self.graph.add_node("Cast", self, dtype=dtype, to=tensor_type(dtype))
 
-    def then(self, operator: str, *inputs: Numbers, **attributes: Any) -> Value:
+    def apply(self, operator: str, *inputs: Numbers, **attributes: Any) -> GraphValue:
         """A node that takes this value first, and keeps its type."""
-        return self.graph.node(operator, self, *inputs, dtype=self.dtype, **attributes)
+        return self.graph.add_node(operator, self, *inputs, dtype=self.dtype, **attributes)
 
     def __bool__(self) -> bool:
         raise TypeError("a graph's value is not known yet: use np.where")
 
-    def __array_ufunc__(self, ufunc: Any, method: str, *operands: Numbers) -> Value:
+    def __array_ufunc__(self, ufunc: Any, method: str, *operands: Numbers) -> GraphValue:
         dtype = _common_type(operands)
-        inputs = [self.graph.value(operand, dtype) for operand in operands]
-        if ufunc in _TESTS:
-            return self.graph.node(_TESTS[ufunc], *inputs, dtype=bool)
-        return self.graph.node(_ARITHMETIC[ufunc], *inputs, dtype=dtype)
+        inputs = [self.graph.as_value(operand, dtype) for operand in operands]
+        if ufunc in _PREDICATES:
+            return self.graph.add_node(_PREDICATES[ufunc], *inputs, dtype=bool)
+        return self.graph.add_node(_ARITHMETIC[ufunc], *inputs, dtype=dtype)
 
     def __array_function__(
         self, function: Callable[..., Any], types: Any, operands: Sequence[Numbers], options: Any
-    ) -> Value:
+    ) -> GraphValue:
         if function is np.cumsum:
-            return self.then("CumSum", np.int64(0))
+            return self.apply("CumSum", np.int64(0))
         if function is np.where:
             dtype = _common_type(operands[1:])
-            branches = [self.graph.value(operand, dtype) for operand in operands[1:]]
-            return self.graph.node("Where", operands[0], *branches, dtype=dtype)
+            branches = [self.graph.as_value(operand, dtype) for operand in operands[1:]]
+            return self.graph.add_node("Where", operands[0], *branches, dtype=dtype)
         raise TypeError(f"{function.__name__} has no ONNX form here")
 
 
-class Graph:
+class GraphBuilder:
     """One input, and the nodes that lead to one output. Their names start with ``prefix``."""
 
     def __init__(self, dtype: DTypeLike, input_name: str = "input", prefix: str = "") -> None:
-        self.input, self._prefix = Value(self, input_name, dtype), prefix
+        self.input, self._prefix = GraphValue(self, input_name, dtype), prefix
         self._nodes: list[onnx.NodeProto] = []
         self._constants: list[onnx.TensorProto] = []
         # Each distinct constant and node is made once.
-        self._made: dict[object, Value] = {}
+        self._cache: dict[object, GraphValue] = {}
 
-    def value(self, number: Numbers, dtype: DTypeLike | None = None) -> Value:
-        if isinstance(number, Value):
+    def as_value(self, number: Numbers, dtype: DTypeLike | None = None) -> GraphValue:
+        if isinstance(number, GraphValue):
             return number if dtype is None else number.astype(dtype)
         array = np.asarray(number, dtype)
         key = (array.dtype, array.shape, array.tobytes())
-        if key not in self._made:
+        if key not in self._cache:
             name = f"{self._prefix}constant_{len(self._constants)}"
-            self._made[key] = Value(self, name, array.dtype)
+            self._cache[key] = GraphValue(self, name, array.dtype)
             self._constants.append(numpy_helper.from_array(array, name))
-        return self._made[key]
+        return self._cache[key]
 
-    def node(self, operator: str, *inputs: Numbers, dtype: DTypeLike, **attributes: Any) -> Value:
+    def add_node(
+        self, operator: str, *inputs: Numbers, dtype: DTypeLike, **attributes: Any
+    ) -> GraphValue:
         """Add a node. An input that is None is absent."""
-        names = ["" if x is None else self.value(x).name for x in inputs]
+        names = ["" if x is None else self.as_value(x).name for x in inputs]
         while not names[-1]:
             names.pop()
         key = (operator, *names, repr(attributes))
-        if key not in self._made:
+        if key not in self._cache:
             name = f"{self._prefix}{operator.lower()}_{len(self._nodes)}"
             self._nodes.append(helper.make_node(operator, names, [name], name, **attributes))
-            self._made[key] = Value(self, name, dtype)
-        return self._made[key]
+            self._cache[key] = GraphValue(self, name, dtype)
+        return self._cache[key]
 
-    def length(self, axis: int) -> Value:
+    def length(self, axis: int) -> GraphValue:
         """The input's length along an axis, at run time."""
-        return self.node("Shape", self.input, dtype=np.int64).then("Gather", np.int64(axis))
+        return self.add_node("Shape", self.input, dtype=np.int64).apply("Gather", np.int64(axis))
 
-    def arange(self, stop: Numbers) -> Value:
-        return self.node("Range", np.int64(0), self.value(stop, np.int64), np.int64(1), dtype="i8")
+    def arange(self, stop: Numbers) -> GraphValue:
+        return self.add_node(
+            "Range", np.int64(0), self.as_value(stop, np.int64), np.int64(1), dtype="i8"
+        )
 
-    def vector(self, numbers: Sequence[Numbers], dtype: DTypeLike = np.int64) -> Value:
+    def vector(self, numbers: Sequence[Numbers], dtype: DTypeLike = np.int64) -> GraphValue:
         """Numbers, known or not, as one 1-D tensor."""
-        if not any(isinstance(number, Value) for number in numbers):
-            return self.value(numbers, dtype)
+        if not any(isinstance(number, GraphValue) for number in numbers):
+            return self.as_value(numbers, dtype)
         parts = [
-            number.astype(dtype).then("Unsqueeze", self.vector([0]))
-            if isinstance(number, Value)
+            number.astype(dtype).apply("Unsqueeze", self.vector([0]))
+            if isinstance(number, GraphValue)
             else self.vector([number], dtype)
             for number in numbers
         ]
-        return parts[0].then("Concat", *parts[1:], axis=0) if parts[1:] else parts[0]
+        return parts[0].apply("Concat", *parts[1:], axis=0) if parts[1:] else parts[0]
 
-    def parts_for(
-        self, output: Value, name: str
+    def extract_nodes(
+        self, output: GraphValue, name: str
     ) -> tuple[list[onnx.NodeProto], list[onnx.TensorProto]]:
         """The nodes and the constants that ``output`` needs. It gets this name."""
         if output is self.input:
-            output = output.then("Identity")
+            output = output.apply("Identity")
         needed, nodes = {output.name}, []
         for node in reversed(self._nodes):
             if node.output[0] in needed:
@@ -158,16 +162,16 @@ class Graph:
         nodes[0].output[0] = name
         return nodes[::-1], [constant for constant in self._constants if constant.name in needed]
 
-    def model(
+    def build_model(
         self,
-        output: Value,
+        output: GraphValue,
         name: str,
         opset: int,
         input_shape: Sequence[int | str],
         output_shape: Sequence[int | str],
     ) -> onnx.ModelProto:
         """The model that computes ``output``, without the nodes that it does not need."""
-        nodes, constants = self.parts_for(output, "output")
+        nodes, constants = self.extract_nodes(output, "output")
         graph = helper.make_graph(
             nodes,
             name,

@@ -15,9 +15,9 @@ from resamp.formats.files.sources import open_source
 from resamp.graph.files import tensor_files
 from resamp.graph.loading.tensors import type_name
 from resamp.graph.running import encoded, fitting
-from resamp.graph.running.fitting import Fitted
+from resamp.graph.running.fitting import FittedInput
 from resamp.graph.running.model import Model
-from resamp.graph.shapes.report import fits, shape_text
+from resamp.graph.shapes.report import shape_fits, shape_text
 from resamp.pipeline.planning import apply_steps
 from resamp.steps.colour import colour_steps
 
@@ -48,22 +48,24 @@ def split_output(argument: str, names: Collection[str]) -> tuple[str, str]:
 def read_inputs(
     model: Model,
     arguments: Sequence[str],
-    reading: dict[str, Any],
+    read_options: dict[str, Any],
     channels: str | None,
     rescale: bool,
-) -> dict[str, Fitted]:
+) -> dict[str, FittedInput]:
     named = [split_name(argument, model.graph.inputs) for argument in arguments]
-    left = set(model.inputs) - {name for name, _ in named}
-    reader = _Reader(model, reading, channels, rescale, left.pop() if len(left) == 1 else "")
-    fitted: dict[str, Fitted] = {}
+    unassigned = set(model.inputs) - {name for name, _ in named}
+    reader = _InputReader(
+        model, read_options, channels, rescale, unassigned.pop() if len(unassigned) == 1 else ""
+    )
+    fitted: dict[str, FittedInput] = {}
     for argument in named:
         for name, fit in reader.read(*argument):
             if name in fitted:
                 raise ResampError(f"input {name!r} is given twice: give it once")
             fitted[name] = fit
-    if reading and not any(fit.image for fit in fitted.values()):
+    if read_options and not any(fit.image for fit in fitted.values()):
         raise ResampError(
-            f"`{min(reading)}` does not apply: no input is a picture or volume that it fits"
+            f"`{min(read_options)}` does not apply: no input is a picture or volume that it fits"
         )
     if missing := [
         f"`inputs={name}=FILE` ({wanted.type_name} {shape_text(wanted.shape)})"
@@ -75,96 +77,106 @@ def read_inputs(
 
 
 @dataclass
-class _Reader:
+class _InputReader:
     model: Model
-    reading: dict[str, Any]
+    read_options: dict[str, Any]
     channels: str | None
     rescale: bool
     # The input for an argument without a name: the only one that no other argument names.
-    unnamed: str
+    default_name: str
 
-    def read(self, name: str, text: str) -> Iterator[tuple[str, Fitted]]:
+    def read(self, name: str, text: str) -> Iterator[tuple[str, FittedInput]]:
         path = Path(text)
         if not os.path.exists(text) and (numbers := tensor_files.parse_literal(text)) is not None:
-            name, wanted = self.model.declared(name or self.unnamed)
-            yield name, Fitted(fitting.fit_numbers(name, numbers, wanted))
+            name, wanted = self.model.resolve_input(name or self.default_name)
+            yield name, FittedInput(fitting.fit_numbers(name, numbers, wanted))
             return
         if not os.path.exists(text) and "://" not in text:
             if name:
-                self.model.declared(name)
+                self.model.resolve_input(name)
             raise ResampError(
                 f"{text}: no such file, and not a list of numbers such as 1,1,2.5,2.5"
             )
-        kind = None if "://" in text else tensor_files.kind_of(path)
+        kind = None if "://" in text else tensor_files.detect_suffix(path)
         if kind == ".npz":
-            for member, array in self._members(name, path).items():
-                yield member, self._array(member, text, array)
+            for member, array in self._read_npz(name, path).items():
+                yield member, self._fit_array(member, text, array)
             return
-        if kind == ".pb" and not name and tensor_files.stored_name(path) in self.model.graph.inputs:
-            name = tensor_files.stored_name(path)
-        name, wanted = self.model.declared(name or self.unnamed)
+        if (
+            kind == ".pb"
+            and not name
+            and tensor_files.read_pb_name(path) in self.model.graph.inputs
+        ):
+            name = tensor_files.read_pb_name(path)
+        name, wanted = self.model.resolve_input(name or self.default_name)
         if kind == ".pb":
             value = tensor_files.read_pb(path, wanted, self.model.limits)
             is_tensor = isinstance(value, np.ndarray)
-            yield name, self._array(name, text, value) if is_tensor else Fitted(value)
+            yield name, self._fit_array(name, text, value) if is_tensor else FittedInput(value)
         elif kind == ".npy":
-            yield name, self._npy(name, text)
+            yield name, self._read_npy(name, text)
         elif name in self.model.decoded_inputs:
-            content = encoded.file_bytes(text, wanted)
+            content = encoded.read_encoded_image(text, wanted)
             note(f"{name}: {text} → its {content.size} bytes, for ImageDecoder")
-            yield name, Fitted(content)
+            yield name, FittedInput(content)
         else:
-            yield name, self._image(name, text, self.reading)
+            yield name, self._read_image(name, text, self.read_options)
 
-    def _members(self, name: str, path: Path) -> dict[str, Any]:
+    def _read_npz(self, name: str, path: Path) -> dict[str, Any]:
         arrays = tensor_files.read_npz(path, self.model.limits)
-        names = [self.model.declared(name)[0]] if name else self.model.graph.inputs
+        names = [self.model.resolve_input(name)[0]] if name else self.model.graph.inputs
         if found := {name: arrays[name] for name in names if name in arrays}:
             return found
         if len(arrays) == 1:
-            return {self.model.declared(name or self.unnamed)[0]: next(iter(arrays.values()))}
+            return {
+                self.model.resolve_input(name or self.default_name)[0]: next(iter(arrays.values()))
+            }
         raise ResampError(
             f"{path} holds {', '.join(arrays) or 'nothing'}, but no {' or '.join(names)}: "
             "save each array under its input's name"
         )
 
-    def _npy(self, name: str, text: str) -> Fitted:
+    def _read_npy(self, name: str, text: str) -> FittedInput:
         """An array that has the declared shape is a tensor; any other may be a picture."""
         array = tensor_files.read_npy(Path(text), self.model.limits)
-        if len(self.reading.get("layout", "")) == array.ndim > 0:
-            return self._image(name, text, self.reading)
-        declared = self.model.declared(name)[1].shape
-        is_tensor = fits(array.shape, declared)
+        if len(self.read_options.get("layout", "")) == array.ndim > 0:
+            return self._read_image(name, text, self.read_options)
+        declared = self.model.resolve_input(name)[1].shape
+        is_tensor = shape_fits(array.shape, declared)
         if not is_tensor and 2 <= array.ndim <= 5 and array.size and array.dtype.kind in "biuf":
             try:
-                return self._image(name, text, {})
-            except fitting.NoFit:
-                if not fits((1,) * (len(declared or ()) - array.ndim) + array.shape, declared):
+                return self._read_image(name, text, {})
+            except fitting.LayoutMismatch:
+                if not shape_fits(
+                    (1,) * (len(declared or ()) - array.ndim) + array.shape, declared
+                ):
                     raise
-        return self._array(name, text, array)
+        return self._fit_array(name, text, array)
 
-    def _image(self, name: str, text: str, reading: dict[str, Any]) -> Fitted:
-        image = open_source(text, **{key: reading[key] for key in reading.keys() - {"color"}})
-        if color := reading.get("color"):
+    def _read_image(self, name: str, text: str, read_options: dict[str, Any]) -> FittedInput:
+        image = open_source(
+            text, **{key: read_options[key] for key in read_options.keys() - {"color"}}
+        )
+        if color := read_options.get("color"):
             image = apply_steps(colour_steps(color), image)
         self.model.limits.check_tensor(image.data.shape, image.data.dtype)
-        fit = self.model.fitted(name, image, self.channels, self.rescale)
+        fit = self.model.fit_image(name, image, self.channels, self.rescale)
         assumed = " (assumed)" if image.metadata.get("axes_guessed") else ""
         found = (
             f"{description.shape_text(image.data.shape)} {image.axes}{assumed} {image.data.dtype}"
         )
-        _say_fit(name, text, found, fit)
+        _report_fit(name, text, found, fit)
         return fit
 
-    def _array(self, name: str, text: str, array: Any) -> Fitted:
-        fit = fitting.fit_array(name, array, self.model.declared(name)[1])
-        if fit.steps:
-            _say_fit(
+    def _fit_array(self, name: str, text: str, array: Any) -> FittedInput:
+        fit = fitting.fit_array(name, array, self.model.resolve_input(name)[1])
+        if fit.changes:
+            _report_fit(
                 name, text, f"{description.shape_text(array.shape)} {type_name(array.dtype)}", fit
             )
         return fit
 
 
-def _say_fit(name: str, text: str, found: str, fit: Fitted) -> None:
+def _report_fit(name: str, text: str, found: str, fit: FittedInput) -> None:
     made = f"{description.shape_text(fit.array.shape)} {type_name(fit.array.dtype)}"
-    note(f"{name}: {text} {found} → {made} ({', '.join(fit.steps) or 'as it is'})")
+    note(f"{name}: {text} {found} → {made} ({', '.join(fit.changes) or 'as it is'})")

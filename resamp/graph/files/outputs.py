@@ -17,59 +17,63 @@ from resamp.formats.files.ledger import Ledger, identity, shared_ledger, sharing
 from resamp.formats.io.atomic import atomic_file, check_target
 from resamp.formats.io.folders import refuse_overlap
 from resamp.graph.files import placement, tensor_files
-from resamp.graph.loading.tensors import is_numpys_own, type_name
-from resamp.graph.running.fitting import Fitted, for_writing
+from resamp.graph.loading.tensors import is_numpy_dtype, type_name
+from resamp.graph.running.fitting import FittedInput, convert_output
 from resamp.graph.running.model import Model
 from resamp.graph.shapes.inference import Findings
 from resamp.graph.shapes.report import ValueType, value_type
 
 # The name of a model's output, or an empty one, and the path of its file.
-Output = tuple[str, str]
+OutputArgument = tuple[str, str]
 
 
-class Outputs:
+class OutputFiles:
     def __init__(
         self,
         model: Model,
-        arguments: Sequence[Output],
+        arguments: Sequence[OutputArgument],
         dtype: str | None,
         rescale: bool,
         channels: str | None,
-        writing: WriteOptions,
+        write_options: WriteOptions,
         inputs: Sequence[str],
     ) -> None:
         self.model, self.rescale, self.channels = model, rescale, channels
-        self.overwrite = writing.overwrite
+        self.overwrite = write_options.overwrite
         self.dtype = None if dtype is None else np.dtype(dtype)
-        self.pictures: dict[str, Destination] = {}
-        self.sources: dict[str, tuple[Fitted | None, placement.Trace | None]] = {}
+        self.destinations: dict[str, Destination] = {}
+        self.sources: dict[str, tuple[FittedInput | None, placement.AxisOrigins | None]] = {}
         self.targets: dict[str, list[str]] = {}
         with sharing(shared_ledger() or Ledger(())):
             for argument in arguments:
-                self._add(argument, writing, inputs)
+                self._add(argument, write_options, inputs)
         if dtype and not arguments:
             raise ResampError(
                 "`dtype` applies only to outputs that are written: add `outputs=FILE`"
             )
         for option in ("quality", "compression"):
-            if getattr(writing, option) is not None and not self.pictures:
+            if getattr(write_options, option) is not None and not self.destinations:
                 raise ResampError(f"`{option}` does not apply: no output is a picture")
 
-    def _add(self, argument: Output, writing: WriteOptions, inputs: Sequence[str]) -> None:
+    def _add(
+        self, argument: OutputArgument, write_options: WriteOptions, inputs: Sequence[str]
+    ) -> None:
         name, path = argument
         if identity(path) in map(identity, self.targets):
             raise ResampError(f"{path} is given for two outputs: give each a file of its own")
-        self.targets[path] = self._names(name, path)
+        self.targets[path] = self._resolve_names(name, path)
         original = next((each for each in inputs if is_same_entry(each, path)), None)
         if not _tensor_suffix(path):
-            self.pictures[path] = Destination(writing._replace(path=path), inputs, original)
+            self.destinations[path] = Destination(
+                write_options._replace(path=path), inputs, original
+            )
             return
-        check_target(path, writing.overwrite)
+        check_target(path, write_options.overwrite)
         refuse_overlap(path, inputs)
         if not original and (readers := Ledger(inputs).readers_of(path)):
             raise ResampError(f"the output {path} would replace the input {readers[0]}: rename it")
 
-    def _names(self, name: str, path: str) -> list[str]:
+    def _resolve_names(self, name: str, path: str) -> list[str]:
         names = list(self.model.outputs)
         if name in self.model.graph.outputs:
             return [name]
@@ -85,13 +89,13 @@ class Outputs:
             f"the model's outputs are {listed}: write `outputs=NAME=FILE`, or `outputs=FILE.npz`"
         )
 
-    def check(self, fitted: Mapping[str, Fitted], findings: Findings) -> None:
+    def check(self, fitted: Mapping[str, FittedInput], findings: Findings) -> None:
         """Refuse a format that cannot hold its output, as far as that can be told beforehand."""
         images = {name: fit for name, fit in fitted.items() if fit.image is not None}
         traces = {
-            name: placement.traces(self.model.graph, findings, name, fit.layout)
+            name: placement.trace_origins(self.model.graph, findings, name, fit.layout)
             for name, fit in images.items()
-            if self.pictures
+            if self.destinations
         }
         for path, names in self.targets.items():
             for name in names:
@@ -101,22 +105,26 @@ class Outputs:
                 )
                 known = findings.values[name]
                 dtype = value_type(known).dtype
-                converted = self.dtype is not None and isinstance(dtype, np.dtype)
+                is_converted = self.dtype is not None and isinstance(dtype, np.dtype)
                 tensor_files.check_writable(
-                    _tensor_suffix(path), name, self.dtype if converted else dtype
+                    _tensor_suffix(path), name, self.dtype if is_converted else dtype
                 )
-                if not _tensor_suffix(path) and known.lengths is not None and dtype is not None:
-                    blank = np.broadcast_to(np.zeros((), self.dtype or dtype), known.lengths)
-                    self.pictures[path].fit(self._image(name, blank))
+                if (
+                    not _tensor_suffix(path)
+                    and known.static_shape is not None
+                    and dtype is not None
+                ):
+                    blank = np.broadcast_to(np.zeros((), self.dtype or dtype), known.static_shape)
+                    self.destinations[path].fit(self._as_image(name, blank))
 
     def write(self, results: Mapping[str, Any]) -> None:
-        values = {name: self._converted(results[name]) for name in self.sources}
+        values = {name: self._convert(results[name]) for name in self.sources}
         pictures = {
-            path: self._image(name, values[name])
+            path: self._as_image(name, values[name])
             for path, [name, *_] in self.targets.items()
             if not _tensor_suffix(path)
         }
-        fitted = {path: self.pictures[path].fit(image) for path, image in pictures.items()}
+        fitted = {path: self.destinations[path].fit(image) for path, image in pictures.items()}
         # Tensor files are renamed into place together, once every file has been written.
         with ExitStack() as stack:
             for path, names in self.targets.items():
@@ -125,15 +133,17 @@ class Outputs:
                     tensor_files.write_tensors(file, suffix, {n: values[n] for n in names})
             for path, image in pictures.items():
                 self._warn_of_lost_geometry(self.targets[path][0], image)
-                self.pictures[path].write(fitted[path])
+                self.destinations[path].write(fitted[path])
         for path, names in self.targets.items():
             for name in names:
                 stored = (
-                    description.summary(pictures[path]) if path in pictures else _text(values[name])
+                    description.summary(pictures[path])
+                    if path in pictures
+                    else _describe(values[name])
                 )
-                note(f"{name}: {_text(results[name])} → {path} {stored}")
+                note(f"{name}: {_describe(results[name])} → {path} {stored}")
 
-    def _image(self, name: str, array: Any) -> Raster:
+    def _as_image(self, name: str, array: Any) -> Raster:
         return placement.as_image(name, array, *self.sources[name], self.channels)
 
     def _warn_of_lost_geometry(self, name: str, image: Raster) -> None:
@@ -144,12 +154,12 @@ class Outputs:
                 "this model's nodes"
             )
 
-    def _converted(self, value: Any) -> Any:
+    def _convert(self, value: Any) -> Any:
         if self.dtype is None:
             return value
         if not isinstance(value, np.ndarray) or value.dtype.kind in "Oc":
-            raise ResampError(f"`dtype` does not apply to an output that is {_text(value)}")
-        return for_writing(value, self.dtype, self.rescale)
+            raise ResampError(f"`dtype` does not apply to an output that is {_describe(value)}")
+        return convert_output(value, self.dtype, self.rescale)
 
 
 def _tensor_suffix(path: str) -> str:
@@ -158,13 +168,13 @@ def _tensor_suffix(path: str) -> str:
     return suffix if suffix in tensor_files.SUFFIXES else ""
 
 
-def _text(value: Any) -> str:
+def _describe(value: Any) -> str:
     if isinstance(value, np.ndarray):
         return f"{description.shape_text(value.shape)} {type_name(value.dtype)}"
-    return summary("", value)["dtype"]
+    return summarise_output("", value)["dtype"]
 
 
-def summary(name: str, value: Any) -> dict[str, Any]:
+def summarise_output(name: str, value: Any) -> dict[str, Any]:
     """The name, shape, type and range of an output, or of a ValueType foreseen for it."""
     if isinstance(value, ValueType):
         return {
@@ -184,7 +194,7 @@ def summary(name: str, value: Any) -> dict[str, Any]:
     if value.dtype.kind in "Oc":
         return facts
     if value.dtype.kind not in "biu":
-        value = value if is_numpys_own(value.dtype) else value.astype(np.float32)
+        value = value if is_numpy_dtype(value.dtype) else value.astype(np.float32)
         missing = np.isnan(value)
         facts["nan"] = int(missing.sum())
         value = value[~missing] if facts["nan"] else value

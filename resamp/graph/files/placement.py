@@ -13,11 +13,11 @@ from resamp.core.coordinates import axis_maps
 from resamp.core.errors import ResampError
 from resamp.core.raster import Raster
 from resamp.graph.loading.structure import Graph, Node
-from resamp.graph.running.fitting import Fitted
+from resamp.graph.running.fitting import FittedInput
 from resamp.graph.shapes.inference import Findings
-from resamp.graph.shapes.values import Known
+from resamp.graph.shapes.values import ValueInfo
 
-_IN_PLACE = frozenset(
+_POSITION_PRESERVING_OPS = frozenset(
     """Abs Add And Cast CastLike Ceil Clip Div Equal Erf Exp Floor Greater GreaterOrEqual Identity
     Less LessOrEqual Log Max Mean Min Mod Mul Neg Not Or Pow Reciprocal Relu Round Sigmoid Sign
     Softmax Sqrt Sub Sum Tanh Where""".split()  # noqa: SIM905
@@ -25,55 +25,69 @@ _IN_PLACE = frozenset(
 
 
 @dataclass(frozen=True)
-class Origin:
+class AxisOrigin:
     """Element i along an axis lies at first + i × step along this axis of the input."""
 
     role: str
     first: float = 0.0
     step: float = 1.0
 
-    def then(self, first: Any, step: Any) -> Origin:
-        return Origin(self.role, self.first + self.step * float(first), self.step * float(step))
+    def compose(self, first: Any, step: Any) -> AxisOrigin:
+        return AxisOrigin(self.role, self.first + self.step * float(first), self.step * float(step))
 
 
 # One for each axis of a value; None for an axis that a node added.
-Trace = tuple[Origin | None, ...]
+AxisOrigins = tuple[AxisOrigin | None, ...]
 
 
-def traces(graph: Graph, findings: Findings, name: str, layout: str) -> dict[str, Trace]:
+def trace_origins(
+    graph: Graph, findings: Findings, name: str, layout: str
+) -> dict[str, AxisOrigins]:
     """For each value that is the input moved, cropped or rescaled: where its axes come from."""
-    found: dict[str, Trace] = {name: tuple(map(Origin, layout))}
-    specs = {sighting.node: sighting.spec for sighting in findings.sightings}
+    found: dict[str, AxisOrigins] = {name: tuple(map(AxisOrigin, layout))}
+    specs = {node_info.node: node_info.spec for node_info in findings.node_infos}
     for node in graph.nodes:
-        inputs = [findings.values.get(name, Known()) for name in node.inputs]
-        after = findings.values.get(node.outputs[0], Known()).lengths if node.outputs else None
-        candidates = range(len(inputs)) if node.op in _IN_PLACE else range(min(len(inputs), 1))
+        inputs = [findings.values.get(name, ValueInfo()) for name in node.inputs]
+        out_shape = (
+            findings.values.get(node.outputs[0], ValueInfo()).static_shape if node.outputs else None
+        )
+        candidates = (
+            range(len(inputs))
+            if node.op in _POSITION_PRESERVING_OPS
+            else range(min(len(inputs), 1))
+        )
         for index in candidates:
-            trace, before = found.get(node.inputs[index]), inputs[index].lengths
-            if trace is None or before is None or after is None:
+            origins, in_shape = found.get(node.inputs[index]), inputs[index].static_shape
+            if origins is None or in_shape is None or out_shape is None:
                 continue
             if (spec := specs.get(node)) is not None:
-                maps = zip(trace, axis_maps(spec, before), strict=True)
-                trace = tuple(
-                    origin and origin.then(axis.first, axis.step) for origin, axis in maps
+                maps = zip(origins, axis_maps(spec, in_shape), strict=True)
+                origins = tuple(
+                    origin and origin.compose(axis.first, axis.step) for origin, axis in maps
                 )
             else:
-                trace = _moved(node, trace, before, after, inputs)
-            if trace is not None:
-                found.setdefault(node.outputs[0], trace)
+                origins = _origins_after_node(node, origins, in_shape, out_shape, inputs)
+            if origins is not None:
+                found.setdefault(node.outputs[0], origins)
     return found
 
 
-def _moved(
-    node: Node, trace: Trace, before: Sequence[int], after: Sequence[int], inputs: list[Known]
-) -> Trace | None:
+def _origins_after_node(
+    node: Node,
+    origins: AxisOrigins,
+    in_shape: Sequence[int],
+    out_shape: Sequence[int],
+    inputs: list[ValueInfo],
+) -> AxisOrigins | None:
     # A warp onto a grid of the input's own shape is taken to stay in the input's frame.
-    if node.op in _IN_PLACE or node.op == "GridSample":
-        return trace if before == after else None
+    if node.op in _POSITION_PRESERVING_OPS or node.op == "GridSample":
+        return origins if in_shape == out_shape else None
     if node.op == "Transpose":
-        return tuple(trace[axis] for axis in node.attributes.get("perm", range(len(trace))[::-1]))
+        return tuple(
+            origins[axis] for axis in node.attributes.get("perm", range(len(origins))[::-1])
+        )
     if node.op in ("Squeeze", "Unsqueeze", "Reshape"):
-        return _without_units(trace, before, after)
+        return _origins_after_reshape(origins, in_shape, out_shape)
     others = zip(node.inputs[1:], inputs[1:], strict=True)
     if node.op not in ("Slice", "Pad") or any(name and k.data is None for name, k in others):
         return None
@@ -81,30 +95,36 @@ def _moved(
     if not numbers:  # the forms with attributes, before opset 11
         return None
     starts, _, axes, steps = [*numbers, [], [], []][:4]
-    moved = list(trace)
-    for k, axis in enumerate(axes or range(len(trace) if node.op == "Pad" else len(starts))):
-        first, step, length = -starts[k], steps[k] if steps else 1, before[axis]
+    moved = list(origins)
+    for k, axis in enumerate(axes or range(len(origins) if node.op == "Pad" else len(starts))):
+        first, step, length = -starts[k], steps[k] if steps else 1, in_shape[axis]
         if node.op == "Slice":
             first = slice(max(starts[k], -length), None, step).indices(length)[0]
         origin = moved[axis]
-        moved[axis] = origin and origin.then(first, step)
+        moved[axis] = origin and origin.compose(first, step)
     return tuple(moved)
 
 
-def _without_units(trace: Trace, before: Sequence[int], after: Sequence[int]) -> Trace | None:
+def _origins_after_reshape(
+    origins: AxisOrigins, in_shape: Sequence[int], out_shape: Sequence[int]
+) -> AxisOrigins | None:
     """The trace through a reshape that only adds and removes axes of length 1."""
-    if [n for n in before if n != 1] != [n for n in after if n != 1]:
+    if [n for n in in_shape if n != 1] != [n for n in out_shape if n != 1]:
         return None
-    pairs = list(zip(trace, before, strict=True))
+    pairs = list(zip(origins, in_shape, strict=True))
     # The position of a single plane would be lost with its axis.
     if any(n == 1 and origin and origin.role in "ZYX" and origin.first for origin, n in pairs):
         return None
-    long = (origin for origin, n in pairs if n != 1)
-    return tuple(None if n == 1 else next(long) for n in after)
+    remaining = (origin for origin, n in pairs if n != 1)
+    return tuple(None if n == 1 else next(remaining) for n in out_shape)
 
 
 def as_image(
-    name: str, array: Array, source: Fitted | None, trace: Trace | None, channels: str | None
+    name: str,
+    array: Array,
+    source: FittedInput | None,
+    origins: AxisOrigins | None,
+    channels: str | None,
 ) -> Raster:
     """The output as a picture or volume, placed where the input's voxels went."""
     image = source.image if source else None
@@ -112,15 +132,15 @@ def as_image(
         data, layout, axes = array, source.layout, source.layout
     else:
         source = None if source and source.as_stored else source
-        layout = _layout(name, array.shape, source, trace, channels)
-        data, axes = _arranged(array, layout, image.length("S") if image else 1)
+        layout = _guess_layout(name, array.shape, source, origins, channels)
+        data, axes = _arrange_axes(array, layout, image.length("S") if image else 1)
     result = Raster(data, axes)
     if image is None:
         return result
     # The nodes may have changed what the values mean, so little but the geometry is carried.
     kept = ("alpha", "color") if result.length("S") == image.length("S") else ()
     result = result.with_metadata(**{k: v for k, v in image.metadata.items() if k in kept})
-    index_map = _index_map(layout, trace)
+    index_map = _index_map(layout, origins)
     if image.geometry is None or index_map is None:
         return result
     return replace(
@@ -128,7 +148,7 @@ def as_image(
     )
 
 
-def _arranged(array: Array, layout: str, samples: int) -> tuple[Array, str]:
+def _arrange_axes(array: Array, layout: str, samples: int) -> tuple[Array, str]:
     """As files have it: no batch or channel axis of length 1, and colours last."""
     lengths = dict(zip(layout, array.shape, strict=True))
     spatial = [role for role in "ZYX" if role in layout]
@@ -142,16 +162,16 @@ def _arranged(array: Array, layout: str, samples: int) -> tuple[Array, str]:
     return data, "".join(roles).replace("N", "T").replace("C", "S" if in_colour else "C")
 
 
-def _layout(
+def _guess_layout(
     name: str,
     shape: Sequence[int],
-    source: Fitted | None,
-    trace: Trace | None,
+    source: FittedInput | None,
+    origins: AxisOrigins | None,
     channels: str | None,
 ) -> str:
     """A role for each axis; "1" for one of length 1 that plays none."""
-    if trace is not None and source is not None:
-        roles = [origin.role if origin else "1" for origin in trace]
+    if origins is not None and source is not None:
+        roles = [origin.role if origin else "1" for origin in origins]
         # A Transpose of two spatial axes turns the picture, so these are named by position.
         count = sum(role in "ZYX" for role in roles)
         letters = iter("ZYX"[3 - count :])
@@ -180,9 +200,9 @@ def _layout(
     return f"{batch}{spatial}C" if channels == "last" else f"{batch}C{spatial}"
 
 
-def _index_map(layout: str, trace: Trace | None) -> Array | None:
+def _index_map(layout: str, origins: AxisOrigins | None) -> Array | None:
     """From an output index (x, y, z, 1) to the input's."""
-    spatial = [(r, o) for r, o in zip(layout, trace or (), strict=False) if r in "ZYX"]
+    spatial = [(r, o) for r, o in zip(layout, origins or (), strict=False) if r in "ZYX"]
     if not spatial or {r for r, _ in spatial} != {o and o.role for _, o in spatial}:
         return None
     index_map = np.eye(4)

@@ -9,7 +9,7 @@ from resamp.core.errors import ResampError
 from resamp.formats.contract import WriteOptions
 from resamp.graph.checking.against import Comparison
 from resamp.graph.files.inputs import read_inputs, split_name
-from resamp.graph.files.outputs import Output, Outputs, summary
+from resamp.graph.files.outputs import OutputArgument, OutputFiles, summarise_output
 from resamp.graph.running.model import Model
 from resamp.graph.shapes.report import value_type
 from resamp.options.files import OutputOptions
@@ -19,7 +19,7 @@ from resamp.options.operations import ConvertOptions
 def run_on_files(
     model: Model,
     inputs: Sequence[str],
-    outputs: Sequence[Output],
+    outputs: Sequence[OutputArgument],
     *,
     channels: str | None = None,
     color: str | None = None,
@@ -42,37 +42,39 @@ def run_on_files(
         flag = "profile" if profile else "against"
         raise ResampError(f"`{flag}` does not apply to `dry_run`, which runs nothing")
     if inner := {name for name, _ in outputs}.intersection(model.value_names) - {*model.outputs}:
-        model = model.with_values(sorted(inner))
+        model = model.with_extra_outputs(sorted(inner))
     channels = channels and choice("`channels`", channels, ("first", "last"))
     values = ConvertOptions({"color": color, "dtype": dtype})
     color, dtype = values.color, values.dtype
-    reading = {"layout": layout, "series": series, "auto_orient": auto_orient, "color": color}
-    reading |= {"trust_paths": trust_paths or None, "is_shallow": is_shallow or None}
+    read_options = {"layout": layout, "series": series, "auto_orient": auto_orient, "color": color}
+    read_options |= {"trust_paths": trust_paths or None, "is_shallow": is_shallow or None}
     output = {"keep_private": keep_private, "quality": quality, "compression": compression}
-    writing = WriteOptions("", overwrite, **OutputOptions(output).given)
+    write_options = WriteOptions("", overwrite, **OutputOptions(output).given)
     paths = (split_name(os.fspath(each), model.graph.inputs)[1] for each in inputs)
-    read = list(filter(os.path.exists, paths))
-    files = Outputs(model, outputs, dtype, rescale, channels, writing, read)
-    given = {name: value for name, value in reading.items() if value is not None}
+    input_paths = list(filter(os.path.exists, paths))
+    files = OutputFiles(model, outputs, dtype, rescale, channels, write_options, input_paths)
+    given = {name: value for name, value in read_options.items() if value is not None}
     fitted = read_inputs(model, list(map(os.fspath, inputs)), given, channels, rescale)
     if not any(fit.image for fit in fitted.values()):
-        if channels and not files.pictures:
+        if channels and not files.destinations:
             raise ResampError("`channels` does not apply: no input or output is a picture")
         if rescale and not dtype:
             raise ResampError("`rescale` does not apply: no input is a picture, and no `dtype`")
     feeds = {name: fit.array for name, fit in fitted.items()}
-    compared, results = comparison.run(model, feeds) if comparison else ({}, {})
-    if compared.get("differs") and not (outputs or profile):
-        return compared
-    findings = model.foreseen(feeds)
+    comparison_report, results = comparison.run(model, feeds) if comparison else ({}, {})
+    if comparison_report.get("differs") and not (outputs or profile):
+        return comparison_report
+    findings = model.analyse_run(feeds)
     files.check(fitted, findings)
     if dry_run:
         return {
-            "outputs": [summary(n, value_type(findings.values[n])) for n in model.graph.outputs]
+            "outputs": [
+                summarise_output(n, value_type(findings.values[n])) for n in model.graph.outputs
+            ]
         }
-    results, timings = model.profiled(feeds) if profile else (results or model.run(feeds), [])
+    results, timings = model.run_profiled(feeds) if profile else (results or model.run(feeds), [])
     files.write(results)
-    report = {"outputs": [summary(*item) for item in results.items()], **compared}
+    report = {"outputs": [summarise_output(*item) for item in results.items()], **comparison_report}
     keys = ("node", "op", "engine", "calls", "ms")
     rows = (
         (t.node.name, t.node.proto.op_type, t.engine, t.calls, t.seconds * 1e3) for t in timings

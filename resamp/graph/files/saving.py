@@ -11,18 +11,18 @@ from google.protobuf.message import EncodeError
 from resamp.core.errors import ResampError
 from resamp.formats.io.atomic import atomic_file, check_target, follow_link
 from resamp.formats.io.folders import refuse_replacing
-from resamp.graph.loading.source import LARGEST_FILE, Source, read_model
-from resamp.graph.loading.tensors import external_bytes
+from resamp.graph.loading.source import MAX_FILE_BYTES, Source, read_model
+from resamp.graph.loading.tensors import read_external_data
 from resamp.graph.loading.walking import external_tensors
 from resamp.graph.repair.network import join_network
 
 # A tensor that starts on a page can be mapped into memory.
-_PAGE = 4096
+_PAGE_BYTES = 4096
 
 
 def embed_data(model: onnx.ModelProto, folder: Path | None) -> None:
     for tensor in external_tensors(model):
-        tensor.raw_data = external_bytes(tensor, folder)
+        tensor.raw_data = read_external_data(tensor, folder)
         tensor.ClearField("external_data")
         tensor.ClearField("data_location")
 
@@ -36,8 +36,8 @@ def refuse_overwriting(
     out: str, source: Source, model: onnx.ModelProto, folder: Path | None
 ) -> None:
     """``model`` and ``folder`` were read from ``source``, whose files the output must spare."""
-    own = [] if isinstance(source, onnx.ModelProto) else [os.fspath(source)]
-    refuse_replacing(out, [*own, *data_files(model, folder)])
+    model_files = [] if isinstance(source, onnx.ModelProto) else [os.fspath(source)]
+    refuse_replacing(out, [*model_files, *data_files(model, folder)])
 
 
 def save_preparation(
@@ -53,12 +53,12 @@ def save_preparation(
         embed_data(model, folder)
         model = join_network(preparation, model)
     with atomic_file(out) as file:
-        file.write(serialised(model))
+        file.write(serialise(model))
 
 
-def serialised(model: onnx.ModelProto) -> bytes:
+def serialise(model: onnx.ModelProto) -> bytes:
     with suppress(EncodeError):
-        if len(content := model.SerializeToString()) < LARGEST_FILE:
+        if len(content := model.SerializeToString()) < MAX_FILE_BYTES:
             return bytes(content)
     raise ResampError(
         "the model would exceed the 2 GiB that one ONNX file holds: use a smaller one"
@@ -71,18 +71,18 @@ def save_model(model: onnx.ModelProto, folder: Path | None, out: str, overwrite:
     tensors, target = external_tensors(model), follow_link(out)
     if not tensors or (folder and os.path.samefile(folder, os.path.dirname(target))):
         with atomic_file(out, overwrite) as file:
-            file.write(serialised(model))
+            file.write(serialise(model))
         return
     check_target(data_path := f"{target}.data", overwrite)
     refuse_replacing(data_path, data_files(model, folder))
     with atomic_file(out, overwrite) as file, atomic_file(data_path, overwrite) as data:
         for tensor in tensors:
-            data.write(bytes(-data.tell() % _PAGE))
-            place = {"location": os.path.basename(data_path), "offset": data.tell()}
-            place["length"] = data.write(external_bytes(tensor, folder))
+            data.write(bytes(-data.tell() % _PAGE_BYTES))
+            entries = {"location": os.path.basename(data_path), "offset": data.tell()}
+            entries["length"] = data.write(read_external_data(tensor, folder))
             tensor.ClearField("external_data")
-            for key, value in place.items():
+            for key, value in entries.items():
                 tensor.external_data.add(key=key, value=str(value))
-        file.write(serialised(model))
+        file.write(serialise(model))
         if overwrite:  # An old model must never be found with the new data.
             Path(target).unlink(missing_ok=True)

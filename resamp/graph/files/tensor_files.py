@@ -20,12 +20,12 @@ from resamp.formats.common.layout import guess_axes
 from resamp.formats.common.series import Series, chosen
 from resamp.formats.io.refusals import Damaged
 from resamp.graph.loading.settings import Limits, settings_for
-from resamp.graph.loading.structure import one_line
-from resamp.graph.loading.tensors import dtype_of, is_numpys_own, tensor_array, type_name
+from resamp.graph.loading.structure import summarise_error
+from resamp.graph.loading.tensors import dtype_of, is_numpy_dtype, read_tensor, type_name
 from resamp.graph.shapes.report import ValueType
 
 SUFFIXES = (".npy", ".npz", ".pb")
-_WORDS = {"true": True, "false": False}
+_BOOLEANS = {"true": True, "false": False}
 _NUMBER = re.compile(r"[-+]?(nan|inf|infinity|(\d+\.?\d*|\.\d+)(e[-+]?\d+)?|\d+/0*[1-9]\d*)")
 
 
@@ -33,22 +33,22 @@ def parse_literal(text: str) -> Any:
     """The numbers in a text such as 1,1,2.5,2.5 or [1, 1/3] or true; None for any other text."""
     plain = re.sub(r"[][()]", " ", text.replace("−", "-")).strip().removesuffix(",").lower()
     words = re.split(r"\s*,\s*|\s+", plain.strip()) if plain else []
-    if not all(word in _WORDS or _NUMBER.fullmatch(word) for word in words):
+    if not all(word in _BOOLEANS or _NUMBER.fullmatch(word) for word in words):
         return None
-    numbers = [_number(word) for word in words]
+    numbers = [_parse_number(word) for word in words]
     return numbers[0] if len(numbers) == 1 and not re.search(r"[,[]", text) else numbers
 
 
-def _number(word: str) -> bool | int | float:
-    if word in _WORDS:
-        return _WORDS[word]
+def _parse_number(word: str) -> bool | int | float:
+    if word in _BOOLEANS:
+        return _BOOLEANS[word]
     if word.lstrip("+-").isdigit() and len(word) <= 20 and -(2**63) <= int(word) < 2**64:
         return int(word)
-    above, _, below = word.partition("/")
-    return float(above) / float(below or 1)
+    numerator, _, denominator = word.partition("/")
+    return float(numerator) / float(denominator or 1)
 
 
-def kind_of(path: Path) -> str | None:
+def detect_suffix(path: Path) -> str | None:
     """The suffix: .npy and .npz by content, .pb by name (it has no mark), or else None."""
     if path.is_dir():
         return None
@@ -66,9 +66,9 @@ def read_npy(path: Path, limits: Limits) -> Array:
         # Mapping compares the header with the file's size before anything is allocated.
         mapped = np.load(path, mmap_mode="r", allow_pickle=False)
     except Exception as error:  # NumPy's header parser raises many kinds
-        raise _unreadable(path, error) from None
+        raise _unreadable_error(path, error) from None
     limits.check_tensor(mapped.shape, mapped.dtype)
-    return _plain(path, np.array(mapped))
+    return _to_native_tensor(path, np.array(mapped))
 
 
 def read_npz(path: Path, limits: Limits) -> dict[str, Array]:
@@ -79,7 +79,7 @@ def read_npz(path: Path, limits: Limits) -> dict[str, Array]:
                 limits.check_tensor([member.file_size], np.dtype(np.uint8))
                 with archive.open(member) as file:
                     array = np.lib.format.read_array(file, allow_pickle=False)
-                arrays[member.filename.removesuffix(".npy")] = _plain(path, array)
+                arrays[member.filename.removesuffix(".npy")] = _to_native_tensor(path, array)
     except ResampError:
         raise
     except (
@@ -90,11 +90,11 @@ def read_npz(path: Path, limits: Limits) -> dict[str, Array]:
         zipfile.BadZipFile,
         zlib.error,
     ) as error:
-        raise _unreadable(path, error) from None
+        raise _unreadable_error(path, error) from None
     return arrays
 
 
-def _plain(path: Path, array: Array) -> Array:
+def _to_native_tensor(path: Path, array: Array) -> Array:
     if array.dtype.kind not in "biufcUS":
         raise ResampError(
             f"{path} holds {array.dtype}, which is no tensor type: save plain numbers"
@@ -102,13 +102,13 @@ def _plain(path: Path, array: Array) -> Array:
     return array.astype(array.dtype.newbyteorder("="), copy=False)
 
 
-def _unreadable(path: Path, error: Exception) -> ResampError:
+def _unreadable_error(path: Path, error: Exception) -> ResampError:
     return ResampError(
-        f"{path} is cut short, damaged or pickled ({one_line(error)}): save it again"
+        f"{path} is cut short, damaged or pickled ({summarise_error(error)}): save it again"
     )
 
 
-def stored_name(path: Path) -> str:
+def read_pb_name(path: Path) -> str:
     """The name inside a tensor's .pb file, if it has one."""
     try:
         name = onnx.TensorProto.FromString(path.read_bytes()).name
@@ -140,7 +140,7 @@ def as_image(path: Path, series: int | str | None) -> Raster:
     listed = [Series(t.name, tuple(t.dims), "", type_name(dtype_of(t.data_type))) for t in tensors]
     tensor = tensors[chosen(str(path), listed, series)]
     try:
-        array = tensor_array(tensor, path.parent, settings_for(None, True, None).limits)
+        array = read_tensor(tensor, path.parent, settings_for(None, True, None).limits)
     except ResampError as error:
         raise Damaged(str(path), error) from None
     metadata = {"format": "ONNX tensor", "axes_guessed": True}
@@ -165,18 +165,20 @@ def read_pb(path: Path, wanted: ValueType, limits: Limits) -> Any:
     try:
         if wanted.type_name.startswith("sequence"):
             items = onnx.SequenceProto.FromString(content).tensor_values
-            return [tensor_array(item, path.parent, limits) for item in items]
+            return [read_tensor(item, path.parent, limits) for item in items]
         if wanted.type_name.startswith("optional"):
             optional = onnx.OptionalProto.FromString(content)
             if optional.HasField("sequence_value"):
                 items = optional.sequence_value.tensor_values
-                return [tensor_array(item, path.parent, limits) for item in items]
+                return [read_tensor(item, path.parent, limits) for item in items]
             if not optional.HasField("tensor_value"):
                 return None
-            return tensor_array(optional.tensor_value, path.parent, limits)
-        return tensor_array(onnx.TensorProto.FromString(content), path.parent, limits)
+            return read_tensor(optional.tensor_value, path.parent, limits)
+        return read_tensor(onnx.TensorProto.FromString(content), path.parent, limits)
     except (DecodeError, ResampError) as error:
-        raise ResampError(f"{path} is no ONNX tensor, or is cut short: {one_line(error)}") from None
+        raise ResampError(
+            f"{path} is no ONNX tensor, or is cut short: {summarise_error(error)}"
+        ) from None
 
 
 def check_writable(suffix: str, name: str, dtype: Any) -> None:
@@ -184,7 +186,7 @@ def check_writable(suffix: str, name: str, dtype: Any) -> None:
         return
     if isinstance(dtype, str):
         raise ResampError(f"output {name!r} is a {dtype}: write it to a .pb file")
-    if dtype is not None and not is_numpys_own(dtype):
+    if dtype is not None and not is_numpy_dtype(dtype):
         raise ResampError(
             f"output {name!r} is {dtype}, which only .pb can hold: use that, or `dtype='float32'`"
         )

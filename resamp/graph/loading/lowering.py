@@ -14,191 +14,211 @@ from onnx import AttributeProto, helper
 
 from resamp.core.errors import ResampError
 from resamp.graph.loading import resampling, signatures
-from resamp.graph.loading.settings import LIFT, Limits
-from resamp.graph.loading.structure import CONTROL, RESAMPLING, SAMPLING_LAYERS, Graph, Node
-from resamp.graph.loading.tensors import dtype_of, read_only, sparse_array, tensor_array
+from resamp.graph.loading.settings import LIFT_HINT, Limits
+from resamp.graph.loading.structure import (
+    CONTROL_FLOW_OPS,
+    RESAMPLING_OPS,
+    SAMPLING_LAYER_OPS,
+    Graph,
+    Node,
+)
+from resamp.graph.loading.tensors import dtype_of, read_only, read_sparse_tensor, read_tensor
 
 Scope = ChainMap[str, None]
-_CONSTANT_TYPES = {"float": np.float32, "int": np.int64, "string": object}
+_CONSTANT_DTYPES = {"float": np.float32, "int": np.int64, "string": object}
 
 
-class _Hopeless(ResampError):
+class _FatalProblem(ResampError):
     """A problem after which looking for more would take too long."""
 
 
-class Lowered:
+class LoweredModel:
     """A model's main graph, what keeps it from running, and what was forgiven in it."""
 
     def __init__(self, model: onnx.ModelProto, folder: Path | None, limits: Limits) -> None:
         self._folder = folder
         self.problems: list[str] = []
-        self.remarks: list[str] = []
+        self.warnings: list[str] = []
         self.properties = {entry.key: entry.value for entry in model.metadata_props}
         self._limits = limits
         self._functions = {
             (signatures.standard_domain(f.domain), f.name, f.overload): f for f in model.functions
         }
-        self._calls: list[tuple[str, str, str]] = []
-        self._bodies: dict[Any, tuple[Graph, int]] = {}
+        self._call_stack: list[tuple[str, str, str]] = []
+        self._lowered_bodies: dict[Any, tuple[Graph, int]] = {}
         self._node_count = 0
-        self.opsets = self._opsets(model.opset_import)
+        self.opsets = self._read_opsets(model.opset_import)
         try:
-            _check_text(model)
-            self.graph = self._graph(model.graph, self.opsets, ChainMap(), "", 0)
-        except _Hopeless as error:
+            _check_utf8(model)
+            self.graph = self._lower_graph(model.graph, self.opsets, ChainMap(), "", 0)
+        except _FatalProblem as error:
             raise ResampError(str(error)) from None
         except RecursionError:
             raise ResampError("the model nests graphs and functions too deep to load") from None
 
-    def _opsets(self, imports: Iterable[onnx.OperatorSetIdProto]) -> dict[str, int]:
+    def _read_opsets(self, imports: Iterable[onnx.OperatorSetIdProto]) -> dict[str, int]:
         opsets = {signatures.standard_domain(entry.domain): entry.version for entry in imports}
         self.problems += signatures.opset_problems(opsets)
         return opsets
 
     @contextmanager
-    def _noting(self, label: str) -> Iterator[None]:
+    def _collect_problems(self, label: str) -> Iterator[None]:
         try:
             yield
-        except _Hopeless:
+        except _FatalProblem:
             raise
         except ResampError as error:
             self.problems.append(f"{label}: {error}")
 
-    def _count(self, nodes: int, depth: int) -> None:
+    def _count_nodes(self, nodes: int, depth: int) -> None:
         self._node_count += nodes
         if depth > self._limits.nesting:
-            raise _Hopeless(
-                f"graphs and functions nest past the limit of {self._limits.nesting} deep: {LIFT}"
+            raise _FatalProblem(
+                f"graphs and functions nest past the limit of {self._limits.nesting} deep: "
+                f"{LIFT_HINT}"
             )
         if self._node_count > self._limits.nodes:
-            raise _Hopeless(
+            raise _FatalProblem(
                 f"with each function call written out, the model passes the limit of "
-                f"{self._limits.nodes:,} nodes: {LIFT}"
+                f"{self._limits.nodes:,} nodes: {LIFT_HINT}"
             )
 
-    def _graph(
-        self, proto: onnx.GraphProto, opsets: dict[str, int], outer: Scope, place: str, depth: int
+    def _lower_graph(
+        self,
+        proto: onnx.GraphProto,
+        opsets: dict[str, int],
+        outer: Scope,
+        location: str,
+        depth: int,
     ) -> Graph:
-        self._count(len(proto.node), depth)
+        self._count_nodes(len(proto.node), depth)
         graph = Graph(tuple(v.name for v in proto.input), tuple(v.name for v in proto.output), [])
         for value in (*proto.output, *proto.input):
-            with self._noting(f"value {value.name!r}{place}"):
+            with self._collect_problems(f"value {value.name!r}{location}"):
                 if value.type.tensor_type.elem_type:
                     dtype_of(value.type.tensor_type.elem_type)
-                graph.declared[value.name] = value.type
-        stored = [(t.name, t, tensor_array) for t in proto.initializer]
-        stored += [(t.values.name, t, sparse_array) for t in proto.sparse_initializer]  # type: ignore[misc]
+                graph.declared_types[value.name] = value.type
+        stored = [(t.name, t, read_tensor) for t in proto.initializer]
+        stored += [(t.values.name, t, read_sparse_tensor) for t in proto.sparse_initializer]  # type: ignore[misc]
         for name, tensor, read in stored:
-            with self._noting(f"initializer {name!r}{place}"):
+            with self._collect_problems(f"initializer {name!r}{location}"):
                 graph.constants[name] = read(tensor, self._folder, self._limits)
         given = dict.fromkeys([*graph.inputs, *(name for name, _, _ in stored)])
         local = given | dict.fromkeys(name for node in proto.node for name in node.output if name)
         scope = outer.new_child(local)
-        nodes = [self._node(node, opsets, scope, place, depth) for node in proto.node]
-        graph.nodes = self._sorted(nodes, given)
+        nodes = [self._lower_node(node, opsets, scope, location, depth) for node in proto.node]
+        graph.nodes = self._sort_nodes(nodes, given)
         for name in graph.outputs:
             if name not in scope:
-                self.problems.append(f"output {name!r}{place}: no node or input gives this value")
+                self.problems.append(
+                    f"output {name!r}{location}: no node or input gives this value"
+                )
         read_names = [*(name for node in nodes for name in node.reads), *graph.outputs]
         graph.captures = tuple(dict.fromkeys(n for n in read_names if n and n not in local))
         return graph
 
-    def _node(
-        self, proto: onnx.NodeProto, opsets: dict[str, int], scope: Scope, place: str, depth: int
+    def _lower_node(
+        self, proto: onnx.NodeProto, opsets: dict[str, int], scope: Scope, location: str, depth: int
     ) -> Node:
         domain = signatures.standard_domain(proto.domain)
         op = f"{domain}.{proto.op_type}" if domain else proto.op_type
-        node = Node("", op, proto, opsets, _trimmed(proto.input), _trimmed(proto.output))
+        node = Node(
+            "", op, proto, opsets, _strip_empty_names(proto.input), _strip_empty_names(proto.output)
+        )
         named = "node" if proto.name else "the node that makes"
-        node.label = f"{named} {node.name!r} ({proto.op_type}){place}"
-        before = len(self.problems)
+        node.label = f"{named} {node.name!r} ({proto.op_type}){location}"
+        problem_count = len(self.problems)
         for name in node.inputs:
             if name and name not in scope:
                 self.problems.append(
                     f"{node.label}: its input {name!r} is missing: no node, initializer or graph "
                     "input gives it"
                 )
-        with self._noting(node.label):
+        with self._collect_problems(node.label):
             if (key := (domain, proto.op_type, proto.overload)) in self._functions:
                 node.op = "call"
-                node.graphs["body"] = self._function_body(key, node, depth)
+                node.graphs["body"] = self._lower_function(key, node, depth)
             else:
                 node.schema = signatures.find_schema(proto.op_type, domain, opsets)
-                faults = [f"{node.label}: {text}" for text in signatures.signature_problems(node)]
-                self.problems += faults
-                if not faults:
-                    self._read_attributes(node, scope, place, depth)
-        node.broken = len(self.problems) > before
+                problems = [f"{node.label}: {text}" for text in signatures.signature_problems(node)]
+                self.problems += problems
+                if not problems:
+                    self._read_attributes(node, scope, location, depth)
+        node.has_problems = len(self.problems) > problem_count
         return node
 
-    def _read_attributes(self, node: Node, scope: Scope, place: str, depth: int) -> None:
+    def _read_attributes(self, node: Node, scope: Scope, location: str, depth: int) -> None:
         for attribute in node.proto.attribute:
             if attribute.ref_attr_name:
                 raise ResampError(f"its attribute {attribute.name} refers to no function's")
-            if attribute.type == AttributeProto.GRAPH and node.op in CONTROL:
-                inside = f" in {attribute.name} of {node.name!r}{place}"
-                node.graphs[attribute.name] = self._graph(
-                    attribute.g, node.opsets, scope, inside, depth + 1
+            if attribute.type == AttributeProto.GRAPH and node.op in CONTROL_FLOW_OPS:
+                inner_location = f" in {attribute.name} of {node.name!r}{location}"
+                node.graphs[attribute.name] = self._lower_graph(
+                    attribute.g, node.opsets, scope, inner_location, depth + 1
                 )
             elif attribute.type == AttributeProto.TENSOR:
-                node.attributes[attribute.name] = tensor_array(
+                node.attributes[attribute.name] = read_tensor(
                     attribute.t, self._folder, self._limits
                 )
             elif attribute.type == AttributeProto.SPARSE_TENSOR:
-                node.attributes[attribute.name] = sparse_array(
+                node.attributes[attribute.name] = read_sparse_tensor(
                     attribute.sparse_tensor, self._folder, self._limits
                 )
             else:
                 node.attributes[attribute.name] = helper.get_attribute_value(attribute)
         node.captures = tuple(dict.fromkeys(n for g in node.graphs.values() for n in g.captures))
         if node.op == "Constant":
-            node.attributes = {"value": _constant(node.attributes)}
-        elif node.op in RESAMPLING + SAMPLING_LAYERS:
-            node.attributes, remarks = resampling.read_attributes(node)
-            self.remarks += [f"{node.label}: {remark}" for remark in remarks]
-        elif node.op in CONTROL:
+            node.attributes = {"value": _constant_value(node.attributes)}
+        elif node.op in RESAMPLING_OPS + SAMPLING_LAYER_OPS:
+            node.attributes, warnings = resampling.read_attributes(node)
+            self.warnings += [f"{node.label}: {warning}" for warning in warnings]
+        elif node.op in CONTROL_FLOW_OPS:
             _check_bodies(node)
 
-    def _function_body(self, key: tuple[str, str, str], call: Node, depth: int) -> Graph:
+    def _lower_function(self, key: tuple[str, str, str], call: Node, depth: int) -> Graph:
         """The function's nodes with this call's attributes, or else its defaults, filled in."""
         function = self._functions[key]
-        if key in self._calls:
-            raise _Hopeless(f"{call.label}: function {function.name!r} calls itself, a cycle")
+        if key in self._call_stack:
+            raise _FatalProblem(f"{call.label}: function {function.name!r} calls itself, a cycle")
         if len(call.inputs) > len(function.input) or len(call.outputs) > len(function.output):
             raise ResampError(
                 f"function {function.name!r} has only {len(function.input)} inputs and "
                 f"{len(function.output)} outputs"
             )
         values = {a.name: a for a in (*function.attribute_proto, *call.proto.attribute)}
-        variant = (key, depth, *(value.SerializeToString() for value in values.values()))
-        if variant in self._bodies:
-            self._count(self._bodies[variant][1], depth)
-            return self._bodies[variant][0]
+        cache_key = (key, depth, *(value.SerializeToString() for value in values.values()))
+        if cache_key in self._lowered_bodies:
+            self._count_nodes(self._lowered_bodies[cache_key][1], depth)
+            return self._lowered_bodies[cache_key][0]
         body = onnx.GraphProto(
             node=function.node,
             input=[onnx.ValueInfoProto(name=name) for name in function.input],
             output=[onnx.ValueInfoProto(name=name) for name in function.output],
         )
-        _fill_in(body, values)
-        opsets = self.opsets | self._opsets(function.opset_import)
-        counted = self._node_count
-        self._calls.append(key)
-        graph = self._graph(body, opsets, ChainMap(), f" in function {function.name!r}", depth + 1)
-        self._calls.pop()
-        self._bodies[variant] = graph, self._node_count - counted
+        _substitute_attributes(body, values)
+        opsets = self.opsets | self._read_opsets(function.opset_import)
+        count_before = self._node_count
+        self._call_stack.append(key)
+        graph = self._lower_graph(
+            body, opsets, ChainMap(), f" in function {function.name!r}", depth + 1
+        )
+        self._call_stack.pop()
+        self._lowered_bodies[cache_key] = graph, self._node_count - count_before
         return graph
 
-    def _sorted(self, nodes: list[Node], given: dict[str, None]) -> list[Node]:
+    def _sort_nodes(self, nodes: list[Node], given: dict[str, None]) -> list[Node]:
         """Each node after those that feed it, and otherwise in the file's order."""
-        maker: dict[str, int] = {}
+        producer_of: dict[str, int] = {}
         for index, node in enumerate(nodes):
             for name in filter(None, node.outputs):
-                if name in maker or name in given:
+                if name in producer_of or name in given:
                     self.problems.append(f"{node.label}: {name!r} already has a value: rename one")
                 else:
-                    maker[name] = index
-        feeders = ({maker[name] for name in node.reads if name in maker} for node in nodes)
-        sorter = graphlib.TopologicalSorter(dict(enumerate(feeders)))
+                    producer_of[name] = index
+        predecessors = (
+            {producer_of[name] for name in node.reads if name in producer_of} for node in nodes
+        )
+        sorter = graphlib.TopologicalSorter(dict(enumerate(predecessors)))
         try:
             sorter.prepare()
         except graphlib.CycleError as error:  # the nodes outside the cycle can still be sorted
@@ -215,23 +235,23 @@ class Lowered:
         return order
 
 
-def _check_text(message: Any) -> None:
+def _check_utf8(message: Any) -> None:
     """Protobuf hands out a damaged name as bytes, which nothing after this expects."""
     for field, value in message.ListFields():
         values = value if field.is_repeated else [value]
         if field.type == field.TYPE_MESSAGE:
             for item in values:
                 if not isinstance(item, onnx.TensorProto) or item.external_data:
-                    _check_text(item)
+                    _check_utf8(item)
                 elif isinstance(item.name, bytes):  # listing its fields would copy its data
-                    raise _Hopeless(f"the model is damaged: {item.name[:40]!r} is not UTF-8")
+                    raise _FatalProblem(f"the model is damaged: {item.name[:40]!r} is not UTF-8")
         elif field.type == field.TYPE_STRING and field.name != "doc_string":
             damaged = next((item for item in values if isinstance(item, bytes)), None)
             if damaged is not None:
-                raise _Hopeless(f"the model is damaged: {damaged[:40]!r} is not UTF-8")
+                raise _FatalProblem(f"the model is damaged: {damaged[:40]!r} is not UTF-8")
 
 
-def _trimmed(names: Sequence[str]) -> tuple[str, ...]:
+def _strip_empty_names(names: Sequence[str]) -> tuple[str, ...]:
     """Empty names at the end are the same as none."""
     kept = list(names)
     while kept and not kept[-1]:
@@ -239,7 +259,7 @@ def _trimmed(names: Sequence[str]) -> tuple[str, ...]:
     return tuple(kept)
 
 
-def _fill_in(graph: onnx.GraphProto, values: dict[str, AttributeProto]) -> None:
+def _substitute_attributes(graph: onnx.GraphProto, values: dict[str, AttributeProto]) -> None:
     """Replace references to a function's attributes. One with no value leaves the default."""
     for node in graph.node:
         for index in reversed(range(len(node.attribute))):
@@ -251,10 +271,10 @@ def _fill_in(graph: onnx.GraphProto, values: dict[str, AttributeProto]) -> None:
             elif attribute.ref_attr_name:
                 del node.attribute[index]
             elif attribute.type == AttributeProto.GRAPH:
-                _fill_in(attribute.g, values)
+                _substitute_attributes(attribute.g, values)
 
 
-def _constant(attributes: dict[str, Any]) -> Any:
+def _constant_value(attributes: dict[str, Any]) -> Any:
     if len(attributes) != 1:
         raise ResampError(f"it has {len(attributes)} value attributes: give exactly one")
     [(name, value)] = attributes.items()
@@ -264,7 +284,7 @@ def _constant(attributes: dict[str, Any]) -> Any:
     if kind == "string":
         texts = [text.decode(errors="replace") for text in np.array(value, object).flat]
         value = texts if isinstance(value, list) else texts[0]
-    return read_only(np.array(value, _CONSTANT_TYPES[kind]))
+    return read_only(np.array(value, _CONSTANT_DTYPES[kind]))
 
 
 def _check_bodies(node: Node) -> None:
@@ -284,8 +304,8 @@ def _check_bodies(node: Node) -> None:
         raise ResampError("one of its inputs is missing")
     for name, body in node.graphs.items():
         expected = (0 if node.op == "If" else inputs), outputs
-        if (len(body.required), len(body.outputs)) != expected:
+        if (len(body.required_inputs), len(body.outputs)) != expected:
             raise ResampError(
-                f"its {name} has {len(body.required)} inputs and {len(body.outputs)} outputs, "
-                f"but needs {expected[0]} and {expected[1]}"
+                f"its {name} has {len(body.required_inputs)} inputs and {len(body.outputs)} "
+                f"outputs, but needs {expected[0]} and {expected[1]}"
             )

@@ -18,12 +18,12 @@ from resamp.core.choices import COORDINATE_MODES, NEAREST_MODES, PADDING_MODES, 
 from resamp.core.errors import ResampError
 from resamp.core.filters import ONNX_MODES
 from resamp.core.spec import AxisMap, Convention, ResizeSpec
-from resamp.graph.loading.structure import SAMPLING_LAYERS, Node
+from resamp.graph.loading.structure import SAMPLING_LAYER_OPS, Node
 
 T = TypeVar("T")
 
 FLOAT32_MAX = float(np.finfo(np.float32).max)
-_SAMPLING_MODES = {"bilinear": "linear", "bicubic": "cubic"}
+_RENAMED_MODES = {"bilinear": "linear", "bicubic": "cubic"}
 
 
 def _allowed_values(node: Node) -> dict[str, Sequence[str]]:
@@ -33,28 +33,28 @@ def _allowed_values(node: Node) -> dict[str, Sequence[str]]:
     if node.op == "RoiAlign":
         coordinates = ("half_pixel", "output_half_pixel")
         return {"mode": ("avg", "max"), "coordinate_transformation_mode": coordinates}
-    if is_early(node):
+    if is_legacy_resize(node):
         return {"mode": ("nearest", "linear")}
-    at_opset = {
+    exists_at_opset = {
         "tf_half_pixel_for_nn": node.version == 11,
         "half_pixel_symmetric": node.version >= 19,
     }
     return {
         "mode": ONNX_MODES,
         "coordinate_transformation_mode": [
-            mode for mode in COORDINATE_MODES if at_opset.get(mode, True)
+            mode for mode in COORDINATE_MODES if exists_at_opset.get(mode, True)
         ],
         "nearest_mode": NEAREST_MODES,
         "keep_aspect_ratio_policy": POLICIES,
     }
 
 
-def is_early(node: Node) -> bool:
+def is_legacy_resize(node: Node) -> bool:
     """Upsample and Resize 10 have no attributes for coordinates and rounding."""
     return node.op in ("Resize", "Upsample") and node.version <= 10
 
 
-def early_rounding(scale: Fraction | float) -> str:
+def legacy_nearest_mode(scale: Fraction | float) -> str:
     """Until opset 10, nearest rounds up on an axis that shrinks, and else down."""
     return "ceil" if scale < 1 else "floor"
 
@@ -65,60 +65,60 @@ def read_attributes(node: Node) -> tuple[dict[str, Any], list[str]]:
         raise ResampError(
             f"Upsample runs at opsets 7 to 9, not {node.opsets['']}: from 10 on it is Resize"
         )
-    attributes, remarks, faults = dict(node.attributes), [], []
+    attributes, warnings, problems = dict(node.attributes), [], []
     for name, allowed in _allowed_values(node).items():
         if name not in attributes:
             continue
         written = attributes[name].decode(errors="replace")
         attributes[name] = written.lower()
         if written.lower() not in allowed:
-            faults.append(
+            problems.append(
                 f"unknown {name} {written!r} at opset {node.opsets['']}: "
                 f"use one of {', '.join(allowed)}"
             )
         elif written not in allowed:
-            remarks.append(
+            warnings.append(
                 f"{name} {written!r} is read as {written.lower()!r}; onnxruntime refuses it. "
                 "Portable: write it in lower case."
             )
-    if faults:
-        raise ResampError("; ".join(faults))
-    if node.op in SAMPLING_LAYERS:
-        return _layer_attributes(node, attributes), remarks
+    if problems:
+        raise ResampError("; ".join(problems))
+    if node.op in SAMPLING_LAYER_OPS:
+        return _read_layer_attributes(node, attributes), warnings
     if node.op == "Clip":
         default = {"min": -FLOAT32_MAX, "max": FLOAT32_MAX} if node.version == 6 else {}
-        return default | attributes, remarks
+        return default | attributes, warnings
     if node.op in ("GridSample", "AffineGrid"):
         attributes["align_corners"] = flag("align_corners", attributes.get("align_corners", 0))
         if node.op == "GridSample":
             mode = attributes.get("mode", "linear")
-            attributes["mode"] = _SAMPLING_MODES.get(mode, mode)
-        return attributes, remarks
-    if is_early(node):
+            attributes["mode"] = _RENAMED_MODES.get(mode, mode)
+        return attributes, warnings
+    if is_legacy_resize(node):
         attributes |= {"coordinate_transformation_mode": "asymmetric", "nearest_mode": "floor"}
     scales = attributes.pop("scales", None)
     attributes = specs.resize_attributes(**attributes)
     if scales is not None:
         attributes["scales"] = np.array(scales, np.float32)
-    return attributes, remarks
+    return attributes, warnings
 
 
-def _layer_attributes(node: Node, given: dict[str, Any]) -> dict[str, Any]:
+def _read_layer_attributes(node: Node, given: dict[str, Any]) -> dict[str, Any]:
     """RoiAlign's or DeformConv's, with the defaults filled in."""
-    least = {"group": 1, "offset_group": 1}
+    minimums = {"group": 1, "offset_group": 1}
     defaults: dict[str, Any] = {}
     if node.op == "RoiAlign":
-        least = {"output_height": 1, "output_width": 1, "sampling_ratio": 0}
+        minimums = {"output_height": 1, "output_width": 1, "sampling_ratio": 0}
         coordinates = "half_pixel" if node.version >= 16 else "output_half_pixel"
         defaults = {
             "mode": "avg",
             "spatial_scale": 1.0,
             "coordinate_transformation_mode": coordinates,
         }
-    attributes = defaults | least | given
-    for name, bound in least.items():
-        if attributes[name] < bound:
-            raise ResampError(f"{name} must be {bound} or more, but is {attributes[name]}")
+    attributes = defaults | minimums | given
+    for name, minimum in minimums.items():
+        if attributes[name] < minimum:
+            raise ResampError(f"{name} must be {minimum} or more, but is {attributes[name]}")
     if not math.isfinite(attributes.get("spatial_scale", 1)):
         raise ResampError(f"spatial_scale must be finite, not {attributes['spatial_scale']}")
     return attributes
@@ -127,13 +127,15 @@ def _layer_attributes(node: Node, given: dict[str, Any]) -> dict[str, Any]:
 def resize_inputs(node: Node, inputs: Sequence[T | None]) -> tuple[T | None, T | None, T | None]:
     """roi, scales and sizes, wherever this opset has them among the inputs."""
     first, second, third = [*inputs[1:], None, None, None][:3]
-    return (None, first, None) if is_early(node) else (first, second, third)
+    return (None, first, None) if is_legacy_resize(node) else (first, second, third)
 
 
-def node_spec(node: Node, roi: Any, scales: Any, sizes: Any, convention: Convention) -> ResizeSpec:
+def resize_spec_of(
+    node: Node, roi: Any, scales: Any, sizes: Any, convention: Convention
+) -> ResizeSpec:
     given = {"roi": roi, "scales": scales, "sizes": sizes} | node.attributes
     spec = specs.resize_spec(convention=convention, **given)
-    if not is_early(node) or not spec.scales or min(spec.scales) >= 1:
+    if not is_legacy_resize(node) or not spec.scales or min(spec.scales) >= 1:
         return spec
     if node.op == "Upsample":
         raise ResampError(
@@ -155,7 +157,7 @@ class _CeilWhereShrinking:
     def __call__(self, axis: AxisMap, spec: ResizeSpec) -> NDArray[np.int64]:
         from resamp.core.taps import nearest_indices
 
-        rounding = early_rounding(axis.scale)
+        rounding = legacy_nearest_mode(axis.scale)
         return nearest_indices(
             axis, spec._replace(nearest_mode=rounding, convention=self.convention)
         )
@@ -167,6 +169,6 @@ def check_interpolable(mode: str, dtype: np.dtype[Any] | None) -> None:
         raise ResampError(f"mode {mode} cannot blend {kind} values: use nearest, or add a Cast")
 
 
-def check_bound(name: str, shape: Sequence[int | str]) -> None:
+def check_clip_bound(name: str, shape: Sequence[int | str]) -> None:
     if 0 not in shape and any(isinstance(length, int) and length > 1 for length in shape):
         raise ResampError(f"{name} must be one number, but has shape {list(shape)}")

@@ -13,10 +13,10 @@ from resamp.core.errors import ResampError
 from resamp.core.spec import Convention
 from resamp.options.values import parse_threads
 
-LIFT = "`unlimited=True` lifts it"
+LIFT_HINT = "`unlimited=True` lifts it"
 GIB = 2**30
 # Smaller tensors are not worth a look at how much memory the machine has.
-ALWAYS_FITS = 2**27
+ALWAYS_FITS_BYTES = 2**27
 
 
 @dataclass(frozen=True)
@@ -28,13 +28,13 @@ class Limits:
 
     def check_tensor(self, shape: Sequence[int], dtype: np.dtype[Any]) -> None:
         size = math.prod(shape) * dtype.itemsize
-        if size <= min(ALWAYS_FITS, self.tensor_bytes):
+        if size <= min(ALWAYS_FITS_BYTES, self.tensor_bytes):
             return
         what = f"a {dtype} tensor of shape {list(shape)}"
         if size > self.tensor_bytes:
             raise ResampError(
                 f"{what} takes {size // GIB:,} GiB, over the limit of "
-                f"{self.tensor_bytes / GIB:g} GiB: {LIFT}"
+                f"{self.tensor_bytes / GIB:g} GiB: {LIFT_HINT}"
             )
         from resamp.pipeline.budget import require_memory
 
@@ -42,14 +42,16 @@ class Limits:
 
     def check_trips(self, trips: int) -> None:
         if trips > self.loop_trips:
-            raise ResampError(f"loops pass the limit of {self.loop_trips:,} trips a run: {LIFT}")
+            raise ResampError(
+                f"loops pass the limit of {self.loop_trips:,} trips a run: {LIFT_HINT}"
+            )
 
 
 NO_LIMITS = Limits(math.inf, math.inf, math.inf, math.inf)
 
 
 @dataclass(frozen=True)
-class Settings:
+class ModelSettings:
     convention: Convention
     limits: Limits
     threads: int | None = None
@@ -63,6 +65,6 @@ def convention_of(like: str | None) -> Convention:
     return preset("onnxruntime").convention
 
 
-def settings_for(like: str | None, unlimited: bool, threads: int | None = None) -> Settings:
+def settings_for(like: str | None, unlimited: bool, threads: int | None = None) -> ModelSettings:
     threads = parse_threads("threads", threads)
-    return Settings(convention_of(like), NO_LIMITS if unlimited else Limits(), threads)
+    return ModelSettings(convention_of(like), NO_LIMITS if unlimited else Limits(), threads)

@@ -13,11 +13,11 @@ import onnx
 from onnx import defs, helper
 
 from resamp.core.errors import ResampError
-from resamp.graph.loading.structure import RESAMPLING, Node
+from resamp.graph.loading.structure import RESAMPLING_OPS, Node
 from resamp.graph.loading.tensors import dtype_of, type_name
 
-NEWEST = {domain: newest for domain, (_, newest) in defs.C.schema_version_map().items()}
-_SINGLE = defs.OpSchema.FormalParameterOption.Single
+NEWEST_OPSETS = {domain: newest for domain, (_, newest) in defs.C.schema_version_map().items()}
+_REQUIRED = defs.OpSchema.FormalParameterOption.Single
 
 
 def standard_domain(domain: str) -> str:
@@ -26,15 +26,15 @@ def standard_domain(domain: str) -> str:
 
 def opset_problems(opsets: dict[str, int]) -> Iterator[str]:
     version = opsets.get("", 1)
-    if not 1 <= version <= NEWEST[""]:
+    if not 1 <= version <= NEWEST_OPSETS[""]:
         yield (
-            f"opset {version} is unknown: onnx {onnx.__version__} defines 1 to {NEWEST['']}; "
-            "export at one of those, or upgrade onnx"
+            f"opset {version} is unknown: onnx {onnx.__version__} defines 1 to "
+            f"{NEWEST_OPSETS['']}; export at one of those, or upgrade onnx"
         )
 
 
 def find_schema(op_type: str, domain: str, opsets: dict[str, int]) -> Any:
-    if domain not in NEWEST:
+    if domain not in NEWEST_OPSETS:
         raise ResampError(
             f"the domain {domain!r} is unknown, and the model has no such function: "
             "only ONNX's standard operators run"
@@ -42,10 +42,12 @@ def find_schema(op_type: str, domain: str, opsets: dict[str, int]) -> Any:
     if domain not in opsets:
         raise ResampError(f"the model imports no opset for the domain {domain or 'ai.onnx'!r}")
     version = opsets[domain]
-    if domain and not 1 <= version <= NEWEST[domain]:
-        raise ResampError(f"opset {version} of {domain} is unknown: use 1 to {NEWEST[domain]}")
+    if domain and not 1 <= version <= NEWEST_OPSETS[domain]:
+        raise ResampError(
+            f"opset {version} of {domain} is unknown: use 1 to {NEWEST_OPSETS[domain]}"
+        )
     # An unknown default opset is reported once for the model, and not again for each node.
-    usable = version if 1 <= version <= NEWEST[domain] else NEWEST[domain]
+    usable = version if 1 <= version <= NEWEST_OPSETS[domain] else NEWEST_OPSETS[domain]
     if defs.has(op_type, usable, domain):
         return defs.get_schema(op_type, usable, domain)
     known = [s for s in defs.get_all_schemas_with_history() if s.domain == domain]
@@ -59,18 +61,22 @@ def find_schema(op_type: str, domain: str, opsets: dict[str, int]) -> Any:
 def signature_problems(node: Node) -> Iterator[str]:
     schema = node.schema
     at_opset = f"{schema.name} at opset {node.opsets[schema.domain]}"
-    for kind, names, formals, most in (
+    for kind, names, formals, max_count in (
         ("input", node.inputs, schema.inputs, schema.max_input),
         ("output", node.outputs, schema.outputs, schema.max_output),
     ):
-        if len(names) > most:
-            yield f"it has {len(names)} {kind}s, but {at_opset} has at most {most}"
+        if len(names) > max_count:
+            yield f"it has {len(names)} {kind}s, but {at_opset} has at most {max_count}"
         for index, formal in enumerate(formals):
             # Resize 11 calls roi and scales required, but exporters leave them out.
-            excused = node.op == "Resize" and node.version > 10 and index > 0
-            if formal.option == _SINGLE and not any(names[index : index + 1]) and not excused:
+            may_be_omitted = node.op == "Resize" and node.version > 10 and index > 0
+            if (
+                formal.option == _REQUIRED
+                and not any(names[index : index + 1])
+                and not may_be_omitted
+            ):
                 yield f"its {kind} {formal.name} is missing"
-    if node.op not in RESAMPLING and len(node.inputs) < schema.min_input:
+    if node.op not in RESAMPLING_OPS and len(node.inputs) < schema.min_input:
         yield f"it has {len(node.inputs)} inputs, but {at_opset} needs {schema.min_input}"
     definitions = schema.attributes
     for attribute in node.proto.attribute:
@@ -89,7 +95,7 @@ def signature_problems(node: Node) -> Iterator[str]:
 
 def check_types(node: Node, dtypes: Sequence[np.dtype[Any] | None]) -> None:
     """Refuse an input whose element type the operator does not take; None is not checked."""
-    bound: dict[str, tuple[str, np.dtype[Any]]] = {}
+    first_of_type: dict[str, tuple[str, np.dtype[Any]]] = {}
     for formal, dtype in zip(node.schema.inputs, dtypes, strict=False):
         if dtype is None:
             continue
@@ -100,7 +106,7 @@ def check_types(node: Node, dtypes: Sequence[np.dtype[Any] | None]) -> None:
                 f"its input {formal.name} is {type_name(dtype)}, but at opset {node.opsets['']} "
                 f"it must be {', '.join(type_name(dtype_of(code)) for code in codes)}: add a Cast"
             )
-        first, expected = bound.setdefault(formal.type_str, (formal.name, dtype))
+        first, expected = first_of_type.setdefault(formal.type_str, (formal.name, dtype))
         if dtype != expected:
             raise ResampError(
                 f"its input {formal.name} is {type_name(dtype)}, but {first} is "

@@ -12,41 +12,41 @@ from google.protobuf.message import DecodeError
 
 from resamp.core.errors import ResampError
 from resamp.core.text import file_text
-from resamp.graph.loading.structure import one_line
+from resamp.graph.loading.structure import summarise_error
 
 ModelProto = onnx.ModelProto
 Source = str | os.PathLike[str] | onnx.ModelProto
 
-LARGEST_FILE = 2**31  # protobuf's own bound
+MAX_FILE_BYTES = 2**31  # protobuf's own bound
 # onnx's text parser recurses in C++, where too much depth is a crash and not an exception.
-DEEPEST_TEXT = 200
+MAX_BRACKET_DEPTH = 200
 _STRING_OR_COMMENT = re.compile(r'"(?:[^"\\]|\\.)*"|#[^\n]*')
-_BINARY = re.compile(r"[\x00-\x08\x0e-\x19\x1b-\x1f]")
+_CONTROL_CHARACTER = re.compile(r"[\x00-\x08\x0e-\x19\x1b-\x1f]")
 
 
 def read_model(source: Source) -> tuple[onnx.ModelProto, Path | None]:
     """The model, and the folder in which its external data may lie."""
     if isinstance(source, onnx.ModelProto):
-        return _complete(source, "the model"), None
+        return _check_complete(source, "the model"), None
     if not isinstance(source, str | os.PathLike):
         raise ResampError(f"a model is a path or an onnx.ModelProto, not {type(source).__name__}")
     path = Path(source)
     if path.is_dir():
         raise ResampError(f"{path} is a folder: name the model file, such as {path / 'model.onnx'}")
     try:
-        if path.stat().st_size > LARGEST_FILE:
+        if path.stat().st_size > MAX_FILE_BYTES:
             raise ResampError(f"{path} is over 2 GiB, so it cannot be an ONNX model")
         content = path.read_bytes()
     except OSError as error:
         raise ResampError(f"cannot read {path}: {error.strerror}") from None
     if not content.strip():
         raise ResampError(f"{path} is empty: export or copy the model again")
-    is_binary = _BINARY.search(file_text(content[:4096]))
+    is_binary = _CONTROL_CHARACTER.search(file_text(content[:4096]))
     model = _parse_binary(content, path) if is_binary else _parse_text(file_text(content), path)
-    return _complete(model, str(path)), path.parent.absolute()
+    return _check_complete(model, str(path)), path.parent.absolute()
 
 
-def _complete(model: onnx.ModelProto, name: str) -> onnx.ModelProto:
+def _check_complete(model: onnx.ModelProto, name: str) -> onnx.ModelProto:
     """Protobuf has no end mark: a file cut between two fields parses without complaint."""
     if not model.HasField("graph") and not model.producer_name and not model.opset_import:
         raise ResampError(f"{name} is not an ONNX model: give a tensor to `run` as an input")
@@ -72,13 +72,15 @@ def _parse_binary(content: bytes, path: Path) -> onnx.ModelProto:
 def _parse_text(text: str, path: Path) -> onnx.ModelProto:
     if text.startswith("version https://git-lfs"):
         raise ResampError(f"{path} is a Git LFS pointer, not the model: run git lfs pull")
-    bare = _STRING_OR_COMMENT.sub('""', text.replace("\xa0", " "))
-    steps = (1 if bracket in "{([" else -1 for bracket in re.findall(r"[][{}()]", bare))
-    if max(itertools.accumulate(steps), default=0) > DEEPEST_TEXT:
-        raise ResampError(f"{path} nests brackets over {DEEPEST_TEXT} deep, which no model does")
+    code = _STRING_OR_COMMENT.sub('""', text.replace("\xa0", " "))
+    depth_changes = (1 if bracket in "{([" else -1 for bracket in re.findall(r"[][{}()]", code))
+    if max(itertools.accumulate(depth_changes), default=0) > MAX_BRACKET_DEPTH:
+        raise ResampError(
+            f"{path} nests brackets over {MAX_BRACKET_DEPTH} deep, which no model does"
+        )
     text = _with_plain_spaces(text)
-    form = "JSON" if bare.lstrip()[:1] == "{" else "protobuf text"
-    if form != "JSON" and ("=>" in bare or bare.lstrip('"\n\t ')[:1] == "<"):
+    form = "JSON" if code.lstrip()[:1] == "{" else "protobuf text"
+    if form != "JSON" and ("=>" in code or code.lstrip('"\n\t ')[:1] == "<"):
         form = "ONNX text"
     try:
         if form == "JSON":
@@ -87,7 +89,9 @@ def _parse_text(text: str, path: Path) -> onnx.ModelProto:
             return onnx.parser.parse_model(text)
         return text_format.Parse(text, onnx.ModelProto())
     except Exception as error:  # the three parsers share no base class
-        raise ResampError(f"{path} is not an ONNX model in {form}: {one_line(error)}") from None
+        raise ResampError(
+            f"{path} is not an ONNX model in {form}: {summarise_error(error)}"
+        ) from None
 
 
 def _with_plain_spaces(text: str) -> str:

@@ -11,11 +11,11 @@ import onnx
 from resamp.core.arrays import Array
 from resamp.core.errors import ResampError
 
-RESAMPLING = ("Resize", "Upsample", "GridSample", "AffineGrid", "Clip")
+RESAMPLING_OPS = ("Resize", "Upsample", "GridSample", "AffineGrid", "Clip")
 # These run on our kernels too, but onnx infers their shapes.
-SAMPLING_LAYERS = ("RoiAlign", "DeformConv")
-CONTROL = ("If", "Loop", "Scan", "SequenceMap", "call")
-PROBLEMS_SHOWN = 50
+SAMPLING_LAYER_OPS = ("RoiAlign", "DeformConv")
+CONTROL_FLOW_OPS = ("If", "Loop", "Scan", "SequenceMap", "call")
+MAX_PROBLEMS_SHOWN = 50
 
 
 @dataclass(eq=False)
@@ -33,7 +33,7 @@ class Node:
     graphs: dict[str, Graph] = field(default_factory=dict)
     # The values of enclosing graphs that this node's own graphs read.
     captures: tuple[str, ...] = ()
-    broken: bool = False
+    has_problems: bool = False
 
     @property
     def version(self) -> int:
@@ -55,28 +55,28 @@ class Graph:
     outputs: tuple[str, ...]
     nodes: list[Node]
     constants: dict[str, Array] = field(default_factory=dict)
-    declared: dict[str, onnx.TypeProto] = field(default_factory=dict)
+    declared_types: dict[str, onnx.TypeProto] = field(default_factory=dict)
     captures: tuple[str, ...] = ()
 
     @property
-    def required(self) -> tuple[str, ...]:
+    def required_inputs(self) -> tuple[str, ...]:
         """The inputs that have no initializer to fall back on."""
         return tuple(name for name in self.inputs if name not in self.constants)
 
 
-def refuse_if_any(problems: Sequence[str]) -> None:
+def raise_problems(problems: Sequence[str]) -> None:
     """One refusal for everything that is wrong with a model."""
     distinct = list(dict.fromkeys(problems))
     if len(distinct) == 1:
         raise ResampError(distinct[0])
     if distinct:
-        lines = distinct[:PROBLEMS_SHOWN]
+        lines = distinct[:MAX_PROBLEMS_SHOWN]
         if len(distinct) > len(lines):
             lines.append(f"and {len(distinct) - len(lines)} more")
         raise ResampError("\n  ".join([f"the model has {len(distinct)} problems:", *lines]))
 
 
-def one_line(error: BaseException) -> str:
+def summarise_error(error: BaseException) -> str:
     """The root cause of another library's exception, short enough for a message."""
     while error.__cause__ is not None and not isinstance(error, ResampError):
         error = error.__cause__

@@ -12,7 +12,7 @@ from onnx import helper, numpy_helper
 from resamp.core.arrays import Array
 from resamp.core.errors import ResampError
 from resamp.graph.loading.settings import Limits
-from resamp.graph.loading.structure import one_line
+from resamp.graph.loading.structure import summarise_error
 
 
 def dtype_of(element_type: int) -> np.dtype[Any]:
@@ -26,17 +26,17 @@ def type_name(dtype: np.dtype[Any] | None) -> str:
     return "unknown" if dtype is None else "string" if dtype.kind == "O" else dtype.name
 
 
-def is_numpys_own(dtype: np.dtype[Any]) -> bool:
+def is_numpy_dtype(dtype: np.dtype[Any]) -> bool:
     """False for bfloat16 and ONNX's narrower types, which come from ml_dtypes."""
     return dtype.type.__module__ == "numpy"
 
 
-def working_type(dtype: np.dtype[Any]) -> np.dtype[Any]:
+def working_dtype(dtype: np.dtype[Any]) -> np.dtype[Any]:
     """The 16-bit floats are computed in float32, and rounded once."""
     return np.dtype(np.float32) if dtype.type.__name__ in ("float16", "bfloat16") else dtype
 
 
-def along(values: Array, axis: int, rank: int) -> Array:
+def broadcast_along(values: Array, axis: int, rank: int) -> Array:
     """One value, or one for each index of an axis, ready to broadcast."""
     return values.reshape((-1,) + (1,) * (rank - axis - 1))
 
@@ -48,25 +48,28 @@ def read_only(array: Array) -> Array:
     return view
 
 
-def tensor_array(tensor: onnx.TensorProto, folder: Path | None, limits: Limits) -> Array:
+def read_tensor(tensor: onnx.TensorProto, folder: Path | None, limits: Limits) -> Array:
     dtype = dtype_of(tensor.data_type)
     if any(length < 0 for length in tensor.dims):
         raise ResampError(f"its shape {list(tensor.dims)} has a negative length")
     limits.check_tensor(tensor.dims, dtype)
     if tensor.data_location == onnx.TensorProto.EXTERNAL:
-        content = external_bytes(tensor, folder)
+        content = read_external_data(tensor, folder)
         tensor = onnx.TensorProto(dims=tensor.dims, data_type=tensor.data_type, raw_data=content)
     try:
         return read_only(numpy_helper.to_array(tensor))
     except (ValueError, TypeError, OverflowError) as error:
         raise ResampError(
-            f"its data is not {type_name(dtype)} of shape {list(tensor.dims)} ({one_line(error)})"
+            f"its data is not {type_name(dtype)} of shape {list(tensor.dims)} "
+            f"({summarise_error(error)})"
         ) from None
 
 
-def sparse_array(sparse: onnx.SparseTensorProto, folder: Path | None, limits: Limits) -> Array:
-    values = tensor_array(sparse.values, folder, limits)
-    indices = tensor_array(sparse.indices, folder, limits)
+def read_sparse_tensor(
+    sparse: onnx.SparseTensorProto, folder: Path | None, limits: Limits
+) -> Array:
+    values = read_tensor(sparse.values, folder, limits)
+    indices = read_tensor(sparse.indices, folder, limits)
     limits.check_tensor(sparse.dims, values.dtype)
     try:
         dense = np.zeros(tuple(sparse.dims), values.dtype)
@@ -75,11 +78,13 @@ def sparse_array(sparse: onnx.SparseTensorProto, folder: Path | None, limits: Li
         else:
             dense[tuple(indices.T)] = values
     except (ValueError, IndexError) as error:
-        raise ResampError(f"its sparse data does not fit its shape ({one_line(error)})") from None
+        raise ResampError(
+            f"its sparse data does not fit its shape ({summarise_error(error)})"
+        ) from None
     return read_only(dense)
 
 
-def external_bytes(tensor: onnx.TensorProto, folder: Path | None) -> bytes:
+def read_external_data(tensor: onnx.TensorProto, folder: Path | None) -> bytes:
     size = math.prod(tensor.dims) * dtype_of(tensor.data_type).itemsize
     entries = {entry.key: entry.value for entry in tensor.external_data}
     location = entries.get("location", "")

@@ -5,7 +5,7 @@ from resamp.core.spec import SampleSpec
 from resamp.plans.grid_sample import bind_grid_sampler
 
 # A coordinate whose neighbours all lie outside the picture.
-NOWHERE = -2.0
+OUTSIDE = -2.0
 _SPEC = SampleSpec("linear", "zeros", in_voxels=True)
 
 

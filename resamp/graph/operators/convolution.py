@@ -12,59 +12,72 @@ from resamp.core.arrays import Array
 from resamp.core.errors import ResampError
 from resamp.core.regions import Region, size, slab_shape, split, whole
 from resamp.graph.loading.structure import Node
-from resamp.graph.loading.tensors import along, working_type
-from resamp.graph.operators.windows import BLOCK, Axis, blocks, on_threads, taps_of, window_axes
+from resamp.graph.loading.tensors import broadcast_along, working_dtype
+from resamp.graph.operators.windows import (
+    BLOCK,
+    WindowAxis,
+    run_on_threads,
+    split_into_blocks,
+    window_axes,
+    window_view,
+)
 
 # With fewer columns than this, a product spends its time on reading the weights.
 LEAST_COLUMNS = 256
 # Up to so many multiplications, OpenBLAS can multiply matrices where they lie, without packing.
 _SMALL_PRODUCT = 10**6
-_VECTOR = 16
+_VECTOR_LENGTH = 16
 
 
 def conv(node: Node, x: Array, w: Array, bias: Array | None = None) -> Sequence[Array]:
-    y = convolved(node, x.astype(working_type(x.dtype), copy=False), w, bias)
+    y = convolve(node, x.astype(working_dtype(x.dtype), copy=False), w, bias)
     return [y.astype(x.dtype, copy=False)]
 
 
-def count_groups(node: Node, x: Array, w: Array, bias: Array | None) -> tuple[int, int]:
+def check_groups(node: Node, x: Array, w: Array, bias: Array | None) -> tuple[int, int]:
     """The number of groups, and of the output's channels."""
     groups = node.attributes.get("group", 1)
-    taken, made = w.shape[1] * groups, len(w)
+    in_channels, out_channels = w.shape[1] * groups, len(w)
     if node.op == "ConvTranspose":
-        taken, made = made, taken
-    if groups < 1 or x.shape[1] != taken or len(w) % groups:
+        in_channels, out_channels = out_channels, in_channels
+    if groups < 1 or x.shape[1] != in_channels or len(w) % groups:
         raise ResampError(
             f"its weights of shape {list(w.shape)}, with group {groups}, do not fit an input of "
             f"{x.shape[1]} channels"
         )
-    if bias is not None and bias.shape != (made,):
-        raise ResampError(f"its bias has shape {list(bias.shape)}, but it makes {made} channels")
-    return groups, made
+    if bias is not None and bias.shape != (out_channels,):
+        raise ResampError(
+            f"its bias has shape {list(bias.shape)}, but it makes {out_channels} channels"
+        )
+    return groups, out_channels
 
 
-def convolved(node: Node, x: Array, w: Array, bias: Array | None = None) -> Array:
+def convolve(node: Node, x: Array, w: Array, bias: Array | None = None) -> Array:
     axes = window_axes(node, x.shape[2:], w.shape[2:])
-    groups, channels = count_groups(node, x, w, bias)
-    y = np.empty((len(x), channels, *(axis.length for axis in axes)), x.dtype)
+    groups, channels = check_groups(node, x, w, bias)
+    y = np.empty((len(x), channels, *(axis.out_length for axis in axes)), x.dtype)
     if not (y.size and w.size):
-        y[...] = 0 if bias is None else along(bias, 1, y.ndim)
+        y[...] = 0 if bias is None else broadcast_along(bias, 1, y.ndim)
         return y
     w = w.astype(x.dtype, copy=False)
-    points = BLOCK // (groups * w[0].size)
-    small = _SMALL_PRODUCT // (w.size // groups) // _VECTOR * _VECTOR
-    first, line = axes[0], math.prod(y.shape[3:])
-    if first.dilation == 1 and first.kernel > first.stride and min(small, line) >= 2 * _VECTOR:
-        _by_lines(x, w, bias, axes, y, min(small, max(points, LEAST_COLUMNS)))
+    block_points = BLOCK // (groups * w[0].size)
+    small_points = _SMALL_PRODUCT // (w.size // groups) // _VECTOR_LENGTH * _VECTOR_LENGTH
+    first, line_points = axes[0], math.prod(y.shape[3:])
+    if (
+        first.dilation == 1
+        and first.kernel > first.stride
+        and min(small_points, line_points) >= 2 * _VECTOR_LENGTH
+    ):
+        _by_lines(x, w, bias, axes, y, min(small_points, max(block_points, LEAST_COLUMNS)))
     else:  # the whole image is one line
-        axes = [Axis(1, 1, 1, 0, 0, 1), *axes]
-        x, w, lined = (array[:, :, None] for array in (x, w, y))
-        _by_lines(x, w, bias, axes, lined, max(2 * points, LEAST_COLUMNS))
+        axes = [WindowAxis(1, 1, 1, 0, 0, 1), *axes]
+        x, w, y_as_line = (array[:, :, None] for array in (x, w, y))
+        _by_lines(x, w, bias, axes, y_as_line, max(2 * block_points, LEAST_COLUMNS))
     return y
 
 
 def _by_lines(
-    x: Array, w: Array, bias: Array | None, axes: list[Axis], y: Array, most_points: int
+    x: Array, w: Array, bias: Array | None, axes: list[WindowAxis], y: Array, max_points: int
 ) -> None:
     """One product for each index of the first spatial axis, a line.
 
@@ -75,56 +88,60 @@ def _by_lines(
     weights = w.swapaxes(1, 2).reshape(groups, 1, len(w) // groups, -1)
     rows = weights.shape[-1] // first.kernel
 
-    def convolve(region: Region) -> None:
-        batch, lines, *place = region
+    def convolve_block(region: Region) -> None:
+        batch, lines, *inner = region
         start = lines.start * first.stride
         read = slice(start, (lines.stop - 1) * first.stride + first.kernel)
         each_line = first._replace(kernel=1, stride=1)
-        taps = taps_of(x[batch], [each_line, *axes[1:]], (read, *place), 0)[:, :, 0]
+        taps = window_view(x[batch], [each_line, *axes[1:]], (read, *inner), 0)[:, :, 0]
         taps = np.moveaxis(taps.reshape(len(taps), groups, -1, *taps.shape[2:]), len(axes) + 2, 2)
-        count, points = lines.stop - lines.start, size(tuple(place))
-        unfolded = _aligned((*taps.shape[:3], rows), points, x.dtype)
+        count, points = lines.stop - lines.start, size(tuple(inner))
+        unfolded = _allocate_aligned((*taps.shape[:3], rows), points, x.dtype)
         unfolded.reshape(taps.shape)[...] = taps
-        steps = unfolded.strides
+        strides = unfolded.strides
         matrices = as_strided(
             unfolded,
             (len(taps), groups, count, rows * first.kernel, points),
-            (*steps[:2], steps[2] * first.stride, *steps[3:]),
+            (*strides[:2], strides[2] * first.stride, *strides[3:]),
         )
         # Within a line a block is one run, so this is a view.
-        out = y[batch, :, lines, *place].reshape(len(taps), groups, -1, count, points)
+        out = y[batch, :, lines, *inner].reshape(len(taps), groups, -1, count, points)
         np.matmul(weights, matrices, out=out.swapaxes(2, 3))
         if bias is not None:
             out += bias.reshape(groups, -1, 1, 1)
 
-    part = slab_shape(y.shape[3:], most_points)
-    lines = max(2 * BLOCK // (groups * rows * math.prod(part)), 4 * first.kernel - 3)
+    inner_shape = slab_shape(y.shape[3:], max_points)
+    lines = max(2 * BLOCK // (groups * rows * math.prod(inner_shape)), 4 * first.kernel - 3)
     shape = (len(x), *y.shape[2:])
-    on_threads(convolve, list(split(whole(shape), slab_shape(shape[:2], lines) + part)))
+    run_on_threads(
+        convolve_block, list(split(whole(shape), slab_shape(shape[:2], lines) + inner_shape))
+    )
 
 
-def _aligned(rows: tuple[int, ...], length: int, dtype: np.dtype[Any]) -> Array:
+def _allocate_aligned(rows: tuple[int, ...], length: int, dtype: np.dtype[Any]) -> Array:
     """Empty rows that each start a cache line."""
-    pitch = length + -length % _VECTOR
-    memory = np.empty(math.prod(rows) * pitch + _VECTOR, dtype)
+    pitch = length + -length % _VECTOR_LENGTH
+    memory = np.empty(math.prod(rows) * pitch + _VECTOR_LENGTH, dtype)
     start = -memory.ctypes.data % 64 // dtype.itemsize
-    return memory[start : start - _VECTOR].reshape(*rows, pitch)[..., :length]
+    return memory[start : start - _VECTOR_LENGTH].reshape(*rows, pitch)[..., :length]
 
 
 def conv_transpose(node: Node, x: Array, w: Array, bias: Array | None = None) -> Sequence[Array]:
     """Each input point's products with the whole kernel, added in at that point's window."""
     axes = window_axes(node, x.shape[2:], w.shape[2:])
-    groups, channels = count_groups(node, x, w, bias)
-    dtype, depth, rows = working_type(x.dtype), len(w) // groups, math.prod(w.shape[1:])
-    weights = w.astype(dtype, copy=False).reshape(groups, depth, rows).swapaxes(1, 2)
-    y = np.empty((len(x), channels, *(axis.length for axis in axes)), dtype)
-    y[...] = 0 if bias is None else along(bias, 1, y.ndim)
+    groups, channels = check_groups(node, x, w, bias)
+    dtype, group_channels, rows = working_dtype(x.dtype), len(w) // groups, math.prod(w.shape[1:])
+    weights = w.astype(dtype, copy=False).reshape(groups, group_channels, rows).swapaxes(1, 2)
+    y = np.empty((len(x), channels, *(axis.out_length for axis in axes)), dtype)
+    y[...] = 0 if bias is None else broadcast_along(bias, 1, y.ndim)
     points = max(3 * BLOCK // max(groups * rows, 1), LEAST_COLUMNS)
-    for batch, *place in blocks((len(x), *x.shape[2:]), points):
-        part = x[batch, :, *place].astype(dtype, copy=False)
-        products = weights @ part.reshape(len(part), groups, depth, math.prod(part.shape[2:]))
+    for batch, *region in split_into_blocks((len(x), *x.shape[2:]), points):
+        part = x[batch, :, *region].astype(dtype, copy=False)
+        products = weights @ part.reshape(
+            len(part), groups, group_channels, math.prod(part.shape[2:])
+        )
         products = products.reshape(len(part), channels, *w.shape[2:], *part.shape[2:])
-        _add_windows(y[batch], products, axes, place)
+        _add_windows(y[batch], products, axes, region)
     return [y.astype(x.dtype, copy=False)]
 
 
@@ -132,33 +149,35 @@ def columns_to_image(node: Node, x: Array, image: Array, block: Array) -> Sequen
     """Col2Im, which is the last step of a transposed convolution."""
     lengths, kernel = image.tolist(), block.tolist()
     axes = window_axes(node, lengths, kernel)
-    counts, taps = [axis.length for axis in axes], math.prod(kernel)
+    counts, taps = [axis.out_length for axis in axes], math.prod(kernel)
     if x.ndim != 3 or x.shape[1] % taps or x.shape[2] != math.prod(counts):
         raise ResampError(
             f"its input has shape {list(x.shape)}, but these blocks need "
             f"[N, C × {taps}, {math.prod(counts)}]"
         )
-    y = np.zeros((len(x), x.shape[1] // taps, *lengths), working_type(x.dtype))
-    onto_image = [axis._replace(length=n) for axis, n in zip(axes, lengths, strict=True)]
+    y = np.zeros((len(x), x.shape[1] // taps, *lengths), working_dtype(x.dtype))
+    onto_image = [axis._replace(out_length=n) for axis, n in zip(axes, lengths, strict=True)]
     _add_windows(y, x.reshape(*y.shape[:2], *kernel, *counts), onto_image, whole(counts))
     return [y.astype(x.dtype, copy=False)]
 
 
-def _add_windows(y: Array, windows: Array, axes: Sequence[Axis], place: Sequence[slice]) -> None:
+def _add_windows(
+    y: Array, windows: Array, axes: Sequence[WindowAxis], region: Sequence[slice]
+) -> None:
     """Add [N, C, *kernel, *points], the windows of the points in ``place``, to what they cover."""
-    by_axis = (_landings(axis, span) for axis, span in zip(axes, place, strict=True))
-    for landing in itertools.product(*by_axis):
-        tap, kept, targets = zip(*landing, strict=True)
+    by_axis = (_tap_targets(axis, span) for axis, span in zip(axes, region, strict=True))
+    for combination in itertools.product(*by_axis):
+        tap, kept, targets = zip(*combination, strict=True)
         target = y[:, :, *targets]
         target += windows[:, :, *tap, *kept]
 
 
-def _landings(axis: Axis, span: slice) -> Iterator[tuple[int, slice, slice]]:
+def _tap_targets(axis: WindowAxis, span: slice) -> Iterator[tuple[int, slice, slice]]:
     """Each tap, those of these input points whose products land in the output, and where."""
     step = axis.stride
     for tap in range(axis.kernel):
-        start = span.start * step + tap * axis.dilation - axis.before
+        start = span.start * step + tap * axis.dilation - axis.pad_before
         first = max(-(start // step), 0)
-        stop = min(-((start - axis.length) // step), span.stop - span.start)
+        stop = min(-((start - axis.out_length) // step), span.stop - span.start)
         if first < stop:
             yield tap, slice(first, stop), slice(start + first * step, start + stop * step, step)

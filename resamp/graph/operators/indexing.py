@@ -18,8 +18,8 @@ def gather_nd(node: Node, data: Array, indices: Array) -> Sequence[Array]:
             f"indices of shape {list(indices.shape)} do not share {batch_axes} batch axes with "
             f"data of shape {list(data.shape)}"
         )
-    items = np.indices(indices.shape[:-1], sparse=True)[:batch_axes]
-    return [np.asarray(data[(*items, *np.moveaxis(indices, -1, 0))], data.dtype)]
+    batch_index = np.indices(indices.shape[:-1], sparse=True)[:batch_axes]
+    return [np.asarray(data[(*batch_index, *np.moveaxis(indices, -1, 0))], data.dtype)]
 
 
 def scatter_nd(node: Node, data: Array, indices: Array, updates: Array) -> Sequence[Array]:
@@ -29,20 +29,20 @@ def scatter_nd(node: Node, data: Array, indices: Array, updates: Array) -> Seque
 
 def scatter_elements(node: Node, data: Array, indices: Array, updates: Array) -> Sequence[Array]:
     _check_updates(updates, indices.shape)
-    return [_scatter(node, data, _element_places(node, data, indices), updates)]
+    return [_scatter(node, data, _element_index(node, data, indices), updates)]
 
 
 def gather_elements(node: Node, data: Array, indices: Array) -> Sequence[Array]:
-    return [data[_element_places(node, data, indices)]]
+    return [data[_element_index(node, data, indices)]]
 
 
-def _element_places(node: Node, data: Array, indices: Array) -> tuple[Array, ...]:
+def _element_index(node: Node, data: Array, indices: Array) -> tuple[Array, ...]:
     """Each index's own place, but along the node's axis its value."""
     if indices.ndim != data.ndim:
         raise ResampError(f"its indices have {indices.ndim} axes, and its data has {data.ndim}")
-    places: list[Array] = list(np.indices(indices.shape, sparse=True))
-    places[node.attributes.get("axis", 0)] = indices
-    return tuple(places)
+    index: list[Array] = list(np.indices(indices.shape, sparse=True))
+    index[node.attributes.get("axis", 0)] = indices
+    return tuple(index)
 
 
 def _check_updates(updates: Array, wanted: tuple[int, ...]) -> None:
@@ -52,15 +52,15 @@ def _check_updates(updates: Array, wanted: tuple[int, ...]) -> None:
         )
 
 
-def _scatter(node: Node, data: Array, places: tuple[Array, ...], updates: Array) -> Array:
+def _scatter(node: Node, data: Array, index: tuple[Array, ...], updates: Array) -> Array:
     reduction = node.attributes.get("reduction", b"none").decode(errors="replace")
     if reduction == "mean":
-        return _scatter_mean(data, places, updates)
+        return _scatter_mean(data, index, updates)
     y = data.copy()
     if reduction == "none":
-        y[places] = updates
+        y[index] = updates
     elif reduction in _REDUCTIONS:
-        _REDUCTIONS[reduction].at(y, places, updates)
+        _REDUCTIONS[reduction].at(y, index, updates)
     else:
         raise ResampError(
             f"unknown reduction {reduction!r}: use none, mean, {', '.join(_REDUCTIONS)}"
@@ -68,18 +68,18 @@ def _scatter(node: Node, data: Array, places: tuple[Array, ...], updates: Array)
     return y
 
 
-def _scatter_mean(data: Array, places: tuple[Array, ...], updates: Array) -> Array:
+def _scatter_mean(data: Array, index: tuple[Array, ...], updates: Array) -> Array:
     """Of each value and its updates. Integers are rounded down."""
     if data.dtype.kind in "bcO":
         raise ResampError("reduction 'mean' needs real numbers: add a Cast")
     counts = np.ones(data.shape, np.int64)
-    np.add.at(counts, places, 1)
+    np.add.at(counts, index, 1)
     if data.dtype.kind in "iu":  # Python's integers cannot overflow.
         totals = data.astype(object)
-        np.add.at(totals, places, updates.astype(object))
+        np.add.at(totals, index, updates.astype(object))
         return np.asarray(totals // counts, data.dtype)
     means = data.astype(np.float64) / counts
-    np.add.at(means, places, updates.astype(np.float64) / counts[places])
+    np.add.at(means, index, updates.astype(np.float64) / counts[index])
     return means.astype(data.dtype)
 
 

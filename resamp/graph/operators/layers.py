@@ -9,38 +9,40 @@ from resamp.core.arrays import Array
 from resamp.core.errors import ResampError
 from resamp.core.regions import Region
 from resamp.graph.loading.structure import Node
-from resamp.graph.loading.tensors import along, working_type
+from resamp.graph.loading.tensors import broadcast_along, working_dtype
 from resamp.graph.operators.error_function import error_function
-from resamp.graph.operators.windows import BLOCK, blocks, on_threads
+from resamp.graph.operators.windows import BLOCK, run_on_threads, split_into_blocks
 
 
 def batch_normalization(node: Node, x: Array, *statistics: Array) -> Sequence[Array]:
-    given = node.attributes
+    attributes = node.attributes
     scale, bias, mean, variance = (
-        along(values, 1, x.ndim) if given.get("spatial", 1) or values.ndim == 1 else values
+        broadcast_along(values, 1, x.ndim)
+        if attributes.get("spatial", 1) or values.ndim == 1
+        else values
         for values in (values.astype(np.float64) for values in statistics)
     )
     running = []
-    if given.get("training_mode"):
-        others, momentum = (0, *range(2, x.ndim)), given.get("momentum", 0.9)
-        of_batch = [f(x.astype(np.float64), others) for f in (np.mean, np.var)]
+    if attributes.get("training_mode"):
+        reduced_axes, momentum = (0, *range(2, x.ndim)), attributes.get("momentum", 0.9)
+        batch_statistics = [f(x.astype(np.float64), reduced_axes) for f in (np.mean, np.var)]
         running = [
             (old * momentum + new * (1 - momentum)).astype(old.dtype)
-            for old, new in zip(statistics[2:], of_batch, strict=True)
+            for old, new in zip(statistics[2:], batch_statistics, strict=True)
         ]
-        mean, variance = (along(values, 1, x.ndim) for values in of_batch)
-    gain = scale / np.sqrt(variance + given.get("epsilon", 1e-5))
-    y = np.empty(x.shape, working_type(x.dtype))
+        mean, variance = (broadcast_along(values, 1, x.ndim) for values in batch_statistics)
+    gain = scale / np.sqrt(variance + attributes.get("epsilon", 1e-5))
+    y = np.empty(x.shape, working_dtype(x.dtype))
     np.multiply(x, gain.astype(y.dtype), out=y)
     y += (bias - mean * gain).astype(y.dtype)
     return [y.astype(x.dtype, copy=False), *running]
 
 
-def check_inference(node: Node) -> None:
+def check_inference_mode(node: Node) -> None:
     """Before opset 14 the text does not say what a BatchNormalization in training gives."""
-    given = node.attributes
-    training = node.version < 7 and not given.get("is_test")
-    if training or (len(node.outputs) > 1 and not given.get("training_mode")):
+    attributes = node.attributes
+    training = node.version < 7 and not attributes.get("is_test")
+    if training or (len(node.outputs) > 1 and not attributes.get("training_mode")):
         raise ResampError(
             "it is in training mode, which runs only from opset 14 and with training_mode: export "
             "the model for inference"
@@ -51,19 +53,21 @@ def group_normalization(node: Node, x: Array, scale: Array, bias: Array) -> Sequ
     """InstanceNormalization too, which has a group for each channel."""
     channels = x.shape[1]
     groups = node.attributes["num_groups"] if node.op == "GroupNormalization" else channels
-    each = groups if node.version < 21 else channels
-    if groups < 1 or channels % groups or not scale.shape == bias.shape == (each,):
+    scale_count = groups if node.version < 21 else channels
+    if groups < 1 or channels % groups or not scale.shape == bias.shape == (scale_count,):
         raise ResampError(
             f"{channels} channels in {groups} groups do not fit a scale of shape "
             f"{list(scale.shape)} and a bias of shape {list(bias.shape)}"
         )
-    y = x.astype(working_type(x.dtype), order="C")
+    y = x.astype(working_dtype(x.dtype), order="C")
     rows = y.reshape(len(x) * groups, math.prod(x.shape[1:]) // groups)
-    for row in (rows[part] for (part,) in blocks(rows.shape[:1], BLOCK // (rows.shape[1] or 1))):
+    for row in (
+        rows[part] for (part,) in split_into_blocks(rows.shape[:1], BLOCK // (rows.shape[1] or 1))
+    ):
         row -= row.mean(1, keepdims=True)
         row /= np.sqrt(np.square(row).mean(1, keepdims=True) + node.attributes.get("epsilon", 1e-5))
-    y *= along(scale.repeat(channels // each), 1, x.ndim)
-    y += along(bias.repeat(channels // each), 1, x.ndim)
+    y *= broadcast_along(scale.repeat(channels // scale_count), 1, x.ndim)
+    y += broadcast_along(bias.repeat(channels // scale_count), 1, x.ndim)
     return [y.astype(x.dtype, copy=False)]
 
 
@@ -80,7 +84,7 @@ def relu(node: Node, x: Array) -> Sequence[Array]:
 
 
 def sigmoid(node: Node, x: Array) -> Sequence[Array]:
-    y = np.empty(x.shape, working_type(x.dtype))
+    y = np.empty(x.shape, working_dtype(x.dtype))
     np.exp(np.negative(x, out=y), out=y)  # an overflow ends as 0, which is right
     y += 1
     return [np.divide(1, y, out=y).astype(x.dtype, copy=False)]
@@ -88,14 +92,16 @@ def sigmoid(node: Node, x: Array) -> Sequence[Array]:
 
 def parametric_relu(node: Node, x: Array, slope: Array) -> Sequence[Array]:
     if node.version < 7 and x.ndim > 1 and slope.shape == x.shape[1:2]:
-        slope = along(slope, 1, x.ndim)  # broadcasting came later: these are the channels'
+        slope = broadcast_along(
+            slope, 1, x.ndim
+        )  # broadcasting came later: these are the channels'
     if np.broadcast_shapes(x.shape, slope.shape) != x.shape:
         raise ResampError(f"its slope of shape {list(slope.shape)} is larger than its input")
     return [np.where(x < 0, x * slope, x)]
 
 
 def erf(node: Node, x: Array) -> Sequence[Array]:
-    return [_by_blocks(error_function, x)]
+    return [_apply_in_blocks(error_function, x)]
 
 
 def gelu(node: Node, x: Array) -> Sequence[Array]:
@@ -111,17 +117,17 @@ def gelu(node: Node, x: Array) -> Sequence[Array]:
         y *= values
         return y
 
-    return [_by_blocks(compute, x)]
+    return [_apply_in_blocks(compute, x)]
 
 
-def _by_blocks(function: Callable[[Array], Array], x: Array) -> Array:
+def _apply_in_blocks(function: Callable[[Array], Array], x: Array) -> Array:
     """Apply an elementwise function of many passes to blocks that stay in the cache."""
     y = np.empty(x.shape, x.dtype)
     source, target = x.reshape(-1), y.reshape(-1)
-    dtype = np.result_type(working_type(x.dtype), np.float32)
+    dtype = np.result_type(working_dtype(x.dtype), np.float32)
 
     def fill(block: Region) -> None:
         target[block] = function(source[block].astype(dtype, copy=False))
 
-    on_threads(fill, blocks(source.shape, BLOCK // 4))
+    run_on_threads(fill, split_into_blocks(source.shape, BLOCK // 4))
     return y

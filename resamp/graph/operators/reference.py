@@ -13,7 +13,7 @@ from onnx import helper, numpy_helper
 from resamp.core.arrays import Array
 from resamp.core.errors import ResampError
 from resamp.graph.loading.structure import Node
-from resamp.graph.loading.tensors import working_type
+from resamp.graph.loading.tensors import working_dtype
 from resamp.graph.operators import convolution, indexing, layers, pooling, quantized, short_axes
 from resamp.graph.operators.deform_conv import deform_conv
 from resamp.graph.operators.roi_align import roi_align
@@ -31,7 +31,7 @@ _EARLIER_DEFAULTS: dict[tuple[str, int], dict[str, Any]] = {
     ("Selu", 1): {"alpha": 1.6732, "gamma": 1.0507},
 }
 # The reference gets these wrong in some form, lacks one, or is slow on them.
-_OWN: dict[str, Operator] = {
+_OWN_OPERATORS: dict[str, Operator] = {
     "AveragePool": pooling.average_pool,
     "BatchNormalization": layers.batch_normalization,
     "Col2Im": convolution.columns_to_image,
@@ -53,7 +53,7 @@ _OWN: dict[str, Operator] = {
     "MeanVarianceNormalization": layers.mean_variance_normalization,
     "NonMaxSuppression": non_max_suppression,
     "PRelu": layers.parametric_relu,
-    "QLinearConv": quantized.conv,
+    "QLinearConv": quantized.qlinear_conv,
     "Relu": layers.relu,
     "RoiAlign": roi_align,
     "Scatter": indexing.scatter_elements,
@@ -66,19 +66,19 @@ _OWN: dict[str, Operator] = {
     "Unique": indexing.unique,
 }
 # The reference gets these right once their inputs are put another way.
-_REPHRASED: dict[str, Operator] = {
+_INPUT_ADAPTERS: dict[str, Operator] = {
     "CumSum": lambda node, x, axis: [x, axis.reshape(())],
     "OneHot": lambda node, x, depth, values: [x.astype(int), np.array(int(depth.item())), values],
-    "QLinearMatMul": quantized.by_rows,
-    "QuantizeLinear": quantized.within_int32,
+    "QLinearMatMul": quantized.adapt_matmul_inputs,
+    "QuantizeLinear": quantized.adapt_quantize_inputs,
 }
 # The reference is slow on some shapes of these, and is given the others.
-_SHORT_AXES: dict[str, Operator] = {
+_SHORT_AXIS_OPERATORS: dict[str, Operator] = {
     "Concat": short_axes.concatenate,
     "ReduceSum": short_axes.reduce_sum,
 }
 # The release of onnx from which the reference no longer gives wrong values for these.
-_MENDED = {
+_FIXED_IN_RELEASE = {
     op: release
     for release, ops in {
         (1, 21): "CenterCropPad ReduceL1 ReduceLogSum",
@@ -89,14 +89,14 @@ _MENDED = {
     for op in ops.split()
 }
 _RELEASE = tuple(map(int, onnx.__version__.split(".")[:2]))
-_SUMMING = ("CumSum", "Einsum", "Gemm", "LogSoftmax", "MatMul", "Softmax")
+_SUMMING_OPS = ("CumSum", "Einsum", "Gemm", "LogSoftmax", "MatMul", "Softmax")
 
 
 def reference_operator(node: Node) -> Operator:
     if node.op == "BatchNormalization":
-        layers.check_inference(node)
-    if node.op in _OWN:
-        return functools.partial(_OWN[node.op], node)
+        layers.check_inference_mode(node)
+    if node.op in _OWN_OPERATORS:
+        return functools.partial(_OWN_OPERATORS[node.op], node)
     if node.op == "Constant":
         return lambda: [node.attributes["value"]]
     if node.op in ("Identity", "Optional"):
@@ -104,9 +104,9 @@ def reference_operator(node: Node) -> Operator:
         # OptionalGetElement does not undo.
         return lambda value=None: [value]
     if node.op == "ImageDecoder":
-        return functools.partial(_decoded, _evaluator(node, {}))
+        return functools.partial(_decode_image, _load_reference(node, {}))
     if node.op == "Slice":
-        return _slice(node)
+        return _slice_operator(node)
     if node.op in ("Squeeze", "Unsqueeze") and node.version < 13:
         # The reference takes the axes one at a time, which is wrong unless they are sorted.
         axes = tuple(node.attributes.get("axes", ()))
@@ -116,27 +116,27 @@ def reference_operator(node: Node) -> Operator:
     if node.op == "Flatten":
         return lambda x: [_as_rows(x, node.attributes.get("axis", 1))]
     if node.op in ("SequenceAt", "SequenceErase", "SequenceInsert"):
-        return functools.partial(_at_position, node)
+        return functools.partial(_index_sequence, node)
     if node.attributes.get("broadcast") and "axis" in node.attributes:
-        return _broadcast_from_axis(node)
+        return _legacy_broadcast_operator(node)
     if node.op in ("Softmax", "LogSoftmax", "Hardmax") and node.version < 13:
-        operator = _over_trailing_axes(node)
+        operator = _legacy_softmax_operator(node)
     else:
         defaults = _EARLIER_DEFAULTS.get((node.op, node.version), {})
-        told = {name: value for name, value in defaults.items() if name not in node.attributes}
+        overrides = {name: value for name, value in defaults.items() if name not in node.attributes}
         if node.op == "QuantizeLinear":
-            told["precision"] = None  # it is that of the division, which is done by then
-        operator = _evaluator(node, told)
-    if node.op in _SHORT_AXES:
-        operator = functools.partial(_SHORT_AXES[node.op], node, operator)
-    if node.op in _SUMMING or node.op.startswith("Reduce"):
-        operator = _rounded_once(operator)
-    if rephrase := _REPHRASED.get(node.op):
-        return lambda *inputs: operator(*rephrase(node, *inputs))
+            overrides["precision"] = None  # it is that of the division, which is done by then
+        operator = _load_reference(node, overrides)
+    if node.op in _SHORT_AXIS_OPERATORS:
+        operator = functools.partial(_SHORT_AXIS_OPERATORS[node.op], node, operator)
+    if node.op in _SUMMING_OPS or node.op.startswith("Reduce"):
+        operator = _with_float32_sums(operator)
+    if adapt := _INPUT_ADAPTERS.get(node.op):
+        return lambda *inputs: operator(*adapt(node, *inputs))
     return operator
 
 
-def standalone(node: Node, **attributes: Any) -> onnx.NodeProto:
+def make_standalone_node(node: Node, **attributes: Any) -> onnx.NodeProto:
     """The node with inputs i0, i1... and outputs o0, o1..., its external tensors read in.
 
     An attribute that is given as None is left out.
@@ -157,12 +157,12 @@ def standalone(node: Node, **attributes: Any) -> onnx.NodeProto:
     return proto
 
 
-def _evaluator(node: Node, attributes: dict[str, Any]) -> Operator:
+def _load_reference(node: Node, attributes: dict[str, Any]) -> Operator:
     from onnx.reference import ReferenceEvaluator
 
-    if _MENDED.get(node.op, _RELEASE) > _RELEASE:
+    if _FIXED_IN_RELEASE.get(node.op, _RELEASE) > _RELEASE:
         raise ResampError(f"onnx {onnx.__version__} computes it wrongly: pip install -U onnx")
-    proto, opsets = standalone(node, **attributes), dict(node.opsets)
+    proto, opsets = make_standalone_node(node, **attributes), dict(node.opsets)
     if (node.op, node.version) in _LATER_FORM:
         proto.op_type, opsets[""] = _LATER_FORM[node.op, node.version]
     # Only a function carries an opset without also needing the types of its inputs.
@@ -183,7 +183,7 @@ def _evaluator(node: Node, attributes: dict[str, Any]) -> Operator:
     return implementation.run
 
 
-def _decoded(reference: Operator, content: Array) -> Sequence[Array]:
+def _decode_image(reference: Operator, content: Array) -> Sequence[Array]:
     """The reference clips 16-bit gray at 255. It gets the upper byte, as 16-bit colour does."""
     import PIL.Image
 
@@ -194,7 +194,7 @@ def _decoded(reference: Operator, content: Array) -> Sequence[Array]:
     return [pixels]
 
 
-def _slice(node: Node) -> Operator:
+def _slice_operator(node: Node) -> Operator:
     """A reverse slice from before the array takes its first element, where NumPy's is empty."""
     as_attributes = [node.attributes.get(name) for name in ("starts", "ends", "axes")]
 
@@ -214,9 +214,9 @@ def _slice(node: Node) -> Operator:
     return run
 
 
-def _over_trailing_axes(node: Node) -> Operator:
+def _legacy_softmax_operator(node: Node) -> Operator:
     """Before opset 13 these operators treat all axes from ``axis`` on as one, by default from 1."""
-    along_rows = _evaluator(node, {"axis": 1})
+    along_rows = _load_reference(node, {"axis": 1})
     axis = node.attributes.get("axis", 1)
 
     def run(x: Array) -> Sequence[Array]:
@@ -229,20 +229,20 @@ def _as_rows(x: Array, axis: int) -> Array:
     return x.reshape(math.prod(x.shape[:axis]), math.prod(x.shape[axis:]))
 
 
-def _rounded_once(operator: Operator) -> Operator:
+def _with_float32_sums(operator: Operator) -> Operator:
     """The reference sums 16-bit floats as such: slowly, and a sum stops growing at 2,048 terms."""
 
     def run(*inputs: Array | None) -> Sequence[Array]:
         dtype = np.asarray(inputs[0]).dtype
         [y] = operator(
-            *(x if x is None else x.astype(working_type(x.dtype), copy=False) for x in inputs)
+            *(x if x is None else x.astype(working_dtype(x.dtype), copy=False) for x in inputs)
         )
         return [y.astype(dtype, copy=False)]
 
     return run
 
 
-def _at_position(node: Node, items: list[Array], *rest: Array) -> Sequence[Any]:
+def _index_sequence(node: Node, items: list[Array], *rest: Array) -> Sequence[Any]:
     """The reference takes a position modulo the length, so it inserts first what belongs last."""
     inserted = list(rest[: node.op == "SequenceInsert"])
     last = len(items) - 1 + len(inserted)
@@ -255,12 +255,12 @@ def _at_position(node: Node, items: list[Array], *rest: Array) -> Sequence[Any]:
     return [items[:position] + inserted + items[position + (not inserted) :]]
 
 
-def _broadcast_from_axis(node: Node) -> Operator:
+def _legacy_broadcast_operator(node: Node) -> Operator:
     """Before opset 7, ``axis`` says where the second input's axes lie among the first's."""
-    from_the_end = _evaluator(node, {})
+    reference = _load_reference(node, {})
 
     def run(a: Array, b: Array) -> Sequence[Array]:
         trailing = a.ndim - node.attributes["axis"] % a.ndim - b.ndim
-        return from_the_end(a, b.reshape(b.shape + (1,) * trailing))
+        return reference(a, b.reshape(b.shape + (1,) * trailing))
 
     return run

@@ -9,39 +9,39 @@ from resamp.core.arrays import Array
 from resamp.core.errors import ResampError
 from resamp.core.regions import Region
 from resamp.graph.loading.structure import Node
-from resamp.graph.loading.tensors import working_type
-from resamp.graph.operators.bilinear import NOWHERE, sample_bilinear
-from resamp.graph.operators.windows import BLOCK, blocks, on_threads
+from resamp.graph.loading.tensors import working_dtype
+from resamp.graph.operators.bilinear import OUTSIDE, sample_bilinear
+from resamp.graph.operators.windows import BLOCK, run_on_threads, split_into_blocks
 
 # Along one side of a bin. A box that needs more is far larger than any feature map.
-MOST_SAMPLES = 1024
+MAX_SAMPLES = 1024
 Pool = Callable[[Array, Array], Array]
 
 
 def roi_align(node: Node, x: Array, boxes: Array, batch_indices: Array) -> Sequence[Array]:
     _check_inputs(x, boxes, batch_indices)
-    given, dtype = node.attributes, working_type(x.dtype)
-    bins = np.array([given["output_width"], given["output_height"]])
-    corners = boxes.astype(dtype) * dtype.type(given["spatial_scale"])
-    is_half_pixel = given["coordinate_transformation_mode"] == "half_pixel"
+    attributes, dtype = node.attributes, working_dtype(x.dtype)
+    bins = np.array([attributes["output_width"], attributes["output_height"]])
+    corners = boxes.astype(dtype) * dtype.type(attributes["spatial_scale"])
+    is_half_pixel = attributes["coordinate_transformation_mode"] == "half_pixel"
     corners -= 0.5 * is_half_pixel
     starts, sides = corners[:, :2], corners[:, 2:] - corners[:, :2]
     bin_sides = (sides if is_half_pixel else np.maximum(sides, 1)) / bins.astype(dtype)
-    counts = _sample_counts(bin_sides, given["sampling_ratio"])
-    pool = _pool_mean if given["mode"] == "avg" else _pool_maximum
+    counts = _sample_counts(bin_sides, attributes["sampling_ratio"])
+    pool = _pool_mean if attributes["mode"] == "avg" else _pool_maximum
     source = np.ascontiguousarray(x, dtype)
     y = np.zeros((len(boxes), x.shape[1], *bins[::-1]), dtype)
 
     # Boxes in one picture that have the same number of samples are sampled together.
-    kinds, kind_of_box = np.unique(
+    groups, group_of_box = np.unique(
         np.column_stack([batch_indices, counts]), axis=0, return_inverse=True
     )
-    for kind, (item, *count) in enumerate(kinds.tolist()):
+    for group, (item, *count) in enumerate(groups.tolist()):
         if min(count) < 1:  # a box without an area
             continue
-        members = np.flatnonzero(kind_of_box == kind)
+        members = np.flatnonzero(group_of_box == group)
         columns, rows = (
-            _positions(starts[members, k], bin_sides[members, k], bins[k], count[k], length)
+            _sample_positions(starts[members, k], bin_sides[members, k], bins[k], count[k], length)
             for k, length in enumerate(x.shape[:1:-1])
         )
         _pool_boxes(pool, source[item], rows, columns, y, members)
@@ -67,21 +67,21 @@ def _check_inputs(x: Array, boxes: Array, batch_indices: Array) -> None:
 def _sample_counts(bin_sides: Array, sampling_ratio: int) -> Array:
     """For each box, the samples along the width and along the height of a bin."""
     counts = np.full(bin_sides.shape, sampling_ratio) if sampling_ratio else np.ceil(bin_sides)
-    if counts.max(initial=0) > MOST_SAMPLES:
+    if counts.max(initial=0) > MAX_SAMPLES:
         raise ResampError(
-            f"a bin would take over {MOST_SAMPLES} samples a side: check spatial_scale, or give a "
+            f"a bin would take over {MAX_SAMPLES} samples a side: check spatial_scale, or give a "
             "small sampling_ratio"
         )
     return counts.clip(0).astype(np.int64)
 
 
-def _positions(starts: Array, bin_sides: Array, bins: int, count: int, length: int) -> Array:
+def _sample_positions(starts: Array, bin_sides: Array, bins: int, count: int, length: int) -> Array:
     """Along one axis, as [samples, boxes, bins]. Within a pixel of the edge, the edge counts."""
     centres = np.arange(count, dtype=starts.dtype)[:, None, None] + 0.5
     edges = starts[:, None] + np.arange(bins, dtype=starts.dtype) * bin_sides[:, None]
     positions = edges + centres * bin_sides[:, None] / count
     is_outside = (positions < -1) | (positions > length)
-    return np.where(is_outside, NOWHERE, positions.clip(0, length - 1))
+    return np.where(is_outside, OUTSIDE, positions.clip(0, length - 1))
 
 
 def _pool_boxes(
@@ -97,7 +97,9 @@ def _pool_boxes(
         pooled = pool(picture[channels], points.reshape(-1, *points.shape[2:]))
         y[members[boxes], channels] = pooled.swapaxes(0, 1)
 
-    on_threads(fill, blocks((len(members), len(picture)), 2 * BLOCK // points_per_box))
+    run_on_threads(
+        fill, split_into_blocks((len(members), len(picture)), 2 * BLOCK // points_per_box)
+    )
 
 
 def _pool_mean(picture: Array, points: Array) -> Array:

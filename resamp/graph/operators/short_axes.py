@@ -15,7 +15,7 @@ from resamp.graph.loading.structure import Node
 Operator = Callable[..., Sequence[Array]]
 # The sizes of the items that NumPy copies with one move.
 _ITEM_BYTES = (1, 2, 4, 8, 16)
-_MOST_TERMS = 64
+_MAX_SUMMED_LENGTH = 64
 
 
 def concatenate(node: Node, reference: Operator, *parts: Array) -> Sequence[Array]:
@@ -37,9 +37,9 @@ def reduce_sum(
     node: Node, reference: Operator, x: Array, axes: Array | None = None
 ) -> Sequence[Array]:
     """A sum over a short last axis is a product with a vector of ones."""
-    listed = node.attributes.get("axes", []) if axes is None else axes.tolist()
-    is_last = x.ndim > 1 and listed in ([-1], [x.ndim - 1])
-    if not (is_last and x.dtype.kind == "f" and 0 < x.shape[-1] <= _MOST_TERMS):
+    summed_axes = node.attributes.get("axes", []) if axes is None else axes.tolist()
+    is_last = x.ndim > 1 and summed_axes in ([-1], [x.ndim - 1])
+    if not (is_last and x.dtype.kind == "f" and 0 < x.shape[-1] <= _MAX_SUMMED_LENGTH):
         return reference(x) if axes is None else reference(x, axes)
     sums = x.reshape(-1, x.shape[-1]) @ np.ones(x.shape[-1], x.dtype)
     kept = (1,) if node.attributes.get("keepdims", 1) else ()

@@ -14,7 +14,7 @@ def non_max_suppression(
     node: Node,
     boxes: Array,
     scores: Array,
-    most_per_class: Array | None = None,
+    max_per_class: Array | None = None,
     iou_threshold: Array | None = None,
     score_threshold: Array | None = None,
 ) -> Sequence[Array]:
@@ -23,8 +23,8 @@ def non_max_suppression(
             f"boxes must be [N, B, 4] and scores [N, classes, B], but they are "
             f"{list(boxes.shape)} and {list(scores.shape)}"
         )
-    most, overlap = _number(most_per_class, 0), _number(iou_threshold, 0)
-    least_score = _number(score_threshold, None)
+    max_boxes, max_iou = _scalar_or(max_per_class, 0), _scalar_or(iou_threshold, 0)
+    min_score = _scalar_or(score_threshold, None)
     first, second = np.moveaxis(boxes, -1, 0).reshape(2, 2, *boxes.shape[:2])
     if node.attributes.get("center_point_box"):
         lows, highs = first - second / 2, first + second / 2
@@ -33,26 +33,32 @@ def non_max_suppression(
 
     selected = []
     for item, label in np.ndindex(scores.shape[:2]):
-        own = scores[item, label]
-        order = np.arange(len(own)) if least_score is None else np.flatnonzero(own > least_score)
-        order = order[np.argsort(-own[order], kind="stable")]
-        kept = _survivors(lows[:, item].take(order, 1), highs[:, item].take(order, 1), overlap)
-        selected += [(item, label, order[k]) for _, k in zip(range(int(most)), kept, strict=False)]
+        class_scores = scores[item, label]
+        order = (
+            np.arange(len(class_scores))
+            if min_score is None
+            else np.flatnonzero(class_scores > min_score)
+        )
+        order = order[np.argsort(-class_scores[order], kind="stable")]
+        kept = _select_boxes(lows[:, item].take(order, 1), highs[:, item].take(order, 1), max_iou)
+        selected += [
+            (item, label, order[k]) for _, k in zip(range(int(max_boxes)), kept, strict=False)
+        ]
     return [np.array(selected, np.int64).reshape(-1, 3)]
 
 
-def _number(given: Array | None, default: Any) -> Any:
+def _scalar_or(given: Array | None, default: Any) -> Any:
     return default if given is None or not given.size else given.reshape(-1)[0]
 
 
-def _survivors(lows: Array, highs: Array, overlap: float) -> Iterator[int]:
+def _select_boxes(lows: Array, highs: Array, max_iou: float) -> Iterator[int]:
     """Of boxes whose corners are [2, count], the best first: those that no earlier one covers."""
     areas = (highs - lows).prod(axis=0)
-    is_left = np.ones(len(areas), bool)
-    while is_left.any():
-        best = int(is_left.argmax())
+    is_candidate = np.ones(len(areas), bool)
+    while is_candidate.any():
+        best = int(is_candidate.argmax())
         yield best
         sides = np.minimum(highs, highs[:, best, None]) - np.maximum(lows, lows[:, best, None])
-        shared = np.maximum(sides, 0).prod(axis=0)
-        is_left &= ~(shared / (areas + areas[best] - shared) > overlap)
-        is_left[best] = False
+        intersections = np.maximum(sides, 0).prod(axis=0)
+        is_candidate &= ~(intersections / (areas + areas[best] - intersections) > max_iou)
+        is_candidate[best] = False

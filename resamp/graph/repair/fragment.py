@@ -13,20 +13,20 @@ from numpy.typing import DTypeLike
 from onnx import helper, numpy_helper
 
 from resamp.core.errors import ResampError
-from resamp.graph.export.values import Graph, Value
+from resamp.graph.export.values import GraphBuilder, GraphValue
 from resamp.graph.loading.structure import Node
-from resamp.graph.shapes.values import Known
+from resamp.graph.shapes.values import ValueInfo
 from resamp.presets.rules import Numbers
 
 OLDEST_OPSET = 9  # the first with Where, and with constants that are integers
 _OPPOSITES = {"GreaterOrEqual": "Less", "LessOrEqual": "Greater"}
 
 
-class Fragment(Graph):
+class Fragment(GraphBuilder):
     """Its values' names start with ``prefix``."""
 
-    def __init__(self, replaced: Node, inputs: Sequence[Known | None], prefix: str) -> None:
-        self.replaced, self.known, self.opset = replaced, inputs, replaced.opsets[""]
+    def __init__(self, replaced: Node, inputs: Sequence[ValueInfo | None], prefix: str) -> None:
+        self.replaced, self.input_infos, self.opset = replaced, inputs, replaced.opsets[""]
         if self.opset < OLDEST_OPSET:
             raise ResampError(
                 f"opset {self.opset} lacks the operators for it: export at opset 13 or later"
@@ -35,46 +35,48 @@ class Fragment(Graph):
             raise ResampError("the type of its input is unknown: declare the model's input types")
         super().__init__(inputs[0].dtype, replaced.inputs[0], prefix)
 
-    def operand(self, index: int) -> Value | None:
+    def operand(self, index: int) -> GraphValue | None:
         """One of the replaced node's inputs, unless it is left out."""
-        known = self.known[index] if index < len(self.known) else None
+        known = self.input_infos[index] if index < len(self.input_infos) else None
         if known is None or known.is_empty:
             return None
-        return Value(self, self.replaced.inputs[index], known.dtype or self.input.dtype)
+        return GraphValue(self, self.replaced.inputs[index], known.dtype or self.input.dtype)
 
     def lengths(self, rank: int) -> list[Numbers]:
         """The input's, as numbers where they are known, and else as values of the graph."""
-        shape = (self.known[0] or Known()).shape or [None] * rank
+        shape = (self.input_infos[0] or ValueInfo()).shape or [None] * rank
         return [np.int64(n) if isinstance(n, int) else self.length(k) for k, n in enumerate(shape)]
 
-    def finish(self, output: Value) -> list[onnx.NodeProto]:
+    def finish(self, output: GraphValue) -> list[onnx.NodeProto]:
         """The last node has the name and the output of the replaced one.
 
         Constants are nodes, since a function can have no initializers.
         """
-        nodes, constants = self.parts_for(output, self.replaced.outputs[0])
+        nodes, constants = self.extract_nodes(output, self.replaced.outputs[0])
         nodes[-1].name = self.replaced.proto.name
         return [*(helper.make_node("Constant", [], [c.name], value=c) for c in constants), *nodes]
 
-    def node(self, operator: str, *inputs: Numbers, dtype: DTypeLike, **attributes: Any) -> Value:
-        earlier = None
+    def add_node(
+        self, operator: str, *inputs: Numbers, dtype: DTypeLike, **attributes: Any
+    ) -> GraphValue:
+        emulated = None
         if operator in ("ReduceSum", "Squeeze", "Unsqueeze") and self.opset < 13:
-            attributes["axes"], inputs = self._numbers_of(inputs[1]), inputs[:1]
+            attributes["axes"], inputs = self._constant_values(inputs[1]), inputs[:1]
         elif self.opset < 12:
-            earlier = self._before_12(operator, [self.value(x) for x in inputs])
-        if earlier is not None:
-            return earlier
-        return super().node(operator, *inputs, dtype=dtype, **attributes)
+            emulated = self._emulate_before_12(operator, [self.as_value(x) for x in inputs])
+        if emulated is not None:
+            return emulated
+        return super().add_node(operator, *inputs, dtype=dtype, **attributes)
 
-    def _numbers_of(self, constant: Value) -> list[int]:
+    def _constant_values(self, constant: GraphValue) -> list[int]:
         [tensor] = (each for each in self._constants if each.name == constant.name)
         return list(numpy_helper.to_array(tensor).tolist())
 
-    def _before_12(self, operator: str, inputs: Sequence[Numbers]) -> Numbers:
+    def _emulate_before_12(self, operator: str, inputs: Sequence[Numbers]) -> Numbers:
         """None for an operator that is the same there."""
         first, last = inputs[0], inputs[-1]
         if operator in _OPPOSITES:
-            return self.node(_OPPOSITES[operator], first, last, dtype=bool).then("Not")
+            return self.add_node(_OPPOSITES[operator], first, last, dtype=bool).apply("Not")
         if operator in ("Max", "Min"):
             return np.where(first < last if operator == "Max" else first > last, last, first)
         if operator == "Clip":
@@ -82,11 +84,11 @@ class Fragment(Graph):
         if self.opset == 11:
             return None
         if operator == "Equal" and first.dtype.kind == "f":
-            return ((first < last) | (first > last)).then("Not")
+            return ((first < last) | (first > last)).apply("Not")
         if operator == "Range":  # from 0 in steps of 1, as the places of a vector's ones
             one = numpy_helper.from_array(np.ones(1, np.int64))
-            ones = self.vector([inputs[1]]).then("ConstantOfShape", value=one)
-            return ones.then("NonZero").then("Squeeze", self.vector([0]))
+            ones = self.vector([inputs[1]]).apply("ConstantOfShape", value=one)
+            return ones.apply("NonZero").apply("Squeeze", self.vector([0]))
         if operator == "Round":  # a half goes to the even neighbour
             below = np.floor(first)
             excess, is_odd = first - below, below > 2 * np.floor(below / 2)

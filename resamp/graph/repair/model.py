@@ -11,16 +11,22 @@ from resamp.core.arguments import choice
 from resamp.core.choices import RUNTIMES
 from resamp.core.errors import ResampError
 from resamp.core.spec import ResizeSpec
-from resamp.graph.loading.lowering import Lowered
-from resamp.graph.loading.settings import NO_LIMITS, Limits, Settings, convention_of
-from resamp.graph.loading.structure import RESAMPLING, SAMPLING_LAYERS, Graph, Node, refuse_if_any
+from resamp.graph.loading.lowering import LoweredModel
+from resamp.graph.loading.settings import NO_LIMITS, Limits, ModelSettings, convention_of
+from resamp.graph.loading.structure import (
+    RESAMPLING_OPS,
+    SAMPLING_LAYER_OPS,
+    Graph,
+    Node,
+    raise_problems,
+)
 from resamp.graph.loading.walking import FunctionKey, all_nodes, function_key, names_in
 from resamp.graph.repair.fragment import Fragment
 from resamp.graph.repair.resize import rewrite_resize
 from resamp.graph.repair.sample import rewrite_clip, rewrite_grid_sample
 from resamp.graph.shapes import portability, report, torch_calls
-from resamp.graph.shapes.inference import Findings, Sighting, symbols
-from resamp.graph.shapes.values import Known, of_type, to_type
+from resamp.graph.shapes.inference import Findings, NodeInfo, make_symbol_factory
+from resamp.graph.shapes.values import ValueInfo, info_from_type, to_type_proto
 
 # The nodes that lead to a graph: each an If, a Loop or a call of a function.
 Callers = tuple[Node, ...]
@@ -36,25 +42,27 @@ class Repair:
         like: str | None,
         input_shapes: Mapping[str, Sequence[Any]],
         unlimited: bool = False,
-        chooses: Callable[[Sighting], bool] = lambda sighting: True,
+        should_rewrite: Callable[[NodeInfo], bool] = lambda node_info: True,
     ) -> None:
-        self._chooses = chooses
+        self._should_rewrite = should_rewrite
         self._like = choice("`like`", like or "onnx", (*RUNTIMES, "torch"))
-        convention = torch_calls.LENGTHS if self._like == "torch" else convention_of(self._like)
-        self._settings = Settings(convention, NO_LIMITS if unlimited else Limits())
-        lowered = Lowered(source, folder, self._settings.limits)
-        refuse_if_any(lowered.problems)
-        self._asks_torch = self._like == "torch" or source.producer_name == torch_calls.PRODUCER
+        convention = (
+            torch_calls.LENGTH_CONVENTION if self._like == "torch" else convention_of(self._like)
+        )
+        self._settings = ModelSettings(convention, NO_LIMITS if unlimited else Limits())
+        lowered = LoweredModel(source, folder, self._settings.limits)
+        raise_problems(lowered.problems)
+        self._compares_torch = self._like == "torch" or source.producer_name == torch_calls.PRODUCER
         self._findings = self._analyse(lowered.graph, input_shapes, with_defaults=True)
-        self._noted = self._certain = _by_place(self._findings)
+        self._infos_with_defaults = self._infos_for_any_input = _index_node_infos(self._findings)
         # From IR version 4 on, a caller may override an input's default.
-        if source.ir_version >= 4 and lowered.graph.required != lowered.graph.inputs:
+        if source.ir_version >= 4 and lowered.graph.required_inputs != lowered.graph.inputs:
             findings = self._analyse(lowered.graph, input_shapes, with_defaults=False)
-            self._certain = _by_place(findings)
+            self._infos_for_any_input = _index_node_infos(findings)
         self._names = names_in(source)
         self._functions = {function_key(each): each for each in source.functions}
-        self._versions: dict[FunctionKey, list[onnx.FunctionProto]] = {}
-        self._orphans: set[str] = set()
+        self._function_versions: dict[FunctionKey, list[onnx.FunctionProto]] = {}
+        self._replaced_inputs: set[str] = set()
         self.changed: list[dict[str, Any]] = []
         self.left: list[dict[str, Any]] = []
 
@@ -62,10 +70,10 @@ class Repair:
         self.model.CopyFrom(source)
         self._rewrite_graph(self.model.graph, lowered.graph, ())
         self._install_functions()
-        self._drop_orphans()
+        self._drop_unused_initializers()
         if input_shapes:
             for value in self.model.graph.input:
-                if value.name in lowered.graph.required:
+                if value.name in lowered.graph.required_inputs:
                     self._declare(value, self._findings.values[value.name])
 
     def _analyse(
@@ -73,13 +81,13 @@ class Repair:
     ) -> Findings:
         findings = report.analyse_shapes(graph, input_shapes, self._settings, with_defaults)
         if findings.problems and self._like != "onnxruntime":
-            theirs = Settings(convention_of("onnxruntime"), self._settings.limits)
+            theirs = ModelSettings(convention_of("onnxruntime"), self._settings.limits)
             if not report.analyse_shapes(graph, input_shapes, theirs, with_defaults).problems:
                 raise ResampError(
                     f"the model's shapes fit only with onnxruntime's output lengths: add "
                     f"`like='onnxruntime'`. Otherwise, {findings.problems[0]}"
                 )
-        refuse_if_any(findings.problems)
+        raise_problems(findings.problems)
         return findings
 
     def _rewrite_graph(self, proto: onnx.GraphProto, graph: Graph, callers: Callers) -> bool:
@@ -101,14 +109,14 @@ class Repair:
         return [proto for node, protos in pairs for proto in protos or [node.proto]]
 
     def _rewrite_node(self, node: Node, callers: Callers) -> list[onnx.NodeProto] | None:
-        if not node.graphs and node.op not in RESAMPLING + SAMPLING_LAYERS:
+        if not node.graphs and node.op not in RESAMPLING_OPS + SAMPLING_LAYER_OPS:
             return None
         proto = onnx.NodeProto()
         proto.CopyFrom(node.proto)
         if node.op == "call":
             if (body := self._rewrite_nodes(node.graphs["body"], (*callers, node))) is None:
                 return None
-            proto.op_type = self._version_with(function_key(node.proto), body).name
+            proto.op_type = self._add_function_version(function_key(node.proto), body).name
             return [proto]
         if node.graphs:
             inner = [each for each in proto.attribute if each.name in node.graphs]
@@ -117,72 +125,76 @@ class Repair:
                 for each in inner
             ]
             return [proto] if any(changes) else None
-        return self._rewrite_noted(node, callers) or self._in_lower_case(node, proto)
+        return self._rewrite_if_noted(node, callers) or self._lower_case_attributes(node, proto)
 
-    def _rewrite_noted(self, node: Node, callers: Callers) -> list[onnx.NodeProto] | None:
-        noted = self._noted.get((callers, node))
-        if noted is None or not self._chooses(noted):
+    def _rewrite_if_noted(self, node: Node, callers: Callers) -> list[onnx.NodeProto] | None:
+        default_info = self._infos_with_defaults.get((callers, node))
+        if default_info is None or not self._should_rewrite(default_info):
             return None
-        if not (notes := list(portability.notes(noted, self._asks_torch))):
+        if not (notes := list(portability.find_notes(default_info, self._compares_torch))):
             return None
         try:
-            sighting = self._certain[callers, node]
-            graph = Fragment(node, sighting.inputs, self._unused_name(node.outputs[0]) + "/")
+            node_info = self._infos_for_any_input[callers, node]
+            graph = Fragment(node, node_info.inputs, self._reserve_name(node.outputs[0]) + "/")
             if node.op == "Clip":
-                nodes = graph.finish(rewrite_clip(graph, sighting))
+                nodes = graph.finish(rewrite_clip(graph, node_info))
             elif node.op == "GridSample":
-                nodes = graph.finish(rewrite_grid_sample(graph, sighting))
+                nodes = graph.finish(rewrite_grid_sample(graph, node_info))
             else:
-                nodes = graph.finish(rewrite_resize(graph, sighting, self._spec_for(sighting)))
+                nodes = graph.finish(rewrite_resize(graph, node_info, self._spec_for(node_info)))
         except ResampError as error:
-            self.left.append(_record(node, notes, reason=str(error)))
+            self.left.append(_make_record(node, notes, reason=str(error)))
             return None
-        self.changed.append(_record(node, notes, now=_summary(nodes)))
-        self._orphans.update(node.inputs[1:])
+        self.changed.append(_make_record(node, notes, now=_summarise_nodes(nodes)))
+        self._replaced_inputs.update(node.inputs[1:])
         return nodes
 
-    def _in_lower_case(self, node: Node, proto: onnx.NodeProto) -> list[onnx.NodeProto] | None:
+    def _lower_case_attributes(
+        self, node: Node, proto: onnx.NodeProto
+    ) -> list[onnx.NodeProto] | None:
         if not (capitalised := [each for each in proto.attribute if each.s != each.s.lower()]):
             return None
         for attribute in capitalised:
             attribute.s = attribute.s.lower()
         note = f"{node.label}: onnxruntime refuses capitals in its {capitalised[0].name}."
-        self.changed.append(_record(node, [note], now="the same node, in lower case"))
+        self.changed.append(_make_record(node, [note], now="the same node, in lower case"))
         return [proto]
 
-    def _spec_for(self, sighting: Sighting) -> ResizeSpec | None:
-        spec = sighting.spec or sighting.template
+    def _spec_for(self, node_info: NodeInfo) -> ResizeSpec | None:
+        spec = node_info.spec or node_info.spec_template
         if spec is None:
             return None
         if self._like == "torch":
-            if (theirs := torch_calls.torch_spec(sighting.node, spec)) is None:
+            if (theirs := torch_calls.torch_spec(node_info.node, spec)) is None:
                 raise ResampError("torch has no such resize: drop `like`")
             return theirs
         return spec._replace(convention=self._settings.convention)
 
-    def _unused_name(self, wanted: str) -> str:
+    def _reserve_name(self, wanted: str) -> str:
         """No name in the model starts with it."""
         candidates = (f"{wanted}_portable{k or ''}" for k in itertools.count())
         name = next(c for c in candidates if not any(n.startswith(c) for n in self._names))
         self._names.add(name)
         return name
 
-    def _version_with(self, key: FunctionKey, body: list[onnx.NodeProto]) -> onnx.FunctionProto:
+    def _add_function_version(
+        self, key: FunctionKey, body: list[onnx.NodeProto]
+    ) -> onnx.FunctionProto:
         """Each call has its own shapes and attributes, and so needs its own version."""
         version = onnx.FunctionProto()
         version.CopyFrom(self._functions[key])
         del version.node[:], version.value_info[:]
         version.node.extend(body)
-        version.name = self._unused_name(version.name)
-        self._versions.setdefault(key, []).append(version)
+        version.name = self._reserve_name(version.name)
+        self._function_versions.setdefault(key, []).append(version)
         return version
 
     def _install_functions(self) -> None:
         """A function that is no longer called hands its name on to its first version."""
         functions = self.model.functions
-        functions.extend(each for versions in self._versions.values() for each in versions)
+        functions.extend(each for versions in self._function_versions.values() for each in versions)
         calls = list(self._calls_from(self.model.graph.node))
-        for key, (first, *_) in self._versions.items():
+        for key, (first, *_) in self._function_versions.items():
             if key not in map(function_key, calls):
                 del functions[[function_key(each) for each in functions].index(key)]
                 for call in calls:
@@ -199,12 +211,12 @@ class Repair:
                 yield node
                 yield from self._calls_from(functions[function_key(node)].node)
 
-    def _drop_orphans(self) -> None:
+    def _drop_unused_initializers(self) -> None:
         """onnxruntime warns of each initializer that nothing reads, such as the old scales."""
         graph = self.model.graph
         used = {name for node in all_nodes(graph.node) for name in node.input}
         used |= {value.name for value in (*graph.input, *graph.output)}
-        unused = self._orphans - used
+        unused = self._replaced_inputs - used
         for index in reversed(range(len(graph.initializer))):
             if graph.initializer[index].name in unused:
                 del graph.initializer[index]
@@ -212,28 +224,28 @@ class Repair:
     def _correct_shapes(self, proto: onnx.GraphProto, callers: Callers) -> None:
         """An exporter declares its own lengths, which need not be those that the nodes now give."""
         for value in (*proto.output, *proto.value_info):
-            stated = of_type(value.type, symbols()).shape
-            found = self._findings.values.get(value.name, Known())
+            stated = info_from_type(value.type, make_symbol_factory()).shape
+            found = self._findings.values.get(value.name, ValueInfo())
             if callers and stated:
                 value.type.tensor_type.ClearField("shape")
-            elif not callers and found.shape and not report.fits(found.shape, stated):
+            elif not callers and found.shape and not report.shape_fits(found.shape, stated):
                 self._declare(value, found)
 
     @staticmethod
-    def _declare(value: onnx.ValueInfoProto, known: Known) -> None:
-        if (declared := to_type(known)) is not None:
+    def _declare(value: onnx.ValueInfoProto, known: ValueInfo) -> None:
+        if (declared := to_type_proto(known)) is not None:
             value.type.CopyFrom(declared)
 
 
-def _by_place(findings: Findings) -> dict[tuple[Callers, Node], Sighting]:
-    return {(each.callers, each.node): each for each in findings.sightings}
+def _index_node_infos(findings: Findings) -> dict[tuple[Callers, Node], NodeInfo]:
+    return {(each.callers, each.node): each for each in findings.node_infos}
 
 
-def _record(node: Node, notes: list[str], **outcome: str) -> dict[str, Any]:
+def _make_record(node: Node, notes: list[str], **outcome: str) -> dict[str, Any]:
     return {"node": node.name, "operator": node.op, "notes": notes, **outcome}
 
 
-def _summary(nodes: Sequence[onnx.NodeProto]) -> str:
+def _summarise_nodes(nodes: Sequence[onnx.NodeProto]) -> str:
     operators = [node.op_type for node in nodes if node.op_type != "Constant"]
     main = next((op for op in ("GridSample", "GatherND", "Gather", "Where") if op in operators), "")
     if len(operators) == 1:

@@ -9,31 +9,35 @@ from resamp.core.errors import ResampError
 from resamp.graph.export.model import OPSET
 from resamp.graph.export.values import IR_VERSION
 from resamp.graph.loading.signatures import standard_domain
-from resamp.graph.loading.structure import one_line
+from resamp.graph.loading.structure import summarise_error
 from resamp.graph.loading.tensors import type_name
 from resamp.graph.loading.walking import all_graphs, all_nodes, function_key, model_nodes, names_in
 from resamp.graph.repair.model import Repair
-from resamp.graph.shapes.inference import Sighting, symbols
-from resamp.graph.shapes.report import fits, shape_text
-from resamp.graph.shapes.values import Known, of_type
+from resamp.graph.shapes.inference import NodeInfo, make_symbol_factory
+from resamp.graph.shapes.report import shape_fits, shape_text
+from resamp.graph.shapes.values import ValueInfo, info_from_type
 
-INPUT = "input"
+INPUT_NAME = "input"
 
 
 def join_network(preparation: onnx.ModelProto, network: onnx.ModelProto) -> onnx.ModelProto:
     """The network, which is changed in place, keeps its outputs and its other inputs."""
-    network = _at_recent_opset(network)
+    network = _upgrade_opset(network)
     graph, names = network.graph, names_in(network)
-    target = _picture_input(graph)
+    target = _find_picture_input(graph)
     prefix = "prepare/"
     while any(name.startswith(prefix) for name in names):
         prefix = f"_{prefix}"
-    if INPUT in (value.name for value in (*graph.input, *graph.output) if value != target):
-        raise ResampError(f"the picture would be called {INPUT!r}, as the network has: rename that")
-    _rename(network, INPUT, f"{prefix}network_input")
+    if INPUT_NAME in (value.name for value in (*graph.input, *graph.output) if value != target):
+        raise ResampError(
+            f"the picture would be called {INPUT_NAME!r}, as the network has: rename that"
+        )
+    _rename_value(network, INPUT_NAME, f"{prefix}network_input")
 
     front = onnx.compose.add_prefix(preparation, prefix, rename_inputs=False).graph
-    _adapt(front, of_type(target.type, symbols()), target.name, prefix)
+    _connect_preparation(
+        front, info_from_type(target.type, make_symbol_factory()), target.name, prefix
+    )
     # The network may have symbols of these names, for the lengths after the resize.
     for side in front.input[0].type.tensor_type.shape.dim[-3:-1]:
         side.dim_param = f"picture_{side.dim_param}"
@@ -48,7 +52,7 @@ def join_network(preparation: onnx.ModelProto, network: onnx.ModelProto) -> onnx
     return network
 
 
-def _picture_input(graph: onnx.GraphProto) -> onnx.ValueInfoProto:
+def _find_picture_input(graph: onnx.GraphProto) -> onnx.ValueInfoProto:
     defaults = {tensor.name for tensor in graph.initializer}
     inputs = [value for value in graph.input if value.name not in defaults]
     # Masks and sizes have fewer axes than the picture.
@@ -63,10 +67,13 @@ def _picture_input(graph: onnx.GraphProto) -> onnx.ValueInfoProto:
     return pictures[0]
 
 
-def _adapt(front: onnx.GraphProto, wanted: Known, name: str, prefix: str) -> None:
+def _connect_preparation(front: onnx.GraphProto, wanted: ValueInfo, name: str, prefix: str) -> None:
     """End the preparation in the network's input, with its batch axis and its type of float."""
-    made, value = of_type(front.output[0].type, symbols()), front.output[0].name
-    shape, dtype = made.shape or (), wanted.dtype or made.dtype
+    produced, value = (
+        info_from_type(front.output[0].type, make_symbol_factory()),
+        front.output[0].name,
+    )
+    shape, dtype = produced.shape or (), wanted.dtype or produced.dtype
     if wanted.shape is not None and len(wanted.shape) == len(shape) + 1:
         front.initializer.append(
             helper.make_tensor(f"{prefix}axes", onnx.TensorProto.INT64, [1], [0])
@@ -75,12 +82,12 @@ def _adapt(front: onnx.GraphProto, wanted: Known, name: str, prefix: str) -> Non
             helper.make_node("Unsqueeze", [value, f"{prefix}axes"], [f"{prefix}item"])
         )
         shape, value = (1, *shape), f"{prefix}item"
-    assert made.dtype is not None and dtype is not None
-    are_floats = made.dtype.kind == "f" and "float" in dtype.name
-    if not fits(shape, wanted.shape) or not (are_floats or dtype == made.dtype):
+    assert produced.dtype is not None and dtype is not None
+    are_floats = produced.dtype.kind == "f" and "float" in dtype.name
+    if not shape_fits(shape, wanted.shape) or not (are_floats or dtype == produced.dtype):
         raise ResampError(
-            f"the recipe makes {type_name(made.dtype)} {shape_text(shape)}, but the network takes "
-            f"{type_name(dtype)} {shape_text(wanted.shape)}: match them with `extent`, "
+            f"the recipe makes {type_name(produced.dtype)} {shape_text(shape)}, but the network "
+            f"takes {type_name(dtype)} {shape_text(wanted.shape)}: match them with `extent`, "
             "`to_layout`, and `mean` or `dtype`"
         )
     element = helper.np_dtype_to_tensor_dtype(dtype)
@@ -90,7 +97,7 @@ def _adapt(front: onnx.GraphProto, wanted: Known, name: str, prefix: str) -> Non
         batch.dim_value = wanted.shape[0]
 
 
-def _rename(model: onnx.ModelProto, old: str, new: str) -> None:
+def _rename_value(model: onnx.ModelProto, old: str, new: str) -> None:
     for graph in all_graphs(model):
         for value in (*graph.input, *graph.output, *graph.value_info, *graph.initializer):
             value.name = new if value.name == old else value.name
@@ -99,9 +106,9 @@ def _rename(model: onnx.ModelProto, old: str, new: str) -> None:
             names[:] = [new if name == old else name for name in names]
 
 
-def _at_recent_opset(network: onnx.ModelProto) -> onnx.ModelProto:
+def _upgrade_opset(network: onnx.ModelProto) -> onnx.ModelProto:
     """A model has one opset, and the preparation needs a recent one."""
-    opset = _standard_opset(network)
+    opset = _ensure_standard_opset(network)
     if network.ir_version < 4:  # Until then each initializer had to be listed as an input.
         constants = {tensor.name for tensor in network.graph.initializer}
         for value in [each for each in network.graph.input if each.name in constants]:
@@ -110,7 +117,7 @@ def _at_recent_opset(network: onnx.ModelProto) -> onnx.ModelProto:
     if opset >= OPSET:
         return network
     if opset == 10 and any(node.op_type == "Resize" for node in model_nodes(network)):
-        repair = Repair(network, None, "onnxruntime", {}, chooses=_may_round_up)
+        repair = Repair(network, None, "onnxruntime", {}, should_rewrite=_may_round_up)
         if repair.left:
             raise ResampError(
                 f"node {repair.left[0]['node']!r} rounds as only opset 10 does, by scales that are "
@@ -118,22 +125,22 @@ def _at_recent_opset(network: onnx.ModelProto) -> onnx.ModelProto:
             )
         network = repair.model
     try:
-        return version_converter.convert_version(_inlined(network), OPSET)
+        return version_converter.convert_version(_inline_functions(network), OPSET)
     except Exception as error:  # it raises a different type for each kind of gap
         raise ResampError(
-            f"onnx cannot take the network from opset {opset} to {OPSET} ({one_line(error)}): "
-            f"export it at opset {OPSET} or later"
+            f"onnx cannot take the network from opset {opset} to {OPSET} "
+            f"({summarise_error(error)}): export it at opset {OPSET} or later"
         ) from None
 
 
-def _may_round_up(sighting: Sighting) -> bool:
+def _may_round_up(node_info: NodeInfo) -> bool:
     """Nearest does where it shrinks at opset 10, and onnx's converter would have it round down."""
-    if sighting.node.op != "Resize" or sighting.node.attributes["mode"] != "nearest":
+    if node_info.node.op != "Resize" or node_info.node.attributes["mode"] != "nearest":
         return False
-    return sighting.spec is None or min(sighting.spec.scales or [0]) < 1
+    return node_info.spec is None or min(node_info.spec.scales or [0]) < 1
 
 
-def _standard_opset(model: onnx.ModelProto) -> int:
+def _ensure_standard_opset(model: onnx.ModelProto) -> int:
     """A model without one, which uses only other domains, is given ours."""
     for entry in model.opset_import:
         if not standard_domain(entry.domain):
@@ -142,7 +149,7 @@ def _standard_opset(model: onnx.ModelProto) -> int:
     return OPSET
 
 
-def _inlined(model: onnx.ModelProto) -> onnx.ModelProto:
+def _inline_functions(model: onnx.ModelProto) -> onnx.ModelProto:
     """onnx's converter leaves functions behind, and its inliner forgets their defaults."""
     if not model.functions:
         return model

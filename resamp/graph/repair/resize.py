@@ -17,66 +17,74 @@ from resamp.core.dtypes import convert, real_for
 from resamp.core.errors import ResampError
 from resamp.core.spec import WHOLE_SPAN, AxisMap, ResizeSpec
 from resamp.graph.export import gathers
-from resamp.graph.export.geometry import Stretch, stretches
-from resamp.graph.export.tensors import converted
-from resamp.graph.export.values import Value
-from resamp.graph.loading.resampling import early_rounding, is_early
+from resamp.graph.export.geometry import AxisGeometry, axis_geometries
+from resamp.graph.export.tensors import convert_value
+from resamp.graph.export.values import GraphValue
+from resamp.graph.loading.resampling import is_legacy_resize, legacy_nearest_mode
 from resamp.graph.repair.fragment import Fragment
-from resamp.graph.shapes.inference import Sighting
+from resamp.graph.shapes.inference import NodeInfo
 from resamp.presets.rules import NearestRule, Numbers
 
-SIZES = 3  # the place of that input
+SIZES_INPUT = 3  # the place of that input
 # OpenVINO computes integers in 32 bits or as floats, so whole numbers are kept this small.
-_DIGIT = 256
-_LONGEST = 2**24  # axis
+_DIGIT_BASE = 256
+_MAX_LENGTH = 2**24  # axis
 # In these, where an output falls depends on the scale and on no length.
-_BY_SCALE_ALONE = ("half_pixel", "pytorch_half_pixel", "asymmetric", "tf_half_pixel_for_nn")
-_NEEDS_SHAPES = "give the inputs' lengths with `input_shapes`"
+_SCALE_ONLY_MODES = ("half_pixel", "pytorch_half_pixel", "asymmetric", "tf_half_pixel_for_nn")
+_SHAPES_HINT = "give the inputs' lengths with `input_shapes`"
 
 
-def rewrite_resize(graph: Fragment, sighting: Sighting, spec: ResizeSpec | None) -> Value:
+def rewrite_resize(graph: Fragment, node_info: NodeInfo, spec: ResizeSpec | None) -> GraphValue:
     """``spec`` has the convention to follow. Any of its sizes may be a stand-in."""
-    if spec is None or sighting.output.shape is None:
+    if spec is None or node_info.output.shape is None:
         raise ResampError(
-            f"its scales or its roi are known only at run time: {_NEEDS_SHAPES}, or make them "
+            f"its scales or its roi are known only at run time: {_SHAPES_HINT}, or make them "
             "constants"
         )
-    dtype, rank = graph.input.dtype, len(sighting.output.shape)
+    dtype, rank = graph.input.dtype, len(node_info.output.shape)
     if dtype.hasobject:
         raise ResampError("onnxruntime gathers rows of text wrongly: resize indices into the text")
     spec, lengths = spec.for_type(dtype), graph.lengths(rank)
-    sizes = _sizes(graph, spec, lengths)
-    moving = _moving_axes(spec, lengths, sizes)
-    numbers = [*(lengths[axis] for axis in moving), *(sizes[axis] for axis in moving if sizes)]
-    places: Sequence[tuple[int, Stretch | AxisMap]]
-    if any(isinstance(number, Value) for number in numbers):
-        places = [(each.axis, each) for each in _stretches(spec, lengths, sizes, moving)]
+    sizes = _read_sizes(graph, spec, lengths)
+    changing = _changing_axes(spec, lengths, sizes)
+    numbers = [*(lengths[axis] for axis in changing), *(sizes[axis] for axis in changing if sizes)]
+    passes: Sequence[tuple[int, AxisGeometry | AxisMap]]
+    if any(isinstance(number, GraphValue) for number in numbers):
+        passes = [
+            (each.axis, each) for each in _symbolic_geometries(spec, lengths, sizes, changing)
+        ]
     else:
-        shape = [1 if isinstance(n, Value) else int(n) for n in lengths]
-        wanted = [1 if isinstance(m, Value) else int(m) for m in sizes.values()]
+        shape = [1 if isinstance(n, GraphValue) else int(n) for n in lengths]
+        wanted = [1 if isinstance(m, GraphValue) else int(m) for m in sizes.values()]
         maps = axis_maps(spec, shape, wanted)
         # The axis that shrinks most goes first, which leaves the others less to do.
-        moving.sort(key=lambda axis: maps[axis].scale)
-        places = [(axis, maps[axis]) for axis in moving if not maps[axis].untouched]
+        changing.sort(key=lambda axis: maps[axis].scale)
+        passes = [(axis, maps[axis]) for axis in changing if not maps[axis].untouched]
 
     if spec.mode == "nearest":
         y = graph.input
-        for axis, where in places:
-            y = _pick(y, axis, where, _spec_of_axis(sighting, spec, where))
+        for axis, geometry in passes:
+            y = _gather_nearest(y, axis, geometry, _spec_of_axis(node_info, spec, geometry))
     else:
         y = graph.input.astype(real_for(dtype))
-        for axis, where in places:
-            y = gathers.filter_axis(y, axis, rank, _in_floats(where), spec)
+        for axis, geometry in passes:
+            y = gathers.filter_axis(y, axis, rank, _with_float_ratio(geometry), spec)
     if spec.crops:
-        y = gathers.fill_outside(y, rank, places, spec, convert(spec.extrapolation_value, y.dtype))
-    return converted(y, dtype)
+        y = gathers.fill_outside(y, rank, passes, spec, convert(spec.extrapolation_value, y.dtype))
+    return convert_value(y, dtype)
 
 
-def _sizes(graph: Fragment, spec: ResizeSpec, lengths: Sequence[Numbers]) -> dict[int, Numbers]:
+def _read_sizes(
+    graph: Fragment, spec: ResizeSpec, lengths: Sequence[Numbers]
+) -> dict[int, Numbers]:
     """By axis; none for scales. A size that is the axis's own length is that very object."""
     if not spec.sizes:
         return {}
-    tensor, x, known = graph.operand(SIZES), graph.known[0], graph.known[SIZES]
+    tensor, x, known = (
+        graph.operand(SIZES_INPUT),
+        graph.input_infos[0],
+        graph.input_infos[SIZES_INPUT],
+    )
     assert tensor is not None and x is not None and known is not None and known.entries is not None
     sizes = {}
     for k, axis in enumerate(resized_axes(spec, len(lengths))):
@@ -86,90 +94,96 @@ def _sizes(graph: Fragment, spec: ResizeSpec, lengths: Sequence[Numbers]) -> dic
         elif isinstance(entry, int):
             sizes[axis] = np.int64(entry)
         else:
-            sizes[axis] = tensor.then("Gather", np.int64(k))
+            sizes[axis] = tensor.apply("Gather", np.int64(k))
     return sizes
 
 
-def _moving_axes(
+def _changing_axes(
     spec: ResizeSpec, lengths: Sequence[Numbers], sizes: dict[int, Numbers]
 ) -> list[int]:
     """The listed axes, but for those that every input keeps as they are."""
     listed = resized_axes(spec, len(lengths))
-    moving = []
+    changing = []
     for k, axis in enumerate(listed):
         is_kept = spec.scales[k] == 1 if spec.scales else sizes[axis] is lengths[axis]
         is_cropped = spec.roi and (spec.roi[k], spec.roi[k + len(listed)]) != WHOLE_SPAN
         if not is_kept or is_cropped or (sizes and spec.keep_aspect_ratio_policy != "stretch"):
-            moving.append(axis)
-    return moving
+            changing.append(axis)
+    return changing
 
 
-def _stretches(
-    spec: ResizeSpec, lengths: Sequence[Numbers], sizes: dict[int, Numbers], moving: Sequence[int]
-) -> list[Stretch]:
-    if any(edge.denominator > _DIGIT for edge in spec.roi or ()):
-        raise ResampError(f"runtimes round its roi apart at lengths not yet known: {_NEEDS_SHAPES}")
-    moves = stretches(spec, lengths, moving, list(sizes.values()))
+def _symbolic_geometries(
+    spec: ResizeSpec, lengths: Sequence[Numbers], sizes: dict[int, Numbers], changing: Sequence[int]
+) -> list[AxisGeometry]:
+    if any(edge.denominator > _DIGIT_BASE for edge in spec.roi or ()):
+        raise ResampError(f"runtimes round its roi apart at lengths not yet known: {_SHAPES_HINT}")
+    geometries = axis_geometries(spec, lengths, changing, list(sizes.values()))
     if spec.scales and spec.convention.scaled_length is None:
-        moves = [
-            replace(each, out_length=_floor_line(each.length, Fraction(*map(int, each.ratio))))
-            for each in moves
+        geometries = [
+            replace(each, out_length=_floor_linear(each.length, Fraction(*map(int, each.ratio))))
+            for each in geometries
         ]
-    return _with_copies(moves, spec) if spec.scales else moves
+    return _with_copied_axes(geometries, spec) if spec.scales else geometries
 
 
-def _with_copies(moves: list[Stretch], spec: ResizeSpec) -> list[Stretch]:
+def _with_copied_axes(geometries: list[AxisGeometry], spec: ResizeSpec) -> list[AxisGeometry]:
     """Where a scale such as 1.1 keeps a short axis's length, some libraries copy that axis."""
     library = spec.convention.name
     if library == "onnx" or (library == "torch" and spec.mode != "linear" and not spec.antialias):
-        return moves
-    are_kept = [each.out_length == each.length for each in moves]
+        return geometries
+    are_kept = [each.out_length == each.length for each in geometries]
     if library == "onnxruntime" and not spec.antialias:
-        are_kept = [functools.reduce(operator.and_, are_kept)] * len(moves)
+        are_kept = [functools.reduce(operator.and_, are_kept)] * len(geometries)
     return [
         replace(each, ratio=(np.where(is_kept, each.ratio[1], each.ratio[0]), each.ratio[1]))
         if 1 < each.scale < 2
         else each
-        for each, is_kept in zip(moves, are_kept, strict=True)
+        for each, is_kept in zip(geometries, are_kept, strict=True)
     ]
 
 
-def _in_floats(where: Stretch | AxisMap) -> Stretch | AxisMap:
+def _with_float_ratio(geometry: AxisGeometry | AxisMap) -> AxisGeometry | AxisMap:
     """A filter's positions need not be exact, and a float32 scale's numerator is large."""
-    if isinstance(where, AxisMap):
-        return where
-    return replace(where, ratio=tuple(number.astype(np.float64) for number in where.ratio))
+    if isinstance(geometry, AxisMap):
+        return geometry
+    return replace(geometry, ratio=tuple(number.astype(np.float64) for number in geometry.ratio))
 
 
-def _spec_of_axis(sighting: Sighting, spec: ResizeSpec, where: Stretch | AxisMap) -> ResizeSpec:
-    if not is_early(sighting.node) or spec.convention.name == "torch":
+def _spec_of_axis(
+    node_info: NodeInfo, spec: ResizeSpec, geometry: AxisGeometry | AxisMap
+) -> ResizeSpec:
+    if not is_legacy_resize(node_info.node) or spec.convention.name == "torch":
         return spec
     # Only an axis that grows has a scale that the graph works out.
-    scale = 1 if isinstance(where.scale, Value) else where.scale
-    return spec._replace(nearest_mode=early_rounding(scale))
+    scale = 1 if isinstance(geometry.scale, GraphValue) else geometry.scale
+    return spec._replace(nearest_mode=legacy_nearest_mode(scale))
 
 
-def _pick(x: Value, axis: int, where: Stretch | AxisMap, spec: ResizeSpec) -> Value:
+def _gather_nearest(
+    x: GraphValue, axis: int, geometry: AxisGeometry | AxisMap, spec: ResizeSpec
+) -> GraphValue:
     mode = spec.coordinate_transformation_mode
-    if isinstance(where, AxisMap) or not spec.scales or mode == "align_corners" or spec.crops:
-        return gathers.pick(x, axis, where, spec)
+    if isinstance(geometry, AxisMap) or not spec.scales or mode == "align_corners" or spec.crops:
+        return gathers.gather_nearest(x, axis, geometry, spec)
     if isinstance(spec.convention.nearest_indices, NearestRule):
-        return gathers.pick(x, axis, _in_floats(where), spec)
-    scale = Fraction(*map(int, where.ratio))
-    if max(scale.numerator, scale.denominator) <= _DIGIT:
-        return gathers.pick(x, axis, where, spec)
-    if mode not in _BY_SCALE_ALONE:
-        raise ResampError(f"{mode} at this scale is exact only for known lengths: {_NEEDS_SHAPES}")
-    [line] = axis_maps(spec._replace(scales=(scale,), axes=None), [_LONGEST])
+        return gathers.gather_nearest(x, axis, _with_float_ratio(geometry), spec)
+    scale = Fraction(*map(int, geometry.ratio))
+    if max(scale.numerator, scale.denominator) <= _DIGIT_BASE:
+        return gathers.gather_nearest(x, axis, geometry, spec)
+    if mode not in _SCALE_ONLY_MODES:
+        raise ResampError(f"{mode} at this scale is exact only for known lengths: {_SHAPES_HINT}")
+    [axis_map] = axis_maps(spec._replace(scales=(scale,), axes=None), [_MAX_LENGTH])
     denominator = 2 * scale.numerator  # of every position
-    added = Fraction(gathers.rounding_offset(spec.nearest_mode, denominator), 2 * denominator)
-    indices = _floor_line(x.graph.arange(where.out_length), line.step, line.first + added)
+    offset = Fraction(gathers.rounding_offset(spec.nearest_mode, denominator), 2 * denominator)
+    indices = _floor_linear(
+        x.graph.arange(geometry.out_length), axis_map.step, axis_map.first + offset
+    )
     if mode == "pytorch_half_pixel":  # It puts a lone output at 0.
-        indices = indices * np.minimum(where.out_length - 1, 1)
-    return x.then("Gather", gathers.clamp(indices, where), axis=axis)
+        indices = indices * np.minimum(geometry.out_length - 1, 1)
+    return x.apply("Gather", gathers.clamp(indices, geometry), axis=axis)
 
 
-def _floor_line(i: Numbers, slope: Fraction, offset: Fraction = Fraction(0)) -> Numbers:
+def _floor_linear(i: Numbers, slope: Fraction, offset: Fraction = Fraction(0)) -> Numbers:
     """floor(slope × i + offset), exactly, for whole numbers i from 0 to 2²⁴.
 
     It is a long multiplication of the fractional parts, the last digit first, which keeps only
@@ -177,8 +191,8 @@ def _floor_line(i: Numbers, slope: Fraction, offset: Fraction = Fraction(0)) -> 
     """
     denominator = math.lcm(slope.denominator, offset.denominator)
     base, digits = denominator, 1
-    if denominator > _DIGIT:
-        base, digits = _DIGIT, math.ceil(math.log(2 * denominator * _LONGEST, _DIGIT))
+    if denominator > _DIGIT_BASE:
+        base, digits = _DIGIT_BASE, math.ceil(math.log(2 * denominator * _MAX_LENGTH, _DIGIT_BASE))
     factor, term = (math.ceil(number % 1 * base**digits) for number in (slope, offset))
     carry: Numbers = 0
     for _ in range(digits):

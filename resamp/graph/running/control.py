@@ -8,15 +8,15 @@ import numpy as np
 
 from resamp.core.arrays import Array
 from resamp.core.errors import ResampError
-from resamp.graph.loading.settings import Settings
+from resamp.graph.loading.settings import ModelSettings
 from resamp.graph.loading.structure import Node
-from resamp.graph.shapes.inference import predicted_outputs
+from resamp.graph.shapes.inference import predict_outputs
 
 # Runs one of the node's graphs, by its attribute's name, on these inputs.
 RunBody = Callable[[str, Sequence[Any]], list[Any]]
 
 
-class Control:
+class ControlFlowRunner:
     """One execution of one such node."""
 
     def __init__(
@@ -25,104 +25,117 @@ class Control:
         reads: Sequence[Any],
         run_body: RunBody,
         count_trip: Callable[[], None],
-        settings: Settings,
+        settings: ModelSettings,
     ) -> None:
         self.node, self.reads, self.inputs = node, reads, list(reads[: len(node.inputs)])
         self.run_body, self.count_trip, self.settings = run_body, count_trip, settings
 
-    def outputs(self) -> list[Any]:
+    def run(self) -> list[Any]:
         methods: Mapping[str, Callable[[], list[Any]]] = {
-            "If": self._branch,
-            "Loop": self._loop,
-            "Scan": self._scan,
-            "SequenceMap": self._map,
-            "call": self._call,
+            "If": self._run_if,
+            "Loop": self._run_loop,
+            "Scan": self._run_scan,
+            "SequenceMap": self._run_sequence_map,
+            "call": self._run_call,
         }
         return methods[self.node.op]()
 
-    def _branch(self) -> list[Any]:
-        taken = _only("its condition", self.inputs[0])
+    def _run_if(self) -> list[Any]:
+        taken = _single_value("its condition", self.inputs[0])
         return self.run_body("then_branch" if taken else "else_branch", [])
 
-    def _call(self) -> list[Any]:
+    def _run_call(self) -> list[Any]:
         omitted = len(self.node.graphs["body"].inputs) - len(self.inputs)
         return self.run_body("body", self.inputs + [None] * omitted)
 
-    def _loop(self) -> list[Any]:
-        most, going, *carried = self.inputs + [None] * (2 - len(self.inputs))
-        trips = itertools.count() if most is None else range(_only("its trip count", most))
-        going = np.array(True) if going is None else going
-        rows = self._empty_columns(len(carried))
+    def _run_loop(self) -> list[Any]:
+        max_trips, condition, *carried = self.inputs + [None] * (2 - len(self.inputs))
+        trips = (
+            itertools.count()
+            if max_trips is None
+            else range(_single_value("its trip count", max_trips))
+        )
+        condition = np.array(True) if condition is None else condition
+        scan_outputs = self._new_scan_outputs(len(carried))
         for trip in trips:
-            if not _only("its condition", going):
+            if not _single_value("its condition", condition):
                 break
             self.count_trip()
-            going, *results = self.run_body("body", [np.array(trip, np.int64), going, *carried])
+            condition, *results = self.run_body(
+                "body", [np.array(trip, np.int64), condition, *carried]
+            )
             carried = results[: len(carried)]
-            self._gather(rows, results[len(carried) :])
-        return carried + self._stacked(rows, len(carried))
+            self._append_trip(scan_outputs, results[len(carried) :])
+        return carried + self._stack_trips(scan_outputs, len(carried))
 
-    def _scan(self) -> list[Any]:
-        count = len(self.inputs) - self.node.attributes["num_scan_inputs"]
-        carried, scanned = self.inputs[:count], self.inputs[count:]
+    def _run_scan(self) -> list[Any]:
+        carried_count = len(self.inputs) - self.node.attributes["num_scan_inputs"]
+        carried, scanned = self.inputs[:carried_count], self.inputs[carried_count:]
         scanned = [
             np.moveaxis(value, axis, 0)[::step]
-            for value, (axis, step) in zip(scanned, self._walks("input"), strict=False)
+            for value, (axis, step) in zip(
+                scanned, self._scan_axes_and_steps("input"), strict=False
+            )
         ]
         if len({len(value) for value in scanned}) > 1:
             raise ResampError(f"its scanned inputs differ in length: {list(map(len, scanned))}")
-        rows = self._empty_columns(count)
+        scan_outputs = self._new_scan_outputs(carried_count)
         for trip in range(len(scanned[0])):
             self.count_trip()
             results = self.run_body("body", carried + [value[trip, ...] for value in scanned])
-            carried = results[:count]
-            self._gather(rows, results[count:])
+            carried = results[:carried_count]
+            self._append_trip(scan_outputs, results[carried_count:])
         if not len(scanned[0]):
-            return carried + self._stacked(rows, count)
+            return carried + self._stack_trips(scan_outputs, carried_count)
         return carried + [
-            np.stack(column[::step], axis)
-            for column, (axis, step) in zip(rows, self._walks("output"), strict=False)
+            np.stack(collected[::step], axis)
+            for collected, (axis, step) in zip(
+                scan_outputs, self._scan_axes_and_steps("output"), strict=False
+            )
         ]
 
-    def _walks(self, side: str) -> Any:
+    def _scan_axes_and_steps(self, side: str) -> Any:
         """The axis and the step, 1 or -1, of each of Scan's inputs or outputs."""
         axes = self.node.attributes.get(f"scan_{side}_axes") or itertools.repeat(0)
-        reverse = self.node.attributes.get(f"scan_{side}_directions") or itertools.repeat(0)
-        return ((axis, -1 if back else 1) for axis, back in zip(axes, reverse, strict=False))
+        directions = self.node.attributes.get(f"scan_{side}_directions") or itertools.repeat(0)
+        return (
+            (axis, -1 if is_reversed else 1)
+            for axis, is_reversed in zip(axes, directions, strict=False)
+        )
 
-    def _map(self) -> list[Any]:
-        rows = self._empty_columns(0)
+    def _run_sequence_map(self) -> list[Any]:
+        scan_outputs = self._new_scan_outputs(0)
         for index in range(len(self.inputs[0])):
             self.count_trip()
             items = [value[index] if isinstance(value, list) else value for value in self.inputs]
-            for column, result in zip(rows, self.run_body("body", items), strict=True):
-                column.append(result)
-        return list(rows)
+            for collected, result in zip(scan_outputs, self.run_body("body", items), strict=True):
+                collected.append(result)
+        return list(scan_outputs)
 
-    def _empty_columns(self, carried: int) -> list[list[Array]]:
-        return [[] for _ in self.node.proto.output[carried:]]
+    def _new_scan_outputs(self, carried_count: int) -> list[list[Array]]:
+        return [[] for _ in self.node.proto.output[carried_count:]]
 
-    def _gather(self, columns: list[list[Array]], results: Sequence[Array]) -> None:
-        for column, result in zip(columns, results, strict=True):
-            if column and result.shape != column[0].shape:
+    def _append_trip(self, scan_outputs: list[list[Array]], results: Sequence[Array]) -> None:
+        for collected, result in zip(scan_outputs, results, strict=True):
+            if collected and result.shape != collected[0].shape:
                 raise ResampError(
-                    f"a scan output changes shape, from {list(column[0].shape)} to "
+                    f"a scan output changes shape, from {list(collected[0].shape)} to "
                     f"{list(result.shape)}: gather such values in a sequence"
                 )
-            column.append(result)
-            self.settings.limits.check_tensor((len(column), *result.shape), result.dtype)
+            collected.append(result)
+            self.settings.limits.check_tensor((len(collected), *result.shape), result.dtype)
 
-    def _stacked(self, columns: list[list[Array]], carried: int) -> list[Array]:
-        if all(columns):
-            return [np.stack(column) for column in columns]
+    def _stack_trips(self, scan_outputs: list[list[Array]], carried_count: int) -> list[Array]:
+        if all(scan_outputs):
+            return [np.stack(collected) for collected in scan_outputs]
         # With no trip there is nothing to take the type and shape from.
         return [
             np.empty([n if isinstance(n, int) else 0 for n in known.shape or [0]], known.dtype)
-            for known in predicted_outputs(self.node, self.reads, self.settings)[carried:]
+            for known in predict_outputs(self.node, self.reads, self.settings)[carried_count:]
         ]
 
 
-def _only(what: str, value: Array) -> Any:
+def _single_value(what: str, value: Array) -> Any:
     if value.size != 1:
         raise ResampError(f"{what} must be one value, but has shape {list(value.shape)}")
     return value.item()

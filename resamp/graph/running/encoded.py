@@ -12,32 +12,39 @@ from resamp.graph.loading.structure import Graph
 from resamp.graph.shapes.report import ValueType
 
 # Those that ONNX asks of the operator. Given another, it gives an empty picture and no error.
-_FORMATS = ("BMP", "JPEG", "JPEG 2000", "PNG", "PNM", "TIFF", "WebP")
-_KEEPING_BYTES = ("Flatten", "Gather", "Identity", "Reshape", "Squeeze", "Unsqueeze")
+_DECODER_FORMATS = ("BMP", "JPEG", "JPEG 2000", "PNG", "PNM", "TIFF", "WebP")
+_BYTE_PRESERVING_OPS = ("Flatten", "Gather", "Identity", "Reshape", "Squeeze", "Unsqueeze")
 
 
-def is_decoded(graph: Graph, name: str) -> bool:
+def feeds_image_decoder(graph: Graph, name: str) -> bool:
     """Whether this value reaches an ImageDecoder as it is."""
     names = {name}
     for node in graph.nodes:
-        inner = list(node.graphs.values())
-        if any(is_decoded(each, held) for each in inner for held in names & set(each.captures)):
+        subgraphs = list(node.graphs.values())
+        if any(
+            feeds_image_decoder(each, captured)
+            for each in subgraphs
+            for captured in names & set(each.captures)
+        ):
             return True
         if node.op == "call":
-            passed = zip(node.inputs, inner[0].inputs, strict=False)
-            if any(outer in names and is_decoded(inner[0], own) for outer, own in passed):
+            passed = zip(node.inputs, subgraphs[0].inputs, strict=False)
+            if any(
+                argument in names and feeds_image_decoder(subgraphs[0], parameter)
+                for argument, parameter in passed
+            ):
                 return True
         elif node.inputs and node.inputs[0] in names:
             if node.op == "ImageDecoder":
                 return True
-            names.update(node.outputs if node.op in _KEEPING_BYTES else ())
+            names.update(node.outputs if node.op in _BYTE_PRESERVING_OPS else ())
     return False
 
 
-def file_bytes(source: str | os.PathLike[str] | bytes, wanted: ValueType) -> Array:
+def read_encoded_image(source: str | os.PathLike[str] | bytes, wanted: ValueType) -> Array:
     """A file, once it is seen to be one that the node decodes, in the input's rank."""
     metadata, name = open_source(source, auto_orient=False).metadata, name_of(source)
-    if metadata.format not in _FORMATS:
+    if metadata.format not in _DECODER_FORMATS:
         raise ResampError(
             f"{name} is {metadata.format}, which the model's ImageDecoder does not read: "
             "make it a .png first, with resamp convert"

@@ -11,11 +11,11 @@ from resamp.core.arrays import Array
 from resamp.core.dtypes import convert
 from resamp.core.errors import ResampError
 from resamp.core.raster import Raster
-from resamp.graph.loading.tensors import is_numpys_own, type_name
-from resamp.graph.shapes.report import ValueType, fits, shape_text
+from resamp.graph.loading.tensors import is_numpy_dtype, type_name
+from resamp.graph.shapes.report import ValueType, shape_fits, shape_text
 
 # What a symbol's name says about its axis. N is the batch, and C the channels.
-_ROLES = {
+_SYMBOLS_BY_ROLE = {
     "N": ("n", "b", "batch", "batch_size", "batchsize"),
     "C": ("c", "ch", "channel", "channels", "num_channels"),
     "Z": ("d", "z", "depth"),
@@ -24,15 +24,15 @@ _ROLES = {
 }
 
 
-class NoFit(ResampError):
+class LayoutMismatch(ResampError):
     """No order of the axes gives the declared shape."""
 
 
 @dataclass(frozen=True)
-class Fitted:
+class FittedInput:
     array: Array
     # What was done, in words.
-    steps: tuple[str, ...] = ()
+    changes: tuple[str, ...] = ()
     # For an image: itself, and the array's axes, from N, C, Z, Y and X.
     image: Raster | None = None
     layout: str = ""
@@ -42,49 +42,51 @@ class Fitted:
 
 def fit_image(
     name: str, image: Raster, wanted: ValueType, channels: str | None = None, rescale: bool = False
-) -> Fitted:
+) -> FittedInput:
     """``channels`` is "first" or "last". ``rescale`` maps black..white onto the declared type."""
     if isinstance(wanted.dtype, str):
         raise ResampError(f"input {name!r} is a {wanted.dtype}: give it as a .pb file")
-    roles = _roles(name, image)
+    roles = _assign_roles(name, image)
     lengths = {"N": 1, "C": 1} | {role: image.shape[axis] for role, axis in roles.items()}
-    layout = _chosen_layout(name, image, roles, lengths, wanted, channels)
+    layout = _choose_layout(name, image, roles, lengths, wanted, channels)
     order = [roles[role] for role in layout if role in roles]
     order += [axis for axis in range(len(image.axes)) if axis not in order]
     array = np.asarray(image.data).transpose(order).reshape([lengths[role] for role in layout])
 
-    steps = []
+    changes = []
     if wanted.shape is None and channels is None:
-        steps.append(
+        changes.append(
             "no shape is declared: for a batch, add `channels='first'` or `channels='last'`"
         )
     if "N" in layout and "N" not in roles:
-        steps.append("batch axis added")
+        changes.append("batch axis added")
     if "C" in layout:
         place = "last" if layout.endswith("C") else "first"
-        steps.append(f"channels {place}" if "C" in roles else f"channel axis added {place}")
+        changes.append(f"channels {place}" if "C" in roles else f"channel axis added {place}")
     slope, intercept = image.scaling
     if rescale:
-        array, step = _rescaled(name, array, image, wanted)
-        steps.append(step)
+        array, change = _rescale(name, array, image, wanted)
+        changes.append(change)
     elif (slope, intercept) != (1, 0):
         array = array * np.float64(slope) + intercept
-        steps.append(f"the file's slope {slope:g} and intercept {intercept:g} applied")
+        changes.append(f"the file's slope {slope:g} and intercept {intercept:g} applied")
     converted = fit_type(name, array, wanted)
     if converted.dtype != image.dtype:
-        steps.append(f"as {converted.dtype}" + ("" if rescale else ", values not rescaled"))
-    return Fitted(converted, tuple(steps), image, layout)
+        changes.append(f"as {converted.dtype}" + ("" if rescale else ", values not rescaled"))
+    return FittedInput(converted, tuple(changes), image, layout)
 
 
-def fit_as_stored(name: str, image: Raster, wanted: ValueType, axes: str | None) -> Fitted | None:
+def fit_as_stored(
+    name: str, image: Raster, wanted: ValueType, axes: str | None
+) -> FittedInput | None:
     """A model written by --emit-onnx records the axes of the stored array that it takes."""
-    if axes != image.axes or not fits(image.shape, wanted.shape):
+    if axes != image.axes or not shape_fits(image.shape, wanted.shape):
         return None
     array = fit_type(name, np.asarray(image.data), wanted)
-    return Fitted(array, ("axes and values as stored",), image, image.axes, as_stored=True)
+    return FittedInput(array, ("axes and values as stored",), image, image.axes, as_stored=True)
 
 
-def _roles(name: str, image: Raster) -> dict[str, int]:
+def _assign_roles(name: str, image: Raster) -> dict[str, int]:
     """Which of the image's axes plays each role. Others have length 1."""
     roles: dict[str, int] = {}
     for axis, (letter, length) in enumerate(zip(image.axes, image.shape, strict=True)):
@@ -92,7 +94,7 @@ def _roles(name: str, image: Raster) -> dict[str, int]:
         if length == 1 and role in "NC":
             continue
         if role in roles:
-            raise NoFit(
+            raise LayoutMismatch(
                 f"input {name!r}: axes {image.axes} hold two that could be the "
                 f"{'channels' if role == 'C' else 'batch'}: name them anew with `layout`"
             )
@@ -100,20 +102,22 @@ def _roles(name: str, image: Raster) -> dict[str, int]:
     return roles
 
 
-def _layouts(roles: dict[str, int], lengths: dict[str, int], channels: str | None) -> Iterator[str]:
+def _candidate_layouts(
+    roles: dict[str, int], lengths: dict[str, int], channels: str | None
+) -> Iterator[str]:
     spatial = "".join(role for role in "ZYX" if role in roles)
     for space in (spatial, spatial[1:]) if lengths.get("Z") == 1 else (spatial,):
-        bodies = {"first": f"C{space}", "last": f"{space}C", "none": space}
-        for place, body in bodies.items():
+        without_batch = {"first": f"C{space}", "last": f"{space}C", "none": space}
+        for place, item in without_batch.items():
             if place in (channels or place, "none"):
                 yield from (
                     layout
-                    for layout in (body, f"N{body}")
+                    for layout in (item, f"N{item}")
                     if all(role in layout or lengths[role] == 1 for role in roles)
                 )
 
 
-def _chosen_layout(
+def _choose_layout(
     name: str,
     image: Raster,
     roles: dict[str, int],
@@ -121,7 +125,7 @@ def _chosen_layout(
     wanted: ValueType,
     channels: str | None,
 ) -> str:
-    layouts = list(_layouts(roles, lengths, channels))
+    layouts = list(_candidate_layouts(roles, lengths, channels))
     found = f"{list(image.shape)} {image.axes}"
     if wanted.shape is None:
         if channels:
@@ -129,33 +133,36 @@ def _chosen_layout(
         return "".join(sorted(roles, key=roles.__getitem__))
     declared = wanted.shape
 
-    def evidence(layout: str) -> int:
+    def score(layout: str) -> int:
         return sum(
-            str(length).lower() in _ROLES[role] or (role in "NC" and isinstance(length, int))
+            str(length).lower() in _SYMBOLS_BY_ROLE[role]
+            or (role in "NC" and isinstance(length, int))
             for role, length in zip(layout, declared, strict=True)
         )
 
     # An axis of length 1 is the same array whether it is called the batch or the channels.
-    arrays: dict[tuple[str, ...], str] = {}
-    possible = [layout for layout in layouts if fits([lengths[r] for r in layout], declared)]
-    for layout in sorted(possible, key=evidence, reverse=True):
-        if evidence(layout) == max(map(evidence, possible)):
-            arrays.setdefault(tuple(role if lengths[role] > 1 else "1" for role in layout), layout)
-    if len(arrays) == 1:
-        return next(iter(arrays.values()))
-    if arrays:
-        shapes = " and as ".join(str([lengths[r] for r in layout]) for layout in arrays.values())
-        way = "`layout`" if channels else "`channels='first'` or `channels='last'`"
+    distinct: dict[tuple[str, ...], str] = {}
+    possible = [layout for layout in layouts if shape_fits([lengths[r] for r in layout], declared)]
+    for layout in sorted(possible, key=score, reverse=True):
+        if score(layout) == max(map(score, possible)):
+            distinct.setdefault(
+                tuple(role if lengths[role] > 1 else "1" for role in layout), layout
+            )
+    if len(distinct) == 1:
+        return next(iter(distinct.values()))
+    if distinct:
+        shapes = " and as ".join(str([lengths[r] for r in layout]) for layout in distinct.values())
+        hint = "`layout`" if channels else "`channels='first'` or `channels='last'`"
         raise ResampError(
-            f"input {name!r} is {shape_text(declared)}, which {found} fits as {shapes}: add {way}"
+            f"input {name!r} is {shape_text(declared)}, which {found} fits as {shapes}: add {hint}"
         )
-    raise NoFit(
+    raise LayoutMismatch(
         f"input {name!r} is {shape_text(declared)}, which {found} does not fit: "
-        + _way_to_fit(layouts, lengths, declared)
+        + _suggest_fix(layouts, lengths, declared)
     )
 
 
-def _way_to_fit(layouts: list[str], lengths: dict[str, int], declared: tuple[Any, ...]) -> str:
+def _suggest_fix(layouts: list[str], lengths: dict[str, int], declared: tuple[Any, ...]) -> str:
     for layout in layouts:
         if len(layout) != len(declared):
             continue
@@ -168,12 +175,12 @@ def _way_to_fit(layouts: list[str], lengths: dict[str, int], declared: tuple[Any
             )
             return f"resize it first, with resamp resize --size {size}"
         if wrong == {"C"}:
-            way = {1: "; add `color='gray'`", 3: "; add `color='rgb'`"}.get(wanted["C"], "")
-            return f"it has {lengths['C']} channel(s), where the model takes {wanted['C']}{way}"
+            hint = {1: "; add `color='gray'`", 3: "; add `color='rgb'`"}.get(wanted["C"], "")
+            return f"it has {lengths['C']} channel(s), where the model takes {wanted['C']}{hint}"
     return "if its axes are named wrongly, name them with `layout`"
 
 
-def _rescaled(name: str, array: Array, image: Raster, wanted: ValueType) -> tuple[Array, str]:
+def _rescale(name: str, array: Array, image: Raster, wanted: ValueType) -> tuple[Array, str]:
     target: np.dtype[Any] = np.dtype(wanted.dtype or np.float32)
     if array.dtype.kind not in "ub" or image.scaling != (1, 0):
         raise ResampError(
@@ -191,9 +198,9 @@ def _rescaled(name: str, array: Array, image: Raster, wanted: ValueType) -> tupl
     ), f"divided by {image.full_scale:g}"
 
 
-def for_writing(array: Array, dtype: np.dtype[Any], rescale: bool) -> Array:
+def convert_output(array: Array, dtype: np.dtype[Any], rescale: bool) -> Array:
     """An output in another type. ``rescale`` maps 0..1 onto an integer type's 0..maximum."""
-    if not is_numpys_own(array.dtype):
+    if not is_numpy_dtype(array.dtype):
         array = array.astype(np.float32)
     if rescale and dtype.kind in "iu" and array.dtype.kind in "fb":
         array = array * np.float64(np.iinfo(dtype).max)
@@ -226,15 +233,15 @@ def fit_type(name: str, array: Array, wanted: ValueType) -> Array:
     return converted
 
 
-def fit_array(name: str, array: Array, wanted: ValueType) -> Fitted:
+def fit_array(name: str, array: Array, wanted: ValueType) -> FittedInput:
     """For an array whose axes have no names, only leading axes of length 1 can be added."""
     converted = fit_type(name, array, wanted)
-    steps = [f"as {type_name(converted.dtype)}"] if converted.dtype != array.dtype else []
+    changes = [f"as {type_name(converted.dtype)}"] if converted.dtype != array.dtype else []
     missing = len(wanted.shape or ()) - array.ndim
-    if missing > 0 and fits((1,) * missing + array.shape, wanted.shape):
+    if missing > 0 and shape_fits((1,) * missing + array.shape, wanted.shape):
         converted = converted.reshape((1,) * missing + array.shape)
-        steps.insert(0, "batch axis added" if missing == 1 else f"{missing} leading axes added")
-    return Fitted(converted, tuple(steps))
+        changes.insert(0, "batch axis added" if missing == 1 else f"{missing} leading axes added")
+    return FittedInput(converted, tuple(changes))
 
 
 def fit_numbers(name: str, numbers: Any, wanted: ValueType) -> Array:

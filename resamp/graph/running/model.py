@@ -13,16 +13,16 @@ from resamp.core.errors import ResampError, warn
 from resamp.core.raster import HasRaster, Raster
 from resamp.core.settings import using
 from resamp.formats.files.sources import as_raster, is_path
-from resamp.graph.loading.lowering import Lowered
+from resamp.graph.loading.lowering import LoweredModel
 from resamp.graph.loading.settings import settings_for
-from resamp.graph.loading.structure import refuse_if_any
+from resamp.graph.loading.structure import raise_problems
 from resamp.graph.loading.tensors import read_only, type_name
 from resamp.graph.running import encoded, fitting
-from resamp.graph.running.execution import Program, Run, Timing, Watcher
+from resamp.graph.running.execution import NodeHook, NodeTiming, Program, RunState
 from resamp.graph.shapes import report
-from resamp.graph.shapes.inference import Findings, symbols
-from resamp.graph.shapes.report import ValueType, fits, shape_text, value_type
-from resamp.graph.shapes.values import Known, of_type, of_value
+from resamp.graph.shapes.inference import Findings, make_symbol_factory
+from resamp.graph.shapes.report import ValueType, shape_fits, shape_text, value_type
+from resamp.graph.shapes.values import ValueInfo, info_from_type, info_from_value
 
 
 class Model:
@@ -46,19 +46,21 @@ class Model:
         self._arguments = *self.source, like, threads, unlimited, checks_shapes
         self.settings = settings_for(like, unlimited, threads)
         self.limits = self.settings.limits
-        lowered = Lowered(proto, folder, self.limits)
+        lowered = LoweredModel(proto, folder, self.limits)
         self.graph = graph = lowered.graph
         self._stored_axes = lowered.properties.get("resamp.stored_axes")
-        self._declared, self._fresh = report.declared_inputs(graph)
+        self._declared, self._new_symbol = report.declared_inputs(graph)
         # A default can be overridden, so nothing is refused now for its values' sake.
-        findings = report.analyse(graph, self._declared, self.settings, self._fresh)
+        findings = report.analyse(graph, self._declared, self.settings, self._new_symbol)
         problems = lowered.problems + (findings.problems + findings.refusals) * checks_shapes
         self._program = Program(graph, self.settings, problems)
-        refuse_if_any(problems)
-        for remark in lowered.remarks:
-            warn(remark)
-        self.decoded_inputs = {name for name in graph.inputs if encoded.is_decoded(graph, name)}
-        self.inputs = {name: value_type(self._declared[name]) for name in graph.required}
+        raise_problems(problems)
+        for warning in lowered.warnings:
+            warn(warning)
+        self.decoded_inputs = {
+            name for name in graph.inputs if encoded.feeds_image_decoder(graph, name)
+        }
+        self.inputs = {name: value_type(self._declared[name]) for name in graph.required_inputs}
         self.outputs = {name: value_type(findings.values[name]) for name in graph.outputs}
 
     def __reduce__(self) -> tuple[Any, ...]:
@@ -70,24 +72,24 @@ class Model:
         An array must have the declared type and shape. Numbers and lists are converted, and an
         Image is fitted as ``resamp run`` fits a file. An ImageDecoder takes a path or bytes too.
         """
-        return self._run(inputs, Run(self.settings))
+        return self._run(inputs, RunState(self.settings))
 
     # The methods below serve the package and are not part of the public surface.
 
-    def profiled(self, inputs: Any) -> tuple[dict[str, Any], list[Timing]]:
-        run = Run(self.settings, timings={})
-        return self._run(inputs, run), list((run.timings or {}).values())
+    def run_profiled(self, inputs: Any) -> tuple[dict[str, Any], list[NodeTiming]]:
+        state = RunState(self.settings, timings={})
+        return self._run(inputs, state), list((state.timings or {}).values())
 
-    def watched(self, inputs: Any, watch: Watcher) -> dict[str, Any]:
-        return self._run(inputs, Run(self.settings, watch=watch))
+    def run_with_hook(self, inputs: Any, hook: NodeHook) -> dict[str, Any]:
+        return self._run(inputs, RunState(self.settings, hook=hook))
 
     @property
     def value_names(self) -> list[str]:
         """Of the main graph, without those inside an If, a Loop or a function."""
-        made = (name for node in self.graph.nodes for name in node.outputs if name)
-        return [*self.graph.inputs, *self.graph.constants, *made]
+        produced = (name for node in self.graph.nodes for name in node.outputs if name)
+        return [*self.graph.inputs, *self.graph.constants, *produced]
 
-    def with_values(self, names: Sequence[str]) -> "Model":
+    def with_extra_outputs(self, names: Sequence[str]) -> "Model":
         """The same model, whose runs give these inner values after its outputs."""
         other = copy.copy(self)
         other.graph = replace(self.graph, outputs=tuple(dict.fromkeys([*self.outputs, *names])))
@@ -97,20 +99,20 @@ class Model:
     def in_order(self, values: Sequence[Any]) -> dict[str, Any]:
         """Name inputs given by position: those without a default, or else all of them."""
         graph = self.graph
-        names = graph.required if len(values) <= len(graph.required) else graph.inputs
+        names = graph.required_inputs if len(values) <= len(graph.required_inputs) else graph.inputs
         if len(values) > len(names):
             raise ResampError(f"{len(values)} inputs are given, but the model has {len(names)}")
         return dict(zip(names, values, strict=False))
 
-    def declared(self, name: str) -> tuple[str, ValueType]:
+    def resolve_input(self, name: str) -> tuple[str, ValueType]:
         """An input's full name and type; the empty name stands for the only input."""
-        name = report.input_name(self.graph, name)
+        name = report.resolve_input_name(self.graph, name)
         return name, value_type(self._declared[name])
 
-    def fitted(
+    def fit_image(
         self, name: str, image: Raster, channels: str | None = None, rescale: bool = False
-    ) -> fitting.Fitted:
-        name, wanted = self.declared(name)
+    ) -> fitting.FittedInput:
+        name, wanted = self.resolve_input(name)
         if name in self.decoded_inputs:
             raise ResampError(f"the model decodes input {name!r} itself: give a path, or bytes")
         stored_axes = None if channels or rescale else self._stored_axes
@@ -120,46 +122,46 @@ class Model:
 
     def checked(self, inputs: Any) -> dict[str, Any]:
         """The inputs as arrays, after refusing whatever their shapes and values rule out."""
-        feeds = self._feeds(inputs)
-        self.foreseen(feeds)
+        feeds = self._prepare_feeds(inputs)
+        self.analyse_run(feeds)
         return feeds
 
-    def foreseen(self, inputs: Any) -> Findings:
+    def analyse_run(self, inputs: Any) -> Findings:
         """What can be told of a run on these inputs without making it."""
         known = {
-            name: self._declared[name] if self._declared[name].container else of_value(value)
-            for name, value in self._feeds(inputs).items()
+            name: self._declared[name] if self._declared[name].container else info_from_value(value)
+            for name, value in self._prepare_feeds(inputs).items()
         }
-        findings = report.analyse(self.graph, known, self.settings, self._fresh)
-        refuse_if_any(findings.problems + findings.refusals)
+        findings = report.analyse(self.graph, known, self.settings, self._new_symbol)
+        raise_problems(findings.problems + findings.refusals)
         return findings
 
-    def _run(self, inputs: Any, run: Run) -> dict[str, Any]:
-        feeds = self._feeds(inputs)
+    def _run(self, inputs: Any, state: RunState) -> dict[str, Any]:
+        feeds = self._prepare_feeds(inputs)
         with np.errstate(all="ignore"), using(threads=self.settings.threads):
-            results = self._program.run(run, feeds)
+            results = self._program.run(state, feeds)
         outputs: dict[str, Any] = {}
         for name, result in zip(self.graph.outputs, results, strict=True):
             shared = isinstance(result, np.ndarray) and any(
                 isinstance(other, np.ndarray) and np.may_share_memory(result, other)
                 for other in outputs.values()
             )
-            outputs[name] = result.copy() if shared else _owned(result)
+            outputs[name] = result.copy() if shared else _ensure_owned(result)
         return outputs
 
-    def _feeds(self, inputs: Any) -> dict[str, Any]:
+    def _prepare_feeds(self, inputs: Any) -> dict[str, Any]:
         feeds: dict[str, Any] = {}
         problems = []
         named = inputs if isinstance(inputs, Mapping) else {"": inputs}
         for name, value in named.items():
             try:
-                name = report.input_name(self.graph, name)
+                name = report.resolve_input_name(self.graph, name)
                 feeds[name] = None  # given, even if it turns out to be wrong
                 if isinstance(value, Raster | HasRaster):
-                    value = self.fitted(name, as_raster(value)).array
+                    value = self.fit_image(name, as_raster(value)).array
                 elif name in self.decoded_inputs and (isinstance(value, bytes) or is_path(value)):
-                    value = encoded.file_bytes(value, self.declared(name)[1])
-                feeds[name] = _as_declared(name, value, self._declared[name])
+                    value = encoded.read_encoded_image(value, self.resolve_input(name)[1])
+                feeds[name] = _coerce_input(name, value, self._declared[name])
             except ResampError as error:
                 problems.append(str(error))
         for name, wanted in self.inputs.items():
@@ -174,28 +176,28 @@ class Model:
         return feeds
 
 
-def _is_optional(declared: Known) -> bool:
+def _is_optional(declared: ValueInfo) -> bool:
     return declared.container is not None and declared.container.HasField("optional_type")
 
 
-def _as_container(name: str, value: Any, declared: onnx.TypeProto) -> Any:
+def _coerce_container(name: str, value: Any, declared: onnx.TypeProto) -> Any:
     """What a sequence or an optional holds is converted and checked as a tensor input is."""
     kind = declared.WhichOneof("value")
     if kind not in ("sequence_type", "optional_type"):
         return value
-    element = of_type(getattr(declared, kind).elem_type, symbols())
+    element = info_from_type(getattr(declared, kind).elem_type, make_symbol_factory())
     if kind == "optional_type":
-        return None if value is None else _as_declared(name, value, element)
+        return None if value is None else _coerce_input(name, value, element)
     if not isinstance(value, list | tuple):
         raise ResampError(f"input {name!r} is a sequence: give a list of arrays")
     # Exporters declare one item's shape for items that differ, and runtimes do not hold them to it.
     element = replace(element, shape=None)
-    return [_as_declared(f"{name}[{index}]", item, element) for index, item in enumerate(value)]
+    return [_coerce_input(f"{name}[{index}]", item, element) for index, item in enumerate(value)]
 
 
-def _as_declared(name: str, value: Any, declared: Known) -> Any:
+def _coerce_input(name: str, value: Any, declared: ValueInfo) -> Any:
     if declared.container is not None:
-        return _as_container(name, value, declared.container)
+        return _coerce_container(name, value, declared.container)
     if not hasattr(value, "__array__"):
         value = fitting.fit_numbers(name, value, value_type(declared))
     if isinstance(value, np.ma.MaskedArray):
@@ -212,7 +214,11 @@ def _as_declared(name: str, value: Any, declared: Known) -> Any:
         )
     # An empty roi, scales, sizes or bound is how a caller leaves that input out.
     left_out = array.shape == (0,) and len(declared.shape or ()) <= 1
-    if array.shape != declared.shape and not left_out and not fits(array.shape, declared.shape):
+    if (
+        array.shape != declared.shape
+        and not left_out
+        and not shape_fits(array.shape, declared.shape)
+    ):
         raise ResampError(
             f"input {name!r} has shape {list(array.shape)}, but the model takes "
             f"{shape_text(declared.shape)}"
@@ -220,10 +226,10 @@ def _as_declared(name: str, value: Any, declared: Known) -> Any:
     return read_only(array)
 
 
-def _owned(value: Any) -> Any:
+def _ensure_owned(value: Any) -> Any:
     """Inputs and constants are read-only, so whatever is a view of one gets copied here."""
     if isinstance(value, list):
-        return [_owned(item) for item in value]
+        return [_ensure_owned(item) for item in value]
     if isinstance(value, np.ndarray) and not (value.flags.writeable and value.flags.c_contiguous):
         return value.copy()
     return value

@@ -12,7 +12,7 @@ from resamp.core.errors import warn
 from resamp.core.regions import whole
 from resamp.core.spec import sample_spec
 from resamp.graph.loading import resampling
-from resamp.graph.loading.settings import Settings
+from resamp.graph.loading.settings import ModelSettings
 from resamp.graph.loading.structure import Graph, Node
 from resamp.graph.shapes import portability
 from resamp.plans.clip import plan_clip
@@ -25,22 +25,24 @@ Operator = Callable[..., Sequence[Any]]
 _bind_resize = cached(ArrayResize)
 
 
-class UnmadeGrid(NamedTuple):
+class LazyAffineGrid(NamedTuple):
     """An AffineGrid's result, whose points GridSample's kernel makes as it goes."""
 
     theta: Array
     shape: tuple[int, ...]
     align_corners: bool
-    made: Callable[[], Array]
+    materialise: Callable[[], Array]
 
 
-def native_operator(node: Node, graph: Graph, settings: Settings) -> Operator:
+def native_operator(node: Node, graph: Graph, settings: ModelSettings) -> Operator:
     if node.op == "AffineGrid":
-        return _affine_grid(node, graph, settings)
-    return {"GridSample": _grid_sample, "Clip": _clip}.get(node.op, _resize)(node, settings)
+        return _affine_grid_operator(node, graph, settings)
+    return {"GridSample": _grid_sample_operator, "Clip": _clip_operator}.get(
+        node.op, _resize_operator
+    )(node, settings)
 
 
-def _resize(node: Node, settings: Settings) -> Operator:
+def _resize_operator(node: Node, settings: ModelSettings) -> Operator:
     # Most models ask for the same resize each run, so the last one is kept with its grid.
     last: tuple[Any, ArrayResize, ResizeGrid] | None = None
     warned = settings.convention.name != "onnx"
@@ -48,7 +50,7 @@ def _resize(node: Node, settings: Settings) -> Operator:
     def plan(x: Array, rest: Sequence[Array | None]) -> tuple[ArrayResize, ResizeGrid]:
         nonlocal warned
         numbers = resampling.resize_inputs(node, [x, *rest])
-        spec = resampling.node_spec(node, *numbers, settings.convention)
+        spec = resampling.resize_spec_of(node, *numbers, settings.convention)
         bound = _bind_resize(spec, x.dtype, x.ndim)
         grid = bound.rule.grid(x.shape)
         settings.limits.check_tensor(grid.out_shape, x.dtype)
@@ -60,31 +62,31 @@ def _resize(node: Node, settings: Settings) -> Operator:
     def resize(x: Array, *rest: Array | None) -> Sequence[Array]:
         nonlocal last
         inputs = [v if v is None else (v.shape, v.dtype, v.tobytes()) for v in rest]
-        key, known = (x.shape, x.dtype, inputs), last
-        if known is None or known[0] != key:
-            known = last = (key, *plan(x, rest))
-        return [known[1].run(x, known[2], None, settings.threads)]
+        key, current = (x.shape, x.dtype, inputs), last
+        if current is None or current[0] != key:
+            current = last = (key, *plan(x, rest))
+        return [current[1].run(x, current[2], None, settings.threads)]
 
     return resize
 
 
-def _grid_sample(node: Node, settings: Settings) -> Operator:
+def _grid_sample_operator(node: Node, settings: ModelSettings) -> Operator:
     spec = sample_spec(**node.attributes)
 
-    def grid_sample(x: Array, grid: Array | UnmadeGrid) -> Sequence[Array]:
+    def grid_sample(x: Array, grid: Array | LazyAffineGrid) -> Sequence[Array]:
         settings.limits.check_tensor((*x.shape[:2], *grid.shape[1:-1]), x.dtype)
-        dtype = grid.theta.dtype if isinstance(grid, UnmadeGrid) else grid.dtype
+        dtype = grid.theta.dtype if isinstance(grid, LazyAffineGrid) else grid.dtype
         sampler = bind_grid_sampler(spec, x.shape, x.dtype, grid.shape, dtype)
-        if isinstance(grid, UnmadeGrid):
+        if isinstance(grid, LazyAffineGrid):
             if sampler.is_one_call:
                 return [sampler.sample_thetas(x, grid.theta, grid.align_corners, settings.threads)]
-            grid = grid.made()
+            grid = grid.materialise()
         return [sampler.sample_grid(x, grid, None, settings.threads)]
 
     return grid_sample
 
 
-def _affine_grid(node: Node, graph: Graph, settings: Settings) -> Operator:
+def _affine_grid_operator(node: Node, graph: Graph, settings: ModelSettings) -> Operator:
     name, align_corners = node.outputs[0], node.attributes["align_corners"]
     is_only_sampled = name not in graph.outputs and all(
         other.op == "GridSample" and other.inputs[0] != name
@@ -97,7 +99,7 @@ def _affine_grid(node: Node, graph: Graph, settings: Settings) -> Operator:
         rank = len(lengths) - 2
         shape = (*lengths[:1], *lengths[2:], rank)
 
-        def made() -> Array:
+        def materialise() -> Array:
             settings.limits.check_tensor(shape, theta.dtype)
             sizes = listed("size", size, whole_number) or ()
             return make_affine_grid(theta, sizes, align_corners, None, settings.threads)
@@ -110,17 +112,17 @@ def _affine_grid(node: Node, graph: Graph, settings: Settings) -> Operator:
             and theta.dtype in (np.float32, np.float64)
             and float(np.abs(theta).max()) < LARGEST_TERM
         ):
-            return [UnmadeGrid(theta, shape, align_corners, made)]
-        return [made()]
+            return [LazyAffineGrid(theta, shape, align_corners, materialise)]
+        return [materialise()]
 
     return affine_grid
 
 
-def _clip(node: Node, settings: Settings) -> Operator:
+def _clip_operator(node: Node, settings: ModelSettings) -> Operator:
     def bound(name: str, value: Array | None) -> Any:
         if value is None or value.size == 0:
             return node.attributes.get(name)
-        resampling.check_bound(name, value.shape)
+        resampling.check_clip_bound(name, value.shape)
         return value.reshape(-1)[0]
 
     def clip(x: Array, low: Array | None = None, high: Array | None = None) -> Sequence[Array]:

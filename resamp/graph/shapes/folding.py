@@ -13,45 +13,47 @@ import numpy as np
 from resamp.core.arrays import Array
 from resamp.graph.loading.structure import Node
 from resamp.graph.operators.reference import reference_operator
-from resamp.graph.shapes.values import Known, of_entries, of_value, scaled_symbol
+from resamp.graph.shapes.values import ValueInfo, info_from_entries, info_from_value, scale_symbol
 
 # These only move the elements of their first input; Concat moves those of all.
-_MOVING = frozenset(
+_DATA_MOVEMENT_OPS = frozenset(
     "Concat Expand Flatten Gather Identity Reshape Slice Split Squeeze Tile Transpose "  # noqa: SIM905
     "Unsqueeze".split()
 )
-_ELEMENTWISE = frozenset(
+_ELEMENTWISE_OPS = frozenset(
     "Abs Add And Cast CastLike Ceil Div Equal Floor Greater GreaterOrEqual Less LessOrEqual Max "  # noqa: SIM905
     "Min Mod Mul Neg Not Or Pow Reciprocal Round Sign Sqrt Sub Sum Where Xor".split()
 )
 # Only what is repeatable and cheap is folded: no random operator, and no convolution.
-_FOLDED = (_MOVING | _ELEMENTWISE).union(
+_FOLDABLE_OPS = (_DATA_MOVEMENT_OPS | _ELEMENTWISE_OPS).union(
     "ArgMax ArgMin ConstantOfShape CumSum Exp GatherElements GatherND Log MatMul Pad Range "  # noqa: SIM905
     "ReduceMax ReduceMean ReduceMin ReduceProd ReduceSum Relu ScatterElements ScatterND".split()
 )
-_HOLDS_LENGTHS = tuple(map(np.dtype, ("int32", "int64", "uint32", "uint64", "float32", "float64")))
+_LENGTH_DTYPES = tuple(map(np.dtype, ("int32", "int64", "uint32", "uint64", "float32", "float64")))
 
 
-def folded(node: Node, inputs: Sequence[Known | None], outputs: list[Known]) -> list[Known]:
+def fold_constants(
+    node: Node, inputs: Sequence[ValueInfo | None], outputs: list[ValueInfo]
+) -> list[ValueInfo]:
     """The outputs, whose types are already inferred, with whatever is known of their contents."""
     given = [known for known in inputs if known is not None]
     if node.op in ("Shape", "Size") and given[0].shape is not None:
-        return [_measured(node, given[0])]
+        return [_fold_shape_or_size(node, given[0])]
     if node.op == "CastLike" and given[1].dtype is not None:
-        inputs = given = [given[0], of_value(np.zeros((), given[1].dtype))]
-    if node.op not in _FOLDED or not all(known.is_small for known in (*given, *outputs)):
+        inputs = given = [given[0], info_from_value(np.zeros((), given[1].dtype))]
+    if node.op not in _FOLDABLE_OPS or not all(known.is_small for known in (*given, *outputs)):
         return outputs
     if all(known.data is not None for known in given):
         results = _evaluate(node, [None if known is None else known.data for known in inputs])
-        return [of_value(result) for result in results]
+        return [info_from_value(result) for result in results]
     if not any(known.data is not None or known.partial is not None for known in given):
         return outputs
-    if node.op in _MOVING:
-        return _moved(node, inputs) or outputs
-    if node.op in _ELEMENTWISE and all(
+    if node.op in _DATA_MOVEMENT_OPS:
+        return _fold_data_movement(node, inputs) or outputs
+    if node.op in _ELEMENTWISE_OPS and all(
         k.dtype is not None and k.dtype.kind in "biuf" for k in given
     ):
-        return [_combined(node, given)]
+        return [_fold_elementwise(node, given)]
     return outputs
 
 
@@ -60,66 +62,70 @@ def _evaluate(node: Node, arrays: Sequence[Array | None]) -> Sequence[Array]:
         return reference_operator(node)(*arrays)
 
 
-def _measured(node: Node, x: Known) -> Known:
+def _fold_shape_or_size(node: Node, x: ValueInfo) -> ValueInfo:
     int64 = np.dtype(np.int64)
     if node.op == "Shape":
         wanted = slice(node.attributes.get("start"), node.attributes.get("end"))
-        return of_entries(np.array((x.shape or ())[wanted], object), int64)
-    count = None if x.lengths is None else math.prod(x.lengths)
-    return of_entries(np.array(count, object), int64)
+        return info_from_entries(np.array((x.shape or ())[wanted], object), int64)
+    count = None if x.static_shape is None else math.prod(x.static_shape)
+    return info_from_entries(np.array(count, object), int64)
 
 
-def _moved(node: Node, inputs: Sequence[Known | None]) -> list[Known] | None:
+def _fold_data_movement(node: Node, inputs: Sequence[ValueInfo | None]) -> list[ValueInfo] | None:
     """Run the operator on the elements' serial numbers, and see where each one lands."""
     count = len(inputs) if node.op == "Concat" else 1
     moved = [known for known in inputs[:count] if known is not None]
     dtype = moved[0].dtype
-    if dtype not in _HOLDS_LENGTHS or any(k and k.data is None for k in inputs[count:]):
+    if dtype not in _LENGTH_DTYPES or any(k and k.data is None for k in inputs[count:]):
         return None
-    pool: list[Any] = []
+    elements: list[Any] = []
     numbered = []
     for known in moved:
         entries = np.asarray(known.entries)
-        numbered.append(np.arange(len(pool), len(pool) + entries.size).reshape(entries.shape))
-        pool.extend(entries.flat)
+        numbered.append(
+            np.arange(len(elements), len(elements) + entries.size).reshape(entries.shape)
+        )
+        elements.extend(entries.flat)
     results = _evaluate(
         node, [*numbered, *(None if known is None else known.data for known in inputs[count:])]
     )
-    table = np.array(pool, object)
-    return [of_entries(np.array(table[result], object), np.dtype(dtype)) for result in results]
+    table = np.array(elements, object)
+    return [
+        info_from_entries(np.array(table[result], object), np.dtype(dtype)) for result in results
+    ]
 
 
-def _combined(node: Node, inputs: Sequence[Known]) -> Known:
+def _fold_elementwise(node: Node, inputs: Sequence[ValueInfo]) -> ValueInfo:
     """Run the operator with 1 for each unknown, then redo the elements that this touched."""
     operands = [np.asarray(known.entries) for known in inputs]
-    stand_ins = [
+    placeholders = [
         np.array([e if _is_number(e) else 1 for e in entries.flat], known.dtype).reshape(
             entries.shape
         )
         for known, entries in zip(inputs, operands, strict=True)
     ]
-    [numbers] = _evaluate(node, stand_ins)
+    [numbers] = _evaluate(node, placeholders)
     result = numbers.astype(object)
-    spread = np.broadcast_arrays(*operands)
+    broadcast = np.broadcast_arrays(*operands)
     for index in np.ndindex(result.shape):
-        entries = [operand[index] for operand in spread]
+        entries = [operand[index] for operand in broadcast]
         if not all(map(_is_number, entries)):
-            result[index] = _symbolic(node.op, entries, numbers.dtype)
-    return of_entries(result, numbers.dtype)
+            result[index] = _fold_symbolic_element(node.op, entries, numbers.dtype)
+    return info_from_entries(result, numbers.dtype)
 
 
 def _is_number(entry: Any) -> bool:
     return entry is not None and not isinstance(entry, str)
 
 
-def _symbolic(op: str, entries: list[Any], dtype: np.dtype[Any]) -> Any:
+def _fold_symbolic_element(op: str, entries: list[Any], dtype: np.dtype[Any]) -> Any:
     """One element of which an operand is a symbol or unknown."""
     if op == "Where":
         return None if entries[0] is None else entries[1 if entries[0] else 2]
     if None in entries:
         return None
     if op in ("Abs", "Cast", "CastLike", "Ceil", "Floor", "Round"):
-        return entries[0] if dtype in _HOLDS_LENGTHS else None
+        return entries[0] if dtype in _LENGTH_DTYPES else None
     if len(entries) != 2:
         return None
     symbol, other = entries
@@ -132,7 +138,7 @@ def _symbolic(op: str, entries: list[Any], dtype: np.dtype[Any]) -> Any:
     if op in ("Add", "Sub") and other == 0:
         return symbol
     if op == "Mul":
-        return scaled_symbol(symbol, Fraction(int(other)))
+        return scale_symbol(symbol, Fraction(int(other)))
     if op == "Div" and (other == 1 or (other > 0 and dtype.kind in "iu")):
-        return scaled_symbol(symbol, Fraction(1, int(other)))
+        return scale_symbol(symbol, Fraction(1, int(other)))
     return None

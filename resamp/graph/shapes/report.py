@@ -7,14 +7,14 @@ import numpy as np
 import onnx
 
 from resamp.core.errors import ResampError
-from resamp.graph.loading.lowering import Lowered
-from resamp.graph.loading.settings import Settings, settings_for
+from resamp.graph.loading.lowering import LoweredModel
+from resamp.graph.loading.settings import ModelSettings, settings_for
 from resamp.graph.loading.source import Source, read_model
-from resamp.graph.loading.structure import Graph, refuse_if_any
+from resamp.graph.loading.structure import Graph, raise_problems
 from resamp.graph.loading.tensors import dtype_of, type_name
 from resamp.graph.shapes import portability, torch_calls
-from resamp.graph.shapes.inference import Findings, Inference, symbols
-from resamp.graph.shapes.values import Fresh, Known, Length, of_type
+from resamp.graph.shapes.inference import Findings, ShapeInference, make_symbol_factory
+from resamp.graph.shapes.values import Length, SymbolFactory, ValueInfo, info_from_type
 
 
 class ValueType(NamedTuple):
@@ -41,7 +41,7 @@ class Shapes(dict[str, ValueType]):
     opsets: dict[str, int]
 
 
-def value_type(known: Known) -> ValueType:
+def value_type(known: ValueInfo) -> ValueType:
     if known.container is not None:
         return ValueType(_container_name(known.container), None)
     return ValueType(known.dtype, known.shape)
@@ -60,7 +60,7 @@ def shape_text(shape: Sequence[Length] | None) -> str:
     return "[...]" if shape is None else f"[{', '.join(map(str, shape))}]"
 
 
-def fits(shape: Sequence[Length], declared: Sequence[Length] | None) -> bool:
+def shape_fits(shape: Sequence[Length], declared: Sequence[Length] | None) -> bool:
     if declared is None:
         return True
     return len(shape) == len(declared) and all(
@@ -69,36 +69,48 @@ def fits(shape: Sequence[Length], declared: Sequence[Length] | None) -> bool:
     )
 
 
-def declared_inputs(graph: Graph, reserved: Sequence[Any] = ()) -> tuple[dict[str, Known], Fresh]:
+def declared_inputs(
+    graph: Graph, reserved: Sequence[Any] = ()
+) -> tuple[dict[str, ValueInfo], SymbolFactory]:
     """The inputs as the model declares them, and a source of symbols that it does not use."""
-    used = {axis.dim_param for t in graph.declared.values() for axis in t.tensor_type.shape.dim}
-    fresh = symbols(used.union(reserved))
-    return {name: of_type(graph.declared.get(name), fresh) for name in graph.inputs}, fresh
+    used = {
+        axis.dim_param for t in graph.declared_types.values() for axis in t.tensor_type.shape.dim
+    }
+    new_symbol = make_symbol_factory(used.union(reserved))
+    return {
+        name: info_from_type(graph.declared_types.get(name), new_symbol) for name in graph.inputs
+    }, new_symbol
 
 
 def analyse(
-    graph: Graph, inputs: Mapping[str, Known], settings: Settings, fresh: Fresh
+    graph: Graph,
+    inputs: Mapping[str, ValueInfo],
+    settings: ModelSettings,
+    new_symbol: SymbolFactory,
 ) -> Findings:
-    inference = Inference(settings, fresh)
-    inference.graph(graph, inputs)
+    inference = ShapeInference(settings, new_symbol)
+    inference.infer_graph(graph, inputs)
     return inference.findings
 
 
 def analyse_shapes(
     graph: Graph,
     input_shapes: Mapping[str, Sequence[Any]],
-    settings: Settings,
+    settings: ModelSettings,
     with_defaults: bool = True,
 ) -> Findings:
     """A shape given under the empty name belongs to the model's only input."""
     if not isinstance(input_shapes, Mapping):
         raise ResampError("input_shapes must map each input's name to its shape")
     given = {
-        input_name(graph, name): _checked_shape(name, shape) for name, shape in input_shapes.items()
+        resolve_input_name(graph, name): _check_shape(name, shape)
+        for name, shape in input_shapes.items()
     }
-    declared, fresh = declared_inputs(graph, [n for shape in given.values() for n in shape])
-    names = (*graph.required, *given) if with_defaults else graph.inputs
-    return analyse(graph, _settled({n: declared[n] for n in names}, given), settings, fresh)
+    declared, new_symbol = declared_inputs(graph, [n for shape in given.values() for n in shape])
+    names = (*graph.required_inputs, *given) if with_defaults else graph.inputs
+    return analyse(
+        graph, _apply_input_shapes({n: declared[n] for n in names}, given), settings, new_symbol
+    )
 
 
 def infer(
@@ -106,41 +118,45 @@ def infer(
 ) -> Shapes:
     settings = settings_for(like, unlimited)
     model, folder = read_model(source)
-    lowered = Lowered(model, folder, settings.limits)
-    graph, asks_torch = lowered.graph, model.producer_name == torch_calls.PRODUCER
+    lowered = LoweredModel(model, folder, settings.limits)
+    graph, compares_torch = lowered.graph, model.producer_name == torch_calls.PRODUCER
     findings = analyse_shapes(graph, input_shapes, settings)
-    refuse_if_any(lowered.problems + findings.problems)
+    raise_problems(lowered.problems + findings.problems)
 
     shapes = Shapes({name: value_type(known) for name, known in findings.values.items()})
-    shapes.inputs = {name: shapes[name] for name in graph.required}
+    shapes.inputs = {name: shapes[name] for name in graph.required_inputs}
     shapes.outputs = {name: shapes[name] for name in graph.outputs}
     shapes.opsets = {domain or "ai.onnx": version for domain, version in lowered.opsets.items()}
     notes = [
         *(f"{text} (a run is refused)" for text in findings.refusals),
-        *(f"{text} (a run that gets there fails)" for text in findings.doubts),
-        *lowered.remarks,
-        *(note for each in findings.sightings for note in portability.notes(each, asks_torch)),
-        *_misdeclared(graph, findings),
+        *(f"{text} (a run that gets there fails)" for text in findings.warnings),
+        *lowered.warnings,
+        *(
+            note
+            for each in findings.node_infos
+            for note in portability.find_notes(each, compares_torch)
+        ),
+        *_declaration_notes(graph, findings),
     ]
     shapes.notes = list(dict.fromkeys(notes))
     return shapes
 
 
-def input_name(graph: Graph, name: str) -> str:
+def resolve_input_name(graph: Graph, name: str) -> str:
     """The input that the user means; the empty name is the only one that needs a value."""
     if name in graph.inputs:
         return name
-    if not name and len(graph.required) == 1:
-        return graph.required[0]
+    if not name and len(graph.required_inputs) == 1:
+        return graph.required_inputs[0]
     if not graph.inputs:
         raise ResampError("the model takes no input: give none")
-    names = ", ".join(map(repr, graph.required or graph.inputs))
+    names = ", ".join(map(repr, graph.required_inputs or graph.inputs))
     if name:
         raise ResampError(f"the model has no input {name!r}; its inputs are {names}")
     raise ResampError(f"name the input that each value is for; the model's inputs are {names}")
 
 
-def _checked_shape(name: str, shape: Any) -> list[Length | None]:
+def _check_shape(name: str, shape: Any) -> list[Length | None]:
     lengths = list(shape) if isinstance(shape, Sequence | np.ndarray) else [-1]
     lengths = [int(n) if isinstance(n, np.integer) else n for n in lengths]
     valid = (
@@ -154,37 +170,49 @@ def _checked_shape(name: str, shape: Any) -> list[Length | None]:
     return lengths
 
 
-def _settled(declared: dict[str, Known], given: dict[str, list[Length | None]]) -> dict[str, Known]:
+def _apply_input_shapes(
+    declared: dict[str, ValueInfo], given: dict[str, list[Length | None]]
+) -> dict[str, ValueInfo]:
     """The inputs with the given shapes, which also settle the symbols that others share."""
-    meanings: dict[Length, Length] = {}
+    substitutions: dict[Length, Length] = {}
     shapes = {}
     for name, lengths in given.items():
-        own = declared[name].shape
-        if not fits(["" if n is None else n for n in lengths], own) or declared[name].container:
-            raise ResampError(f"input {name!r} is {shape_text(own)}, so it cannot be {lengths}")
-        own = own or tuple(f"{name}_{axis}" for axis in range(len(lengths)))
+        declared_shape = declared[name].shape
+        if (
+            not shape_fits(["" if n is None else n for n in lengths], declared_shape)
+            or declared[name].container
+        ):
+            raise ResampError(
+                f"input {name!r} is {shape_text(declared_shape)}, so it cannot be {lengths}"
+            )
+        declared_shape = declared_shape or tuple(f"{name}_{axis}" for axis in range(len(lengths)))
         shapes[name] = tuple(
-            mine if length is None or isinstance(mine, int) else length
-            for mine, length in zip(own, lengths, strict=True)
+            declared_length if length is None or isinstance(declared_length, int) else length
+            for declared_length, length in zip(declared_shape, lengths, strict=True)
         )
-        meanings.update((a, b) for a, b in zip(own, shapes[name], strict=True) if a != b)
+        substitutions.update(
+            (a, b) for a, b in zip(declared_shape, shapes[name], strict=True) if a != b
+        )
     return {
-        name: Known(
+        name: ValueInfo(
             known.dtype,
-            shapes.get(name, known.shape and tuple(meanings.get(n, n) for n in known.shape)),
+            shapes.get(name, known.shape and tuple(substitutions.get(n, n) for n in known.shape)),
             container=known.container,
         )
         for name, known in declared.items()
     }
 
 
-def _misdeclared(graph: Graph, findings: Findings) -> list[str]:
+def _declaration_notes(graph: Graph, findings: Findings) -> list[str]:
     notes = []
     for name in graph.outputs:
-        stated, found = of_type(graph.declared.get(name), symbols()), findings.values[name]
+        stated, found = (
+            info_from_type(graph.declared_types.get(name), make_symbol_factory()),
+            findings.values[name],
+        )
         both_typed = stated.dtype is not None and found.dtype is not None
         if (both_typed and stated.dtype != found.dtype) or (
-            found.shape is not None and not fits(found.shape, stated.shape)
+            found.shape is not None and not shape_fits(found.shape, stated.shape)
         ):
             notes.append(
                 f"output {name!r} is declared as {type_name(stated.dtype)} "
@@ -193,7 +221,7 @@ def _misdeclared(graph: Graph, findings: Findings) -> list[str]:
             )
     for name in graph.inputs:
         if name in graph.constants and graph.constants[name].ndim <= 1:
-            used = any(name in sighting.node.inputs[1:] for sighting in findings.sightings)
+            used = any(name in node_info.node.inputs[1:] for node_info in findings.node_infos)
             if used:
                 notes.append(f"input {name!r} has a default, and the shapes are those it gives")
     return notes

@@ -11,85 +11,97 @@ from resamp.core.errors import ResampError
 from resamp.core.spec import Convention, ResizeSpec
 from resamp.graph.loading import resampling
 from resamp.graph.loading.structure import Node
-from resamp.graph.shapes.values import Fresh, Known, Length, of_value, scaled_symbol
+from resamp.graph.shapes.values import (
+    Length,
+    SymbolFactory,
+    ValueInfo,
+    info_from_value,
+    scale_symbol,
+)
 
 Shape = tuple[Length, ...]
 
 
 @dataclass(frozen=True)
-class Resized:
+class InferredResize:
     shape: Shape | None
     # The spec, when all the numbers that matter are known.
     spec: ResizeSpec | None = None
     # Why a run would be refused, though the rank can be told.
     refusal: str | None = None
     # The spec with 1 for each size that is not known, when nothing else is unknown.
-    template: ResizeSpec | None = None
+    spec_template: ResizeSpec | None = None
 
 
-def resized(
-    node: Node, inputs: Sequence[Known | None], convention: Convention, fresh: Fresh
-) -> Resized:
-    x = inputs[0] or Known()
+def infer_resize(
+    node: Node,
+    inputs: Sequence[ValueInfo | None],
+    convention: Convention,
+    new_symbol: SymbolFactory,
+) -> InferredResize:
+    x = inputs[0] or ValueInfo()
     attributes = node.attributes
     resampling.check_interpolable(attributes["mode"], x.dtype)
     roi, scales, sizes = resampling.resize_inputs(node, inputs)
     if "scales" in attributes:
-        scales = of_value(attributes["scales"])
+        scales = info_from_value(attributes["scales"])
     if attributes["coordinate_transformation_mode"] != "tf_crop_and_resize":
         roi = None
-    boxes, factors, targets = (
-        _listed("roi", roi),
-        _listed("scales", scales),
-        _listed("sizes", sizes),
+    roi_entries, scale_entries, size_entries = (
+        _vector_entries("roi", roi),
+        _vector_entries("scales", scales),
+        _vector_entries("sizes", sizes),
     )
-    numbers = factors or targets
+    numbers = scale_entries or size_entries
     shape = x.shape
     if shape is None and numbers and not attributes["axes"]:
-        shape = tuple(fresh() for _ in numbers)
+        shape = tuple(new_symbol() for _ in numbers)
 
-    def unknown(refusal: str | None = None) -> Resized:
+    def with_unknown_lengths(refusal: str | None = None) -> InferredResize:
         if shape is None:
-            return Resized(None, refusal=refusal)
+            return InferredResize(None, refusal=refusal)
         axes = named_axes(attributes["axes"], len(shape))
-        return Resized(
-            tuple(fresh() if k in axes else n for k, n in enumerate(shape)), None, refusal
+        return InferredResize(
+            tuple(new_symbol() if k in axes else n for k, n in enumerate(shape)), None, refusal
         )
 
     if not numbers:
-        absent = factors is not None and targets is not None
-        return unknown("neither scales nor sizes is given: give one of them" if absent else None)
+        absent = scale_entries is not None and size_entries is not None
+        return with_unknown_lengths(
+            "neither scales nor sizes is given: give one of them" if absent else None
+        )
     # With 1 standing in for whatever is unknown, the spec makes all the checks that can be made.
-    spec = resampling.node_spec(
+    spec = resampling.resize_spec_of(
         node,
-        _stand_ins(boxes, roi, np.float32),
-        _stand_ins(factors, scales, np.float32),
-        [n if isinstance(n, int) and n > 0 else 1 for n in targets or ()],
+        _with_placeholders(roi_entries, roi, np.float32),
+        _with_placeholders(scale_entries, scales, np.float32),
+        [n if isinstance(n, int) and n > 0 else 1 for n in size_entries or ()],
         convention,
     )
     axes = resized_axes(spec, len(shape)) if shape is not None else ()
     # An axis that is empty already may have the size 0.
-    empty = {k for k, axis in enumerate(axes) if shape and shape[axis] == 0}
-    sized = ((k, n) for k, n in enumerate(targets or ()) if isinstance(n, int))
-    if bad := [n for k, n in sized if n < 0 or (n == 0 and k not in empty)]:
-        return unknown(f"sizes must be above 0, but one is {min(bad)}")
+    empty_axes = {k for k, axis in enumerate(axes) if shape and shape[axis] == 0}
+    sized = ((k, n) for k, n in enumerate(size_entries or ()) if isinstance(n, int))
+    if bad := [n for k, n in sized if n < 0 or (n == 0 and k not in empty_axes)]:
+        return with_unknown_lengths(f"sizes must be above 0, but one is {min(bad)}")
     if shape is None:
-        return Resized(None)
-    before = [shape[axis] for axis in axes]
-    if spec.sizes and empty:  # The stand-in for an unknown size, or for 0, is 1.
+        return InferredResize(None)
+    in_lengths = [shape[axis] for axis in axes]
+    if spec.sizes and empty_axes:  # The stand-in for an unknown size, or for 0, is 1.
         kept_empty = [
-            0 if k in empty and numbers[k] in (0, None) else n for k, n in enumerate(spec.sizes)
+            0 if k in empty_axes and numbers[k] in (0, None) else n
+            for k, n in enumerate(spec.sizes)
         ]
         spec = spec._replace(sizes=tuple(kept_empty))
-    after = dict(zip(axes, _lengths(spec, before, numbers), strict=True))
-    lengths = [after.get(axis, length) for axis, length in enumerate(shape)]
+    out_lengths = dict(zip(axes, _output_lengths(spec, in_lengths, numbers), strict=True))
+    lengths = [out_lengths.get(axis, length) for axis, length in enumerate(shape)]
     # A size that is the axis's own symbol leaves it alone, as its stand-in does an axis of 1.
-    settled = [n for n, own in zip(numbers, before, strict=True) if spec.scales or n != own]
-    has_box = boxes is not None and all(map(_is_number, boxes))
-    return Resized(
-        tuple(fresh() if n is None else n for n in lengths),
-        spec if has_box and all(map(_is_number, settled)) else None,
-        template=spec if has_box and spec.sizes else None,
+    relevant = [n for n, own in zip(numbers, in_lengths, strict=True) if spec.scales or n != own]
+    has_known_roi = roi_entries is not None and all(map(_is_number, roi_entries))
+    return InferredResize(
+        tuple(new_symbol() if n is None else n for n in lengths),
+        spec if has_known_roi and all(map(_is_number, relevant)) else None,
+        spec_template=spec if has_known_roi and spec.sizes else None,
     )
 
 
@@ -97,54 +109,61 @@ def _is_number(entry: Any) -> bool:
     return isinstance(entry, int | float)
 
 
-def _listed(name: str, known: Known | None) -> list[Any] | None:
+def _vector_entries(name: str, known: ValueInfo | None) -> list[Any] | None:
     """The entries of a 1-D input: [] when it is absent, None when even their count is unknown."""
     if known is None or known.is_empty:
         return []
-    if known.lengths is not None and len(known.lengths) != 1:
+    if known.static_shape is not None and len(known.static_shape) != 1:
         raise ResampError(
-            f"{name} must be 1-D, one number for each axis, but has shape {list(known.lengths)}"
+            f"{name} must be 1-D, one number for each axis, but has shape "
+            f"{list(known.static_shape)}"
         )
-    if known.lengths is not None and not known.is_small:
-        raise ResampError(f"{name} has {known.lengths[0]} numbers: give one for each axis")
+    if known.static_shape is not None and not known.is_small:
+        raise ResampError(f"{name} has {known.static_shape[0]} numbers: give one for each axis")
     entries = known.entries
     return None if entries is None else entries.tolist()
 
 
-def _stand_ins(entries: list[Any] | None, known: Known | None, default: Any) -> Any:
+def _with_placeholders(entries: list[Any] | None, known: ValueInfo | None, default: Any) -> Any:
     dtype = default if known is None or known.dtype is None else known.dtype
     return np.array([entry if _is_number(entry) else 1 for entry in entries or ()], dtype)
 
 
-def _lengths(spec: ResizeSpec, before: list[Length], numbers: list[Any]) -> list[Length | None]:
-    if spec.keep_aspect_ratio_policy != "stretch" and not all(map(_is_number, (*before, *numbers))):
-        return [None] * len(before)
-    exact = lengths_and_scales(spec, [n if isinstance(n, int) else 1 for n in before])
+def _output_lengths(
+    spec: ResizeSpec, in_lengths: list[Length], numbers: list[Any]
+) -> list[Length | None]:
+    if spec.keep_aspect_ratio_policy != "stretch" and not all(
+        map(_is_number, (*in_lengths, *numbers))
+    ):
+        return [None] * len(in_lengths)
+    exact = lengths_and_scales(spec, [n if isinstance(n, int) else 1 for n in in_lengths])
     lengths: list[Length | None] = []
-    for length, number, (result, scale) in zip(before, numbers, exact, strict=True):
+    for length, number, (result, scale) in zip(in_lengths, numbers, exact, strict=True):
         if not _is_number(number):
             lengths.append(None if spec.scales else number)
         elif spec.scales and isinstance(length, str):
-            lengths.append(scaled_symbol(length, scale))
+            lengths.append(scale_symbol(length, scale))
         else:
             lengths.append(result)
     return lengths
 
 
-def _agreed(what: str, one: Length, other: Length | None) -> Length:
+def _unify_lengths(what: str, one: Length, other: Length | None) -> Length:
     if isinstance(one, int) and isinstance(other, int) and one != other:
         raise ResampError(f"{what} differ: {one} and {other}")
     return other if isinstance(other, int) else one
 
 
-def sampled(node: Node, x: Known, grid: Known, fresh: Fresh) -> Shape | None:
+def infer_grid_sample(
+    node: Node, x: ValueInfo, grid: ValueInfo, new_symbol: SymbolFactory
+) -> Shape | None:
     """[N, C, *grid.shape[1:-1]]"""
     resampling.check_interpolable(node.attributes["mode"], x.dtype)
     rank = len(x.shape if x.shape is not None else grid.shape or ())
     if x.shape is None and grid.shape is None:
         return None
-    source = x.shape if x.shape is not None else tuple(fresh() for _ in range(rank))
-    points = grid.shape if grid.shape is not None else tuple(fresh() for _ in range(rank))
+    source = x.shape if x.shape is not None else tuple(new_symbol() for _ in range(rank))
+    points = grid.shape if grid.shape is not None else tuple(new_symbol() for _ in range(rank))
     if rank < 3:
         raise ResampError(f"X needs a batch, a channel and a spatial axis, but has {rank} axes")
     if len(points) != rank or (isinstance(points[-1], int) and points[-1] != rank - 2):
@@ -154,16 +173,16 @@ def sampled(node: Node, x: Known, grid: Known, fresh: Fresh) -> Shape | None:
         )
     if 0 in source[2:]:
         raise ResampError(f"X has shape {list(source)}: an empty axis cannot be sampled")
-    batch = _agreed("the batch lengths of X and grid", source[0], points[0])
+    batch = _unify_lengths("the batch lengths of X and grid", source[0], points[0])
     return (batch, source[1], *points[1:-1])
 
 
-def affine_grid(theta: Known, size: Known, fresh: Fresh) -> Shape | None:
+def infer_affine_grid(theta: ValueInfo, size: ValueInfo, new_symbol: SymbolFactory) -> Shape | None:
     """[N, *size[2:], d] for theta of shape [N, d, d + 1]"""
-    entries = _listed("size", size)
+    entries = _vector_entries("size", size)
     if theta.shape is not None and len(theta.shape) != 3:
         raise ResampError(f"theta must be [N, 2, 3] or [N, 3, 4], but is {list(theta.shape)}")
-    batch, rows, columns = theta.shape or (fresh(), "", "")
+    batch, rows, columns = theta.shape or (new_symbol(), "", "")
     if entries is None:
         if not isinstance(rows, int):
             return None
@@ -180,23 +199,23 @@ def affine_grid(theta: Known, size: Known, fresh: Fresh) -> Shape | None:
         )
     if any(isinstance(n, int) and n < 0 for n in entries):
         raise ResampError(f"size {entries} has a negative length")
-    batch = _agreed("the batch lengths of theta and size", batch, entries[0])
-    return (batch, *(fresh() if n is None else n for n in entries[2:]), spatial)
+    batch = _unify_lengths("the batch lengths of theta and size", batch, entries[0])
+    return (batch, *(new_symbol() if n is None else n for n in entries[2:]), spatial)
 
 
-def clipped(node: Node, inputs: Sequence[Known | None]) -> Known:
+def infer_clip(node: Node, inputs: Sequence[ValueInfo | None]) -> ValueInfo:
     x, *bounds = inputs
     assert x is not None
     for name, bound in zip(("min", "max"), bounds, strict=False):
         if bound is not None and bound.shape is not None:
-            resampling.check_bound(name, bound.shape)
+            resampling.check_clip_bound(name, bound.shape)
     if x.data is None or any(b and b.data is None and not b.is_empty for b in bounds):
-        return x.type_only()
+        return x.without_data()
     # Exporters clamp computed sizes with Clip; a few numbers are not worth compiling a kernel.
-    low, high = [*(bound and bound.only for bound in bounds), None, None][:2]
+    low, high = [*(bound and bound.scalar for bound in bounds), None, None][:2]
     low, high = node.attributes.get("min", low), node.attributes.get("max", high)
     values = x.data.astype(object).reshape(-1).tolist()
     values = [low if low is not None and value < low else value for value in values]
     values = [high if high is not None and value > high else value for value in values]
     with np.errstate(over="ignore"):
-        return of_value(np.array(values, x.dtype).reshape(x.data.shape))
+        return info_from_value(np.array(values, x.dtype).reshape(x.data.shape))

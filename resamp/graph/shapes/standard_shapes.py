@@ -12,80 +12,102 @@ from onnx import helper, numpy_helper, shape_inference
 from resamp.core.coordinates import named_axes
 from resamp.core.errors import ResampError
 from resamp.graph.loading.signatures import check_types
-from resamp.graph.loading.structure import Node, one_line
-from resamp.graph.operators.reference import standalone
-from resamp.graph.operators.windows import POOLS, WEIGHTS, window_axes
-from resamp.graph.shapes.values import Fresh, Known, Length, of_type, of_value, to_type
+from resamp.graph.loading.structure import Node, summarise_error
+from resamp.graph.operators.reference import make_standalone_node
+from resamp.graph.operators.windows import POOLING_OPS, WEIGHTS_INPUT, window_axes
+from resamp.graph.shapes.values import (
+    Length,
+    SymbolFactory,
+    ValueInfo,
+    info_from_type,
+    info_from_value,
+    to_type_proto,
+)
 
-_LONG = 2**24  # stands in for a symbol
+_PLACEHOLDER_LENGTH = 2**24  # stands in for a symbol
 
 
-def standard_outputs(node: Node, inputs: Sequence[Known | None], fresh: Fresh) -> list[Known]:
+def infer_standard_outputs(
+    node: Node, inputs: Sequence[ValueInfo | None], new_symbol: SymbolFactory
+) -> list[ValueInfo]:
     if node.op == "Constant":
-        return [of_value(node.attributes["value"])]
+        return [info_from_value(node.attributes["value"])]
     if node.op == "GroupNormalization":  # onnx has no rule for it, and refuses its first form
-        check_types(node, [(known or Known()).dtype for known in inputs])
-        return [(inputs[0] or Known()).type_only()]
+        check_types(node, [(known or ValueInfo()).dtype for known in inputs])
+        return [(inputs[0] or ValueInfo()).without_data()]
     if 0 in (strides := node.attributes.get("strides") or ()):  # onnx before 1.22 divides by them
         raise ResampError(f"its strides {strides} must be 1 or more")
-    outputs = _by_onnx(node, _as_onnx_expects(node, inputs), fresh)
-    if node.op in POOLS or node.op in WEIGHTS:
-        return _windowed(node, inputs, outputs, fresh)
+    outputs = _infer_with_onnx(node, _adapt_inputs_for_onnx(node, inputs), new_symbol)
+    if node.op in POOLING_OPS or node.op in WEIGHTS_INPUT:
+        return _infer_windowed(node, inputs, outputs, new_symbol)
     given = [known for known in inputs if known is not None]
-    shape = _from_symbols(node, given) if outputs and outputs[0].lengths is None else None
+    shape = (
+        _infer_symbolic_shape(node, given) if outputs and outputs[0].static_shape is None else None
+    )
     if shape is not None:
         inferred = outputs[0].shape or [None] * len(shape)
         # Where onnx could tell a length, it stands.
         shape = [n if isinstance(n, int) else own for n, own in zip(inferred, shape, strict=True)]
-        lengths = tuple(fresh() if length is None else length for length in shape)
-        return [Known(outputs[0].dtype, lengths)]
+        lengths = tuple(new_symbol() if length is None else length for length in shape)
+        return [ValueInfo(outputs[0].dtype, lengths)]
     return outputs
 
 
-def _windowed(
-    node: Node, inputs: Sequence[Known | None], outputs: list[Known], fresh: Fresh
-) -> list[Known]:
+def _infer_windowed(
+    node: Node,
+    inputs: Sequence[ValueInfo | None],
+    outputs: list[ValueInfo],
+    new_symbol: SymbolFactory,
+) -> list[ValueInfo]:
     """onnx's lengths depart from its text, so those that it can tell give way to the run's."""
-    x, kernel = inputs[0] or Known(), node.attributes.get("kernel_shape")
-    if node.op in WEIGHTS and (weights := (inputs[WEIGHTS[node.op]] or Known()).lengths):
+    x, kernel = inputs[0] or ValueInfo(), node.attributes.get("kernel_shape")
+    if node.op in WEIGHTS_INPUT and (
+        weights := (inputs[WEIGHTS_INPUT[node.op]] or ValueInfo()).static_shape
+    ):
         kernel = weights[2:]
     if x.shape is None or outputs[0].shape is None or not kernel:
         return outputs
-    lengths = [_LONG if isinstance(n, str) else n for n in x.shape[2:]]
-    theirs = dict(enumerate(outputs[0].shape[2:]))  # it stops at an output_shape that shrinks
+    lengths = [_PLACEHOLDER_LENGTH if isinstance(n, str) else n for n in x.shape[2:]]
+    onnx_lengths = dict(enumerate(outputs[0].shape[2:]))  # it stops at an output_shape that shrinks
     spatial = (
-        (theirs.get(index) or fresh()) if isinstance(x.shape[2 + index], str) else axis.length
+        (onnx_lengths.get(index) or new_symbol())
+        if isinstance(x.shape[2 + index], str)
+        else axis.out_length
         for index, axis in enumerate(window_axes(node, lengths, kernel))
     )
     shape = (*outputs[0].shape[:2], *spatial)
-    return [Known(known.dtype, shape) for known in outputs]
+    return [ValueInfo(known.dtype, shape) for known in outputs]
 
 
-def _as_onnx_expects(node: Node, inputs: Sequence[Known | None]) -> Sequence[Known | None]:
+def _adapt_inputs_for_onnx(
+    node: Node, inputs: Sequence[ValueInfo | None]
+) -> Sequence[ValueInfo | None]:
     """onnx's rules refuse two things that its own test cases hold, and that runtimes run."""
     if node.op == "Range":
         return [
-            Known(k.dtype, (), None if k.data is None else k.data.reshape(()))
+            ValueInfo(k.dtype, (), None if k.data is None else k.data.reshape(()))
             if k and k.shape == (1,)
             else k
             for k in inputs
         ]
     if node.op == "Pad" and len(inputs) == 4 and inputs[3] and inputs[3].data is not None:
-        return [*inputs[:3], of_value(inputs[3].data.astype("int64"))]
+        return [*inputs[:3], info_from_value(inputs[3].data.astype("int64"))]
     return inputs
 
 
-def _by_onnx(node: Node, inputs: Sequence[Known | None], fresh: Fresh) -> list[Known]:
+def _infer_with_onnx(
+    node: Node, inputs: Sequence[ValueInfo | None], new_symbol: SymbolFactory
+) -> list[ValueInfo]:
     # Before opset 11, onnx's rule for Squeeze passes over axes that are out of order.
     axes = node.attributes.get("axes") if node.op == "Squeeze" else None
-    proto = standalone(node, **({"axes": sorted(axes)} if axes else {}))
+    proto = make_standalone_node(node, **({"axes": sorted(axes)} if axes else {}))
     types, data = {}, {}
     for index, known in enumerate(inputs):
         if known is None:  # also a function's input that its caller left out
             proto.input[index] = ""
             continue
-        if (declared := to_type(known)) is None:
-            return [Known() for _ in node.outputs]
+        if (declared := to_type_proto(known)) is None:
+            return [ValueInfo() for _ in node.outputs]
         types[f"i{index}"] = declared
         if known.data is not None:
             data[f"i{index}"] = numpy_helper.from_array(known.data)
@@ -95,26 +117,28 @@ def _by_onnx(node: Node, inputs: Sequence[Known | None], fresh: Fresh) -> list[K
             node.schema, proto, types, data, opset_imports=opsets
         )
     except (shape_inference.InferenceError, onnx.checker.ValidationError, ValueError) as error:
-        shapes = ", ".join(described(known) for known in inputs if known is not None)
-        reason = re.sub(r"\[\w+Error\] ", "", one_line(error))
+        shapes = ", ".join(_describe(known) for known in inputs if known is not None)
+        reason = re.sub(r"\[\w+Error\] ", "", summarise_error(error))
         raise ResampError(f"it cannot take {shapes}: {reason}") from None
-    return [of_type(inferred.get(f"o{index}"), fresh) for index in range(len(node.outputs))]
+    return [
+        info_from_type(inferred.get(f"o{index}"), new_symbol) for index in range(len(node.outputs))
+    ]
 
 
-def described(known: Known) -> str:
+def _describe(known: ValueInfo) -> str:
     if known.dtype is None:
         return "a container"
     return str(known.dtype) + ("" if known.shape is None else f" {list(known.shape)}")
 
 
-def _from_symbols(node: Node, inputs: list[Known]) -> Sequence[Length | None] | None:
+def _infer_symbolic_shape(node: Node, inputs: list[ValueInfo]) -> Sequence[Length | None] | None:
     """The operators that take a shape as an input, which onnx gives up on if a symbol is in it."""
     if node.op == "Range":
         start, limit, step = inputs
         symbol = limit.partial.item() if limit.partial is not None else None
-        return [symbol] if start.only == 0 and step.only == 1 else None
+        return [symbol] if start.scalar == 0 and step.scalar == 1 else None
     if node.op in ("Pad", "Slice"):
-        return _with_axes_kept(node, inputs)
+        return _unchanged_lengths(node, inputs)
     if node.op not in ("ConstantOfShape", "Expand", "Reshape"):
         return None
     entries = inputs[-1].entries
@@ -124,15 +148,15 @@ def _from_symbols(node: Node, inputs: list[Known]) -> Sequence[Length | None] | 
     if node.op == "ConstantOfShape":
         return target
     if node.op == "Reshape":
-        return _reshaped(source, target, bool(node.attributes.get("allowzero")))
+        return _reshape_lengths(source, target, bool(node.attributes.get("allowzero")))
     if source is None:
         return None
     rank = max(len(source), len(target))
     padded = ([1] * (rank - len(shape)) + list(shape) for shape in (source, target))
-    return [_broadcast(a, b) for a, b in zip(*padded, strict=True)]
+    return [_broadcast_length(a, b) for a, b in zip(*padded, strict=True)]
 
 
-def _with_axes_kept(node: Node, inputs: list[Known]) -> Sequence[Length | None] | None:
+def _unchanged_lengths(node: Node, inputs: list[ValueInfo]) -> Sequence[Length | None] | None:
     """The lengths of the axes that a Pad or a Slice leaves alone, whatever it does to others."""
     shape = inputs[0].shape
     if shape is None or len(inputs) != len(node.inputs):
@@ -146,7 +170,7 @@ def _with_axes_kept(node: Node, inputs: list[Known]) -> Sequence[Length | None] 
     return [None if axis in changed else length for axis, length in enumerate(shape)]
 
 
-def _broadcast(a: Length | None, b: Length | None) -> Length | None:
+def _broadcast_length(a: Length | None, b: Length | None) -> Length | None:
     if a == 1 or a == b:
         return b
     if b == 1 or isinstance(a, int):
@@ -154,14 +178,16 @@ def _broadcast(a: Length | None, b: Length | None) -> Length | None:
     return b if isinstance(b, int) else None
 
 
-def _reshaped(source: Sequence[Length] | None, target: list[Any], allow_zero: bool) -> list[Any]:
+def _reshape_lengths(
+    source: Sequence[Length] | None, target: list[Any], allow_zero: bool
+) -> list[Any]:
     if not allow_zero:
         copies = [*(source or ()), *[None] * len(target)]
         target = [copy if n == 0 else n for n, copy in zip(target, copies, strict=False)]
-    return [_remainder(source, target) if n == -1 else n for n in target]
+    return [_solve_free_length(source, target) if n == -1 else n for n in target]
 
 
-def _remainder(source: Sequence[Length] | None, target: list[Any]) -> Length | None:
+def _solve_free_length(source: Sequence[Length] | None, target: list[Any]) -> Length | None:
     """The length that -1 stands for, after cancelling the symbols that both shapes have."""
     if source is None or None in target or 0 in target:
         return None

@@ -5,14 +5,14 @@ from fractions import Fraction
 import numpy as np
 
 from resamp.core.spec import Convention, ResizeSpec, Scaled
-from resamp.graph.loading.resampling import is_early
+from resamp.graph.loading.resampling import is_legacy_resize
 from resamp.graph.loading.structure import Node
 from resamp.presets import torch
 from resamp.presets.resolve import resolve_spec
 
 PRODUCER = "pytorch"
-_CENTRED = ("half_pixel", "pytorch_half_pixel")
-_OF_THE_CALL = (
+_HALF_PIXEL_MODES = ("half_pixel", "pytorch_half_pixel")
+_FIELDS_FROM_PRESET = (
     "convention",
     "coordinate_transformation_mode",
     "nearest_mode",
@@ -21,20 +21,20 @@ _OF_THE_CALL = (
 )
 
 
-def written_scale(stored: Fraction) -> Fraction:
+def recover_scale(stored: Fraction) -> Fraction:
     """The factor in the program, such as 0.7 or 1/3, that the export rounded to this float32."""
-    single = np.float32(float(stored))
+    as_float32 = np.float32(float(stored))
     simple = stored.limit_denominator(1000)
-    return simple if np.float32(float(simple)) == single else Fraction(str(single))
+    return simple if np.float32(float(simple)) == as_float32 else Fraction(str(as_float32))
 
 
 def _scaled_length(length: int, stored: Fraction) -> Scaled:
     assert torch.TORCH.scaled_length
-    return torch.TORCH.scaled_length(length, written_scale(stored))
+    return torch.TORCH.scaled_length(length, recover_scale(stored))
 
 
 # The output lengths that torch has for a model's nodes.
-LENGTHS = Convention("torch", scaled_length=_scaled_length)
+LENGTH_CONVENTION = Convention("torch", scaled_length=_scaled_length)
 
 
 def torch_spec(node: Node, spec: ResizeSpec) -> ResizeSpec | None:
@@ -42,11 +42,13 @@ def torch_spec(node: Node, spec: ResizeSpec) -> ResizeSpec | None:
     coordinates, rounding = spec.coordinate_transformation_mode, spec.nearest_mode
     if spec.keep_aspect_ratio_policy != "stretch":
         return None
-    if is_early(node):  # These opsets cannot say where torch's samples lie.
+    if is_legacy_resize(node):  # These opsets cannot say where torch's samples lie.
         coordinates = "asymmetric" if spec.mode == "nearest" else "half_pixel"
     elif spec.mode == "nearest" and (coordinates, rounding) == ("asymmetric", "floor"):
         pass
-    elif coordinates in _CENTRED and (spec.mode != "nearest" or rounding == "round_prefer_ceil"):
+    elif coordinates in _HALF_PIXEL_MODES and (
+        spec.mode != "nearest" or rounding == "round_prefer_ceil"
+    ):
         coordinates = "half_pixel"
     elif coordinates != "align_corners" or spec.mode == "nearest":
         return None
@@ -57,5 +59,7 @@ def torch_spec(node: Node, spec: ResizeSpec) -> ResizeSpec | None:
         antialias=spec.antialias,
         coordinate_transformation_mode=coordinates,
     )
-    scales = spec.scales and tuple(map(written_scale, spec.scales))
-    return spec._replace(scales=scales, **{name: getattr(call, name) for name in _OF_THE_CALL})
+    scales = spec.scales and tuple(map(recover_scale, spec.scales))
+    return spec._replace(
+        scales=scales, **{name: getattr(call, name) for name in _FIELDS_FROM_PRESET}
+    )

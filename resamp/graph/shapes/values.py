@@ -17,13 +17,13 @@ from resamp.graph.loading.tensors import dtype_of
 
 # A length is a number or a symbol. Equal symbols are equal lengths.
 Length = int | str
-Fresh = Callable[[], str]
+SymbolFactory = Callable[[], str]
 # The contents of tensors up to this many elements are followed: enough for any shape arithmetic.
-SMALL = 256
+MAX_FOLDED_ELEMENTS = 256
 
 
 @dataclass(frozen=True, eq=False)
-class Known:
+class ValueInfo:
     """None stands for "not known" throughout.
 
     ``data`` is there when every element is known. ``partial`` is an object array, there when
@@ -38,7 +38,7 @@ class Known:
     container: onnx.TypeProto | None = None
 
     @property
-    def lengths(self) -> tuple[int, ...] | None:
+    def static_shape(self) -> tuple[int, ...] | None:
         """The shape, when it has no symbol in it."""
         if self.shape is None or any(isinstance(length, str) for length in self.shape):
             return None
@@ -46,8 +46,8 @@ class Known:
 
     @property
     def is_small(self) -> bool:
-        lengths = self.lengths
-        return lengths is not None and math.prod(n or 1 for n in lengths) <= SMALL
+        lengths = self.static_shape
+        return lengths is not None and math.prod(n or 1 for n in lengths) <= MAX_FOLDED_ELEMENTS
 
     @property
     def is_empty(self) -> bool:
@@ -60,69 +60,71 @@ class Known:
             return self.partial
         if self.data is not None:
             return self.data.astype(object)
-        return np.full(self.lengths or (), None, object)
+        return np.full(self.static_shape or (), None, object)
 
     @property
-    def only(self) -> Any:
+    def scalar(self) -> Any:
         """The one element of a tensor that has one."""
         return self.data.item() if self.data is not None and self.data.size == 1 else None
 
-    def type_only(self) -> Known:
-        return Known(self.dtype, self.shape, container=self.container)
+    def without_data(self) -> ValueInfo:
+        return ValueInfo(self.dtype, self.shape, container=self.container)
 
 
-def of_value(value: Any) -> Known:
+def info_from_value(value: Any) -> ValueInfo:
     if isinstance(value, np.ndarray):
-        return Known(value.dtype, value.shape, value if value.size <= SMALL else None)
+        return ValueInfo(
+            value.dtype, value.shape, value if value.size <= MAX_FOLDED_ELEMENTS else None
+        )
     if isinstance(value, list) and value and isinstance(value[0], np.ndarray):
         same = all(item.shape == value[0].shape for item in value)
-        element = to_type(Known(value[0].dtype, value[0].shape if same else None))
-        return Known(container=element and helper.make_sequence_type_proto(element))
-    return Known()
+        element = to_type_proto(ValueInfo(value[0].dtype, value[0].shape if same else None))
+        return ValueInfo(container=element and helper.make_sequence_type_proto(element))
+    return ValueInfo()
 
 
-def of_entries(entries: Array, dtype: np.dtype[Any]) -> Known:
+def info_from_entries(entries: Array, dtype: np.dtype[Any]) -> ValueInfo:
     if any(entry is None or isinstance(entry, str) for entry in entries.flat):
-        return Known(dtype, entries.shape, partial=entries)
-    return Known(dtype, entries.shape, entries.astype(dtype))
+        return ValueInfo(dtype, entries.shape, partial=entries)
+    return ValueInfo(dtype, entries.shape, entries.astype(dtype))
 
 
-def of_type(proto: onnx.TypeProto | None, fresh: Fresh) -> Known:
+def info_from_type(proto: onnx.TypeProto | None, new_symbol: SymbolFactory) -> ValueInfo:
     if proto is None or proto.WhichOneof("value") is None:
-        return Known()
+        return ValueInfo()
     if not proto.HasField("tensor_type"):
-        return Known(container=proto)
+        return ValueInfo(container=proto)
     tensor = proto.tensor_type
     dtype = dtype_of(tensor.elem_type) if tensor.elem_type else None
     if not tensor.HasField("shape"):
-        return Known(dtype)
-    return Known(dtype, tuple(_length(axis, fresh) for axis in tensor.shape.dim))
+        return ValueInfo(dtype)
+    return ValueInfo(dtype, tuple(_read_length(axis, new_symbol) for axis in tensor.shape.dim))
 
 
-def _length(axis: onnx.TensorShapeProto.Dimension, fresh: Fresh) -> Length:
+def _read_length(axis: onnx.TensorShapeProto.Dimension, new_symbol: SymbolFactory) -> Length:
     if axis.HasField("dim_value") and axis.dim_value >= 0:
         return axis.dim_value
     # Some exporters write these for every dynamic length, without meaning that they are equal.
-    return fresh() if axis.dim_param in ("", "?", "None", "-1") else axis.dim_param
+    return new_symbol() if axis.dim_param in ("", "?", "None", "-1") else axis.dim_param
 
 
-def to_type(known: Known) -> onnx.TypeProto | None:
+def to_type_proto(known: ValueInfo) -> onnx.TypeProto | None:
     if known.dtype is None:
         return known.container
     return helper.make_tensor_type_proto(helper.np_dtype_to_tensor_dtype(known.dtype), known.shape)
 
 
-def merged(one: Known, other: Known, fresh: Fresh) -> Known:
+def merge_infos(one: ValueInfo, other: ValueInfo, new_symbol: SymbolFactory) -> ValueInfo:
     """What holds for a value that may be either."""
     if one.container is not None or other.container is not None:
         if one.container == other.container:
-            return one.type_only()
-        return Known(container=_without_shapes(one.container or other.container))
+            return one.without_data()
+        return ValueInfo(container=_without_shapes(one.container or other.container))
     dtype = other.dtype if one.dtype is None else one.dtype
     if one.shape is None or other.shape is None or len(one.shape) != len(other.shape):
-        return Known(dtype)
+        return ValueInfo(dtype)
     pairs = zip(one.shape, other.shape, strict=True)
-    return Known(dtype, tuple(a if a == b else fresh() for a, b in pairs))
+    return ValueInfo(dtype, tuple(a if a == b else new_symbol() for a, b in pairs))
 
 
 def _without_shapes(proto: onnx.TypeProto | None) -> onnx.TypeProto:
@@ -135,7 +137,7 @@ def _without_shapes(proto: onnx.TypeProto | None) -> onnx.TypeProto:
     return copy
 
 
-def scaled_symbol(symbol: str, scale: Fraction) -> str | None:
+def scale_symbol(symbol: str, scale: Fraction) -> str | None:
     """floor(symbol × scale) as a formula, where that reads well."""
     if scale == 1:
         return symbol
