@@ -1,7 +1,7 @@
 """Find the first node on which onnxruntime and resamp disagree.
 
-Each node runs alone in onnxruntime, on the very inputs that it had here. So rounding that has built
-up in earlier nodes is blamed on none.
+Each node runs alone in onnxruntime, on exactly the inputs that it had here. So rounding that has
+built up in earlier nodes is not blamed on any node.
 """
 
 import functools
@@ -32,9 +32,9 @@ from resamp.graph.shapes import portability
 from resamp.graph.shapes.inference import ShapeInference, make_symbol_factory
 from resamp.graph.shapes.values import ValueInfo, info_from_value, to_type_proto
 
-# No two runtimes draw the same numbers.
+# Prefixes of operators that are not compared, since no two runtimes draw the same numbers.
 _RANDOM_OPS = ("Bernoulli", "Dropout", "Multinomial", "Random")
-# A result of these can be far smaller than the terms whose rounding it carries.
+# Prefixes of operators whose result can be far smaller than the terms whose rounding it carries.
 _CANCELLING_OPS = (
     "Reduce",
     "AveragePool",
@@ -45,12 +45,15 @@ _CANCELLING_OPS = (
     "MatMul",
 )
 _INTERPOLATING_OPS = (*(op for op in RESAMPLING_OPS if op != "Clip"), *SAMPLING_LAYER_OPS)
-# Runtimes locate a sample in float32, so it is off by about this share of its axis's length.
+# Runtimes locate a sample in float32, so it is off by about this fraction of its axis's length.
 _POSITION_ERROR = 2**-22
 
 
 class NodeDifference(NamedTuple):
-    """``node`` and ``operator`` are None if onnxruntime runs each node, but not the model."""
+    """The first disagreement with onnxruntime. Its fields are the report's keys.
+
+    ``node`` and ``operator`` are None if onnxruntime runs each node, but not the whole model.
+    """
 
     node: str | None
     operator: str | None
@@ -68,7 +71,10 @@ class _DifferenceFound(NodeError):
 
 
 class Comparison:
-    """With onnxruntime's CPU provider. A tolerance that is given replaces that of the type."""
+    """A node-by-node comparison of a model's run with onnxruntime's CPU provider.
+
+    A tolerance that is given replaces the default for the dtype.
+    """
 
     def __init__(self, rtol: float | None, atol: float | None) -> None:
         try:
@@ -83,9 +89,10 @@ class Comparison:
         self._skipped: set[Node] = set()
 
     def run(self, model: Model, feeds: Mapping[str, Any]) -> tuple[dict[str, Any], dict[str, Any]]:
-        """A report, and the model's results unless a node that differs ended the run.
+        """Run the model, and return a report and the model's results.
 
-        ``differs`` is the first difference. Without one, ``errors`` has those of the outputs.
+        The report's ``differs`` is the first difference. A node that differs ends the run, and
+        leaves the results empty. With no difference, ``errors`` has each output's largest error.
         """
         difference, results, errors = None, {}, {}
         try:
@@ -107,7 +114,10 @@ class Comparison:
     def _check_node(
         self, settings: ModelSettings, node: Node, inputs: Sequence[Any], results: Sequence[Any]
     ) -> None:
-        """The nodes inside an If, a Loop or a function come here on their own."""
+        """Run one node in onnxruntime, and raise ``_DifferenceFound`` if its results differ.
+
+        Control-flow nodes are passed over, since the nodes inside them are checked one by one.
+        """
         if node.op in (*CONTROL_FLOW_OPS, "Constant"):
             return
         inputs, results = list(map(_as_array, inputs)), list(map(_as_array, results))
@@ -135,6 +145,7 @@ class Comparison:
             )
 
     def _compare_result(self, node: Node, inputs: Sequence[Any], ours: Any, theirs: Any) -> Verdict:
+        """Compare one output of a node, allowing for the rounding of its operator."""
         atol = self._atol
         if isinstance(ours, np.ndarray) and isinstance(theirs, np.ndarray):
             if ours.shape != theirs.shape:
@@ -147,7 +158,7 @@ class Comparison:
     def _output_errors(
         self, model: Model, feeds: Mapping[str, Any], results: Mapping[str, Any]
     ) -> dict[str, Any]:
-        """With the whole model run there as it would be deployed."""
+        """Run the whole model in onnxruntime, as if deployed, and return each output's error."""
         ours = {name: results[name] for name in model.outputs}
         given = {name: value for name, value in feeds.items() if value is not None}
         if not all(map(_can_be_passed, (*given.values(), *ours.values()))):
@@ -164,6 +175,7 @@ class Comparison:
     def _get_session(
         self, model: onnx.ModelProto, optimises: bool, folder: Path | None = None
     ) -> Any:
+        """Return a single-threaded onnxruntime session for a model, reusing an earlier one."""
         content = model.SerializeToString()
         if content not in self._sessions:
             options = self._runtime.SessionOptions()
@@ -182,7 +194,7 @@ class Comparison:
 
 
 def _explain_difference(node: Node, inputs: Sequence[Any], settings: ModelSettings) -> str | None:
-    """The node's portability notes, for these very inputs."""
+    """Return the node's portability notes for these actual inputs, or None if it has none."""
     inference = ShapeInference(settings, make_symbol_factory())
     inference.infer_node(
         node, [None if value is None else info_from_value(value) for value in inputs]
@@ -194,20 +206,27 @@ def _explain_difference(node: Node, inputs: Sequence[Any], settings: ModelSettin
 
 
 def _as_array(value: Any) -> Any:
+    """Turn a lazy grid or a NumPy scalar into an array, and leave any other value alone."""
     if isinstance(value, LazyAffineGrid):
         return value.materialise()
     return np.asarray(value) if isinstance(value, np.generic) else value
 
 
 def _can_be_passed(value: Any) -> bool:
-    """onnxruntime's Python interface has only NumPy's types, and an empty list has no type."""
+    """Whether onnxruntime's Python interface can take or give this value.
+
+    It has only NumPy's own dtypes, and an empty list has no type.
+    """
     if isinstance(value, list):
         return bool(value) and all(map(_can_be_passed, value))
     return isinstance(value, np.ndarray) and is_numpy_dtype(value.dtype)
 
 
 def _single_node_model(node: Node, given: Mapping[str, Any]) -> onnx.ModelProto:
-    """The node alone. Its inputs have types and no shapes, so that like nodes share a session."""
+    """Build a model of just this node.
+
+    Its inputs have types but no shapes, so that similar nodes share a session.
+    """
     proto = make_standalone_node(node)
     proto.input[:] = [name if name in given else "" for name in proto.input]
     inputs = []
@@ -224,7 +243,7 @@ def _single_node_model(node: Node, given: Mapping[str, Any]) -> onnx.ModelProto:
 
 
 def _rounding_tolerance(node: Node, inputs: Sequence[Any], result: np.ndarray[Any, Any]) -> float:
-    """How far rounding alone can move any value of a float result."""
+    """Return how far rounding alone can move any value of a node's float result."""
     fraction, magnitude = peak_tolerance(result.dtype), peak_magnitude(result)
     if node.op.startswith(_CANCELLING_OPS) or node.op in _INTERPOLATING_OPS:
         magnitude = max(magnitude, peak_magnitude(inputs[0]))

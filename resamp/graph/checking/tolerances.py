@@ -1,4 +1,4 @@
-"""Whether two results of one computation agree, allowing for the rounding of their type."""
+"""Decide whether two results of one computation agree, allowing for the rounding of their dtype."""
 
 from typing import Any, NamedTuple
 
@@ -6,33 +6,40 @@ import numpy as np
 
 from resamp.graph.loading.tensors import type_name
 
-RTOL = 1e-3  # that of onnx's own test runner
-# Sums err in proportion to their terms, however small the result. So a float may also differ by a
-# share of the output's peak, which for the 16-bit floats is about four of their steps.
+# The relative tolerance of onnx's own test runner.
+RTOL = 1e-3
+# A sum's error is in proportion to its terms, however small the result. So a float may also differ
+# by a fraction of the output's peak: for the 16-bit floats, about four of their steps.
 _PEAK_TOLERANCES = {"float16": 4e-3, "bfloat16": 3e-2}
 _DEFAULT_PEAK_TOLERANCE = 1e-5
 
 
 class Verdict(NamedTuple):
+    """The outcome of comparing two values, with ``detail`` in words."""
+
     passed: bool
     detail: str
     max_error: float | None = None
 
 
 def peak_magnitude(values: np.ndarray[Any, Any]) -> float:
-    """The largest finite magnitude."""
+    """Return the largest finite absolute value, or 0 if there is none."""
     magnitudes = np.abs(values if values.dtype.kind == "c" else values.astype(np.float64))
     return float(np.max(magnitudes, where=np.isfinite(magnitudes), initial=0))
 
 
 def peak_tolerance(dtype: np.dtype[Any]) -> float:
+    """Return the absolute tolerance for a float dtype, as a fraction of the output's peak."""
     return _PEAK_TOLERANCES.get(dtype.name, _DEFAULT_PEAK_TOLERANCE)
 
 
 def compare_values(
     result: Any, expected: Any, rtol: float | None = None, atol: float | None = None
 ) -> Verdict:
-    """Unless a tolerance is given, integers must be equal."""
+    """Compare two tensors, sequences or empty optionals.
+
+    Integers must be equal, unless a tolerance is given. A NaN equals a NaN.
+    """
     if isinstance(result, list) and isinstance(expected, list):
         if len(result) != len(expected):
             return Verdict(False, f"{len(result)} items, expected {len(expected)}")

@@ -1,1 +1,1 @@
-"""Jobs as small ONNX models that other runtimes run as we do."""
+"""Exporting an image's steps as a small ONNX model that other runtimes run as we do."""

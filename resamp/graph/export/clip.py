@@ -1,4 +1,4 @@
-"""A clip as Clip, with the arithmetic of real units and --rescale around it."""
+"""Export a clip step as a Clip node, with the arithmetic of real units and --rescale around it."""
 
 import math
 from typing import Any
@@ -12,7 +12,7 @@ from resamp.graph.export.values import GraphValue
 from resamp.pipeline.planning import AppliedStage
 from resamp.steps.clip import stored_bounds
 
-# onnxruntime has no Clip for these.
+# onnxruntime has no Clip for these dtypes, so each is clipped as a wider one.
 CLIP_TYPES = {"int16": "int32", "uint16": "int32"}
 
 
@@ -37,6 +37,7 @@ def trace_clip(x: GraphValue, applied: AppliedStage) -> StepTrace:
 
 
 def _add_clip(x: GraphValue, low: float | None, high: float | None) -> GraphValue:
+    """Add a Clip node in a dtype that onnxruntime supports. A bound of None is open."""
     dtype = np.dtype(CLIP_TYPES.get(x.dtype.name, x.dtype))
     bounds = [
         _convert_bound(low, -math.inf, math.ceil, x.dtype),
@@ -49,8 +50,12 @@ def _add_clip(x: GraphValue, low: float | None, high: float | None) -> GraphValu
 def _convert_bound(
     value: float | None, unbounded: float, round_inward: Any, dtype: np.dtype[Any]
 ) -> Any:
+    """Convert a bound to ``dtype``, or return None for an integer bound that can be left out.
+
+    For an integer dtype it is saturated, and rounded towards the inside of the range.
+    """
     if dtype.kind == "f":
-        # Left out, onnxruntime's bound is the largest finite number, which would clip Inf.
+        # If it were left out, onnxruntime would use the largest finite number, and clip Inf.
         return convert(unbounded if value is None else value, dtype)
     if value is None:
         return None

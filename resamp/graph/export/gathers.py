@@ -1,7 +1,8 @@
-"""A resize as Gather nodes, for jobs on which a runtime's own Resize would not agree with ours.
+"""Export a resize as Gather nodes, where a runtime's own Resize would not agree with ours.
 
-With lengths known only at run time, the graph works out its own indices and weights. With fixed
-lengths they are constants, taken from the very tables that the kernels use.
+With lengths known only at run time (an ``AxisGeometry``), the graph works out its own indices and
+weights. With fixed lengths (an ``AxisMap``) they are constants, taken from the same tables that the
+kernels use.
 """
 
 from collections.abc import Sequence
@@ -16,20 +17,21 @@ from resamp.graph.export.tensors import unsqueeze_along
 from resamp.graph.export.values import GraphBuilder, GraphValue
 from resamp.presets.rules import Axis, NearestRule, Numbers
 
-# The types of onnxruntime's Where that the others can pass through unharmed.
+# onnxruntime has no Where for these dtypes, so each passes through one that keeps its values.
 WHERE_TYPES = {"bool": "u1", "int16": "i4", "uint16": "i4", "uint64": "i8", "float16": "f4"}
 
 
 def gather_nearest(
     x: GraphValue, axis: int, geometry: AxisGeometry | AxisMap, spec: ResizeSpec
 ) -> GraphValue:
-    """Nearest along one axis."""
+    """Resize one axis in nearest mode, with one Gather."""
     if isinstance(geometry, AxisMap):
         return x.apply("Gather", taps.nearest_indices(geometry, spec).astype(np.int64), axis=axis)
     return x.apply("Gather", clamp(_nearest_indices(x.graph, geometry, spec), geometry), axis=axis)
 
 
 def _nearest_indices(graph: GraphBuilder, geometry: AxisGeometry, spec: ResizeSpec) -> Numbers:
+    """Compute each output's nearest input index in the graph, before it is clamped."""
     i: Numbers = graph.arange(geometry.out_length)
     if isinstance(rule := spec.convention.nearest_indices, NearestRule):
         indices = rule.formula(_formula_axis(i, geometry), spec).astype(np.int64)
@@ -40,7 +42,11 @@ def _nearest_indices(graph: GraphBuilder, geometry: AxisGeometry, spec: ResizeSp
 
 
 def rounding_offset(nearest_mode: str, denominator: Numbers) -> Numbers:
-    """What to add to a position before its floor is taken, over twice its denominator."""
+    """Return what to add to a position so that its floor rounds as ``nearest_mode`` says.
+
+    The position is a fraction over ``denominator``, and the offset is a numerator over twice that.
+    So round_prefer_ceil returns ``denominator``, which is a half.
+    """
     return {
         "floor": 0,
         "ceil": 2 * denominator - 1,
@@ -52,7 +58,7 @@ def rounding_offset(nearest_mode: str, denominator: Numbers) -> Numbers:
 def filter_axis(
     x: GraphValue, axis: int, rank: int, geometry: AxisGeometry | AxisMap, spec: ResizeSpec
 ) -> GraphValue:
-    """Linear or cubic along one axis: gather [outputs, taps], weight them, and sum the taps."""
+    """Resize one axis by linear or cubic: gather [outputs, taps], weight them, and sum the taps."""
     if isinstance(geometry, AxisMap):
         start, weights = taps.axis_taps(geometry, spec)
         offsets = np.arange(weights.shape[1])
@@ -71,6 +77,7 @@ def filter_axis(
 def _compute_taps(
     graph: GraphBuilder, geometry: AxisGeometry, spec: ResizeSpec
 ) -> tuple[Numbers, Numbers]:
+    """Compute the input indices and normalised weights in the graph, each as [outputs, taps]."""
     i = graph.arange(geometry.out_length).apply("Unsqueeze", graph.vector([1]))
     numerators, denominator = geometry.positions(i, spec.coordinate_transformation_mode)
     position = numerators.astype(np.float64) / denominator.astype(np.float64)
@@ -93,7 +100,10 @@ def fill_outside(
     spec: ResizeSpec,
     fill: Any,
 ) -> GraphValue:
-    """tf_crop_and_resize's extrapolation_value, which is already of x's type."""
+    """Fill the outputs that tf_crop_and_resize puts outside the input.
+
+    ``fill`` is the extrapolation_value, and already has x's dtype.
+    """
     y: Any = x.astype(WHERE_TYPES.get(x.dtype.name, x.dtype))
     for axis, geometry in passes:
         outside = unsqueeze_along(
@@ -107,6 +117,7 @@ def fill_outside(
 def _outside_mask(
     graph: GraphBuilder, geometry: AxisGeometry | AxisMap, spec: ResizeSpec
 ) -> Numbers:
+    """Return a mask of the outputs along one axis that fall outside the input."""
     if isinstance(geometry, AxisMap):
         inside, i = taps.inside(geometry, spec), np.arange(geometry.out_length)
         return (i < inside.start) | (i >= inside.stop)
@@ -117,9 +128,11 @@ def _outside_mask(
 
 
 def _formula_axis(i: Numbers, geometry: AxisGeometry) -> Axis:
+    """Describe an axis, with output indices i, in the form that a preset's formulas take."""
     step = geometry.ratio[1].astype(np.float64) / geometry.ratio[0].astype(np.float64)
     return Axis(i, geometry.length, geometry.out_length, geometry.scale, step, geometry.span)
 
 
 def clamp(indices: Numbers, geometry: AxisGeometry) -> Numbers:
+    """Clamp indices to the input axis."""
     return np.minimum(np.maximum(indices, 0), geometry.length - 1)

@@ -15,27 +15,31 @@ from resamp.core.framing import RoundedLength
 from resamp.core.spec import AxisMap, ResizeSpec
 from resamp.presets.rules import FitRule, LengthRule, Numbers, Ratio, exactly_fitted
 
-# With numerators and denominators below this, positions on axes of millions fit in int64.
+# With numerators and denominators up to this, positions on axes of millions fit in int64.
 MAX_FRACTION_TERM = 2**20
 
 
 @dataclass(frozen=True)
 class AxisGeometry:
-    """One resized axis. Its numbers are int64, in NumPy or in the graph."""
+    """The lengths and the scale of one resized axis, as int64 in NumPy or in the graph."""
 
     axis: int
     length: Numbers
     out_length: Numbers
-    ratio: Ratio  # the scale in the coordinates
+    # The scale that enters the coordinates, as a numerator and a denominator.
+    ratio: Ratio
+    # The axis's part of the roi.
     span: tuple[Fraction, Fraction]
-    is_sized: bool  # whether that scale is out_length / length
+    # Whether that scale is out_length / length.
+    is_sized: bool
 
     @property
     def scale(self) -> Numbers:
         return self.ratio[0].astype(np.float64) / self.ratio[1].astype(np.float64)
 
     def positions(self, i: Numbers, coordinate_mode: str) -> Ratio:
-        """Where outputs i fall in the input, as numerators over one denominator."""
+        """Return where outputs i fall in the input, as numerators over one denominator."""
+        # n samples become m, at the scale p / q.
         n, m, (p, q) = self.length, self.out_length, self.ratio
         gaps = np.maximum(m - 1, 1)
         match coordinate_mode:
@@ -51,7 +55,7 @@ class AxisGeometry:
                 return (2 * i + np.minimum(np.abs(p - q), 1)) * q, 2 * p
             case "align_corners":
                 return i * (n - 1), gaps
-            case _:
+            case _:  # tf_crop_and_resize
                 unit = math.lcm(*(edge.denominator for edge in self.span))
                 start, end = (int(edge * unit) for edge in self.span)
                 # The one output of an axis of length 1 lies half a gap in.
@@ -62,9 +66,9 @@ class AxisGeometry:
 def axis_geometries(
     spec: ResizeSpec, lengths: Sequence[Numbers], axes: Sequence[int], sizes: Sequence[Numbers] = ()
 ) -> list[AxisGeometry]:
-    """The geometry of those of the spec's axes that are in ``axes``, in ascending order.
+    """Work out the geometry of each resized axis that is in ``axes``, in ascending order.
 
-    ``sizes`` take the place of the spec's.
+    ``lengths`` is the whole input shape. ``sizes``, if given, replace the spec's.
     """
     sizes = sizes or [np.int64(size) for size in spec.sizes or ()]
     listed = resized_axes(spec, len(lengths))
@@ -107,7 +111,10 @@ def axis_geometries(
 def _fit_ratio(
     spec: ResizeSpec, sizes: Sequence[Numbers], lengths: Sequence[Numbers]
 ) -> Ratio | None:
-    """The size that binds under an aspect policy, over its axis's length."""
+    """Return the size and the length of the axis that decides the scale of an aspect policy.
+
+    Return None if the spec has no such policy, or no sizes.
+    """
     if spec.keep_aspect_ratio_policy == "stretch" or not sizes:
         return None
     pairs: list[Ratio] = list(zip(sizes, lengths, strict=True))
@@ -119,7 +126,10 @@ def _fit_ratio(
 
 
 def formulas_match(spec: ResizeSpec, shape: Sequence[int], axes: Sequence[int]) -> bool:
-    """Whether ``stretches`` describes this job. A preset's own adjustments are beyond it."""
+    """Whether ``axis_geometries`` gives the same coordinates as the kernels use on this shape.
+
+    It does not where a preset makes its own adjustments, or a scale or roi is no simple fraction.
+    """
     numbers = (*(spec.scales or ()), *(spec.roi or ()))
     if any(
         max(abs(number.numerator), number.denominator) > MAX_FRACTION_TERM for number in numbers
@@ -133,6 +143,7 @@ def formulas_match(spec: ResizeSpec, shape: Sequence[int], axes: Sequence[int]) 
 
 
 def _matches_axis_map(geometry: AxisGeometry, axis: AxisMap, spec: ResizeSpec) -> bool:
+    """Whether the two have the same scale, and the same first and last positions."""
     ends = np.array([0, axis.out_length - 1])
     numerators, denominator = geometry.positions(ends, spec.coordinate_transformation_mode)
     return Fraction(*map(int, geometry.ratio)) == axis.scale and all(

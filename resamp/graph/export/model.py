@@ -1,4 +1,4 @@
-"""The model for an image's steps."""
+"""Export an image's steps as one ONNX model: a small model for each step, joined in order."""
 
 import itertools
 from collections.abc import Sequence
@@ -35,11 +35,12 @@ from resamp.steps.resize import Resize
 from resamp.steps.sample import Sample
 from resamp.steps.value_stages import EXPANDED_BITS, REAL_UNITS
 
-# The oldest that have every attribute written here.
+# The oldest opsets that have every attribute written here, without a warp and with one.
 OPSET, SAMPLING_OPSET = 19, 20
-# The steps that are in a model, or that only say what its input is.
+# A stage's notes name what it does beyond its own operation. These are either exported too, or only
+# say what the model's input must be. Any other note is refused.
 _ALLOWED_NOTES = (EXPANDED_BITS, REAL_UNITS, KEPT_CODES, FOUND_PERCENTILES, FOUND_FOREGROUND)
-# By a word of a step's name: how to do without that step.
+# How to do without what cannot be exported, by a word of its note.
 _REMEDIES = {
     "premultiplication": "take alpha as plain data with `like='onnx'`",
     "light": "drop `linear_light`",
@@ -48,7 +49,7 @@ _REMEDIES = {
     "draft": "drop `draft`",
     "clamping": "drop `like`",
 }
-# What a model's graph calls each step.
+# The steps that are exported, and what the name of the model's graph calls each.
 STEP_NAMES = {
     Resize: "resize",
     Cast: "resize",
@@ -67,14 +68,15 @@ STEP_NAMES = {
 
 
 def model_of(stages: Sequence[AppliedStage], any_size: bool = False) -> onnx.ModelProto:
-    """From the first stage's source array to the last one's result. It gives the stages' values.
+    """Build a model from the first stage's source array to the last stage's result.
 
-    A warning names the steps that its caller must take first.
-    With ``any_size``, a model that would take only the source's height and width is refused.
+    It gives the same values as the stages. A warning names any steps that the model's caller must
+    take first. With ``any_size``, a model that would take only the source's height and width is
+    refused.
     """
     for each in stages:
         _check_exportable(each)
-    # The others change only the geometry, the names of the axes or the form of the input.
+    # The other stages change only the geometry, the names of the axes or the form of the input.
     exported = [each for each in stages if type(each.stage.step) in STEP_NAMES]
     for before, applied in itertools.pairwise(exported):
         is_cropped = isinstance(before.stage.step, Resize) and before.stage.details.spec.crops
@@ -99,9 +101,8 @@ def model_of(stages: Sequence[AppliedStage], any_size: bool = False) -> onnx.Mod
         applied.stage.details for applied in exported if isinstance(applied.stage.step, Resize)
     ]
     if not all(each.targets.suits_any_shape for each in resizes):
-        for side, length in zip(
-            sides, exported[0].source.shape, strict=True
-        ):  # as was a bin's crop
+        # The resize was worked out for this shape alone, as was any crop for a bin.
+        for side, length in zip(sides, exported[0].source.shape, strict=True):
             side.dim_value = length
     if any_size and not all(side.dim_param for side in sides[:2]):
         raise ResampError(
@@ -122,6 +123,7 @@ def model_of(stages: Sequence[AppliedStage], any_size: bool = False) -> onnx.Mod
 
 
 def _export_stage(applied: AppliedStage, opset: int) -> onnx.ModelProto:
+    """Build the model of a single stage, whose output has the stage's result dtype."""
     dtype, stage = applied.source.dtype, applied.stage
     if not is_number(dtype) and dtype.kind != "b":
         raise ResampError(
@@ -144,20 +146,25 @@ def _step_name(applied: AppliedStage) -> str:
 
 
 def _mode(stage: Stage) -> str | None:
+    """Return the stage's interpolation mode, or None if it has none."""
     return stage.step.mode_of(stage) if isinstance(stage.step, PixelStep) else None
 
 
 def _append_model(
     model: onnx.ModelProto, second: onnx.ModelProto, prefix: str, shape: Sequence[int]
 ) -> onnx.ModelProto:
-    """The first model, made to go on with the second. ``shape`` is that of its present input."""
+    """Extend ``model`` in place, so that its output feeds ``second``, and return it.
+
+    The names in ``second`` get ``prefix``. ``shape`` is that of the array that was exported, and
+    gives the input's lengths where these have to become fixed.
+    """
     first_input, first_output = (
         v[0].type.tensor_type.shape.dim for v in (model.graph.input, model.graph.output)
     )
     second_input, second_output = (
         v[0].type.tensor_type.shape.dim for v in (second.graph.input, second.graph.output)
     )
-    # Where the second was worked out for these very lengths, the first must take no others.
+    # Where the second needs fixed lengths, the first must accept only the inputs that give them.
     pairs = list(zip(first_output, second_input, strict=True))
     needed = {own.dim_param for own, wanted in pairs if not wanted.dim_param} - {""}
     are_input_symbols = needed <= {axis.dim_param for axis in first_input}
@@ -180,6 +187,7 @@ def _append_model(
 
 
 def _trace_stage(x: GraphValue, applied: AppliedStage) -> StepTrace:
+    """Add the nodes for one stage to x's graph."""
     step = applied.stage.step
     if isinstance(step, Clip):
         return trace_clip(x, applied)
@@ -199,8 +207,10 @@ def _trace_stage(x: GraphValue, applied: AppliedStage) -> StepTrace:
 
 
 def _trace_scaled_sample(x: GraphValue, applied: AppliedStage, step: Sample) -> StepTrace:
+    """Trace a warp, allowing for the source's slope and intercept."""
     slope, intercept = applied.source.scaling
-    if REAL_UNITS in applied.stage.notes:  # First, since GridSample's only fill is a real zero.
+    # GridSample can pad only with 0, so the values are first made such that 0 means a real zero.
+    if REAL_UNITS in applied.stage.notes:
         return trace_sample(x.astype(np.float64) * slope + intercept, applied, step)
     if not intercept or step.spec.padding_mode != "zeros":
         return trace_sample(x, applied, step)
@@ -210,7 +220,7 @@ def _trace_scaled_sample(x: GraphValue, applied: AppliedStage, step: Sample) -> 
 
 
 def _trace_resize(x: GraphValue, applied: AppliedStage, step: Resize) -> StepTrace:
-    """Of the stored values."""
+    """Trace a resize of the stored values, before any slope and intercept are applied."""
     source, spec, targets = (
         applied.source,
         applied.stage.details.spec,
@@ -238,6 +248,7 @@ def _trace_resize(x: GraphValue, applied: AppliedStage, step: Resize) -> StepTra
 
 
 def _check_exportable(applied: AppliedStage) -> None:
+    """Refuse a stage that does something to the values which a model cannot reproduce."""
     if isinstance(applied.stage.step, Show | TakeCodes):
         raise ResampError(
             "a model has no `color` for a palette's codes or for white-is-zero: convert the "
@@ -255,5 +266,6 @@ def _check_exportable(applied: AppliedStage) -> None:
 
 
 def _missing_steps(applied: AppliedStage) -> list[str]:
+    """Return what the stage does that the model does not, and that its caller must do."""
     steps = [step for step in applied.stage.notes if step not in (EXPANDED_BITS, REAL_UNITS)]
     return steps + ["EXIF rotation"] * (applied.source.metadata.get("oriented", 1) != 1)

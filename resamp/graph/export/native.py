@@ -1,6 +1,7 @@
-"""A resize as Resize nodes, where every runtime can be trusted to run them as we do.
+"""Export a resize as Resize nodes, where every runtime can be trusted to run them as we do.
 
-Each question is put to the ``onnxruntime`` preset, so onnxruntime itself is not needed.
+onnxruntime's behaviour is predicted by the ``onnxruntime`` preset, so onnxruntime itself is not
+needed.
 """
 
 import math
@@ -23,25 +24,31 @@ from resamp.presets.rules import Axis, Numbers
 RUNTIME_CONVENTION = onnxruntime.PRESET.convention
 # A float32 scale is used only if it gives the right length for every input up to this long.
 MAX_CHECKED_LENGTH = 2**14
-# In these, where an output falls depends on no length, so outputs can be added and cut at the end.
+# In these coordinate modes an output's position depends on no length. So the input can be padded at
+# its end, and the extra outputs trimmed.
 LENGTH_INDEPENDENT_MODES = ("half_pixel", "asymmetric")
+# The dtypes in which a nearest Resize node is written. Others are gathered.
 NEAREST_TYPES = ("uint8", "int8", "int32", "float32")
 
 
 @dataclass(frozen=True)
 class AxisSizing:
-    """How Resize is told one axis's length: by a scale, or else its size."""
+    """How a Resize node is told one axis's output length: by a scale, or else by its size."""
 
     scale: Numbers = None
-    # Edge samples added before, for a library that rounds a length up; the excess is cut after.
+    # Copies of the edge sample that are appended first, for a library that rounds a length up.
     padding: Numbers = 0
+    # Whether the result may be too long, and is sliced to the wanted length.
     is_trimmed: bool = False
 
 
 def choose_sizings(
     spec: ResizeSpec, shape: Sequence[int], axes: Sequence[int], is_fixed: bool
 ) -> list[AxisSizing] | None:
-    """For each axis, a form that all runtimes read alike; None if there is none."""
+    """Choose for each axis a sizing that all runtimes read alike. Return None if there is none.
+
+    With ``is_fixed`` it must hold only for this shape, and otherwise for any input length.
+    """
     mode = spec.coordinate_transformation_mode
     if spec.crops or mode == "tf_half_pixel_for_nn":
         return None
@@ -71,18 +78,23 @@ def choose_sizings(
 
 
 def _copied_axes(spec: ResizeSpec, shape: Sequence[int], convention: Convention) -> list[Any]:
+    """Return for each axis whether this convention copies it, without resampling it."""
     maps = axis_maps(spec._replace(convention=convention), shape)
     return [(axis.out_length, axis.untouched) for axis in maps]
 
 
 def _can_use_size(geometry: AxisGeometry, spec: ResizeSpec, is_fixed: bool) -> bool:
+    """Whether giving Resize this axis's size puts the samples where the spec puts them."""
     is_whole = geometry.length * geometry.ratio[0] == geometry.out_length * geometry.ratio[1]
     ignores_scale = spec.coordinate_transformation_mode == "align_corners" and not spec.antialias
     return geometry.is_sized or ignores_scale or bool(is_fixed and is_whole)
 
 
 def sizing_for_fit(geometry: AxisGeometry) -> AxisSizing:
-    """A fit's one ratio, as a scale. With Resize's own policy, a tie would upset the lengths."""
+    """Give an aspect policy's single ratio as a scale, with padding and trimming.
+
+    With Resize's own keep_aspect_ratio_policy, a tie would upset the lengths.
+    """
     (p, q), scale = geometry.ratio, geometry.scale.astype(np.float32)
     padding = q // p + 2
     padded = geometry.length + padding
@@ -94,7 +106,11 @@ def sizing_for_fit(geometry: AxisGeometry) -> AxisSizing:
 
 
 def _sizing_for_scale(geometry: AxisGeometry, spec: ResizeSpec) -> AxisSizing | None:
-    """0.7 as a float32 is a little less, and makes 6 or 7 of 10; the next one up always makes 7."""
+    """Find a float32 scale that gives the wanted lengths, exactly and in onnxruntime alike.
+
+    For example, 0.7 as a float32 is a little less, and turns 10 into 6 or 7. The next float32 up
+    always gives 7. If no neighbour will do, pad and trim. Return None if that fails too.
+    """
     n, wanted, nearest = geometry.length, geometry.out_length, np.float32(geometry.scale)
     above, below = (np.nextafter(nearest, np.float32(limit)) for limit in (np.inf, 0))
 
@@ -121,7 +137,7 @@ def _sizing_for_scale(geometry: AxisGeometry, spec: ResizeSpec) -> AxisSizing | 
 def position_error(
     maps: Sequence[AxisMap], sizings: Sequence[AxisSizing], spec: ResizeSpec
 ) -> float:
-    """How far float32 coordinates stray, summed over the axes, in widths of the filter."""
+    """Return how far float32 coordinates stray, in filter widths, summed over the axes."""
     total = 0.0
     for axis, sizing in zip(maps, sizings, strict=True):
         if not axis.untouched:
@@ -137,7 +153,7 @@ def position_error(
 
 
 def nearest_agrees(geometry: AxisGeometry, sizing: AxisSizing, spec: ResizeSpec) -> bool:
-    """Whether a nearest Resize node picks the spec's pixels at every length, as × 2 does."""
+    """Whether a nearest Resize node picks the spec's pixels at every length, as it does at × 2."""
     if (
         sizing.scale is None
         or sizing.is_trimmed
@@ -164,7 +180,10 @@ def resize(
     sizings: Sequence[AxisSizing],
     spec: ResizeSpec,
 ) -> GraphValue:
-    """onnxruntime filters two axes at a time, or three linearly; the rest take further nodes."""
+    """Add the Resize nodes for these axes, and the changes of layout around them.
+
+    onnxruntime filters two axes at a time, or three linearly. Any more take further nodes.
+    """
     axes_per_node = 3 if spec.mode != "cubic" else 2
     lengths = list(lengths)
     for end in range(len(geometries), 0, -axes_per_node):
@@ -190,7 +209,11 @@ def _resize_last_axes(
     sizings: Sequence[AxisSizing],
     spec: ResizeSpec,
 ) -> GraphValue:
-    """Every axis is listed, as older runtimes need; onnxruntime's optimiser trips on ``axes``."""
+    """Add one Resize of a tensor that is [N, C, *spatial], with any padding and trimming.
+
+    The scales or sizes list every axis. Older runtimes need that, and onnxruntime's optimiser trips
+    on ``axes``.
+    """
     graph, axes, attributes = x.graph, list(range(2, 2 + len(geometries))), _resize_attributes(spec)
     out_lengths = [geometry.out_length for geometry in geometries]
     column = [1] * (len(geometries) == 1)
@@ -210,8 +233,10 @@ def _resize_last_axes(
 def resize_in_passes(
     x: GraphValue, lengths: Sequence[Numbers], geometries: Sequence[AxisGeometry], spec: ResizeSpec
 ) -> GraphValue:
-    """Height and width in turn, saturated in between. Which comes first may depend on the lengths,
-    so there is a pass over the height on each side of the width's, and one of the two is a copy.
+    """Resize the height and the width in turn, and saturate the values after each pass.
+
+    Which comes first may depend on the lengths. So there is a pass over the height on each side of
+    the width's, and one of the two is a copy.
 
     The passes are not rounded: a tie that fell the other way could cost a second level.
     """
@@ -235,6 +260,7 @@ def resize_in_passes(
 
 
 def _resize_attributes(spec: ResizeSpec) -> dict[str, Any]:
+    """Return the attributes that a Resize node needs for this spec."""
     attributes: dict[str, Any] = {
         "mode": spec.mode,
         "coordinate_transformation_mode": spec.coordinate_transformation_mode,

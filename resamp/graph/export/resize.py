@@ -1,4 +1,4 @@
-"""Chooses the form of an exported resize: Resize nodes where they are safe, else Gather nodes."""
+"""Choose the form of an exported resize: Resize nodes where they are safe, else Gather nodes."""
 
 from collections.abc import Sequence
 from typing import Any
@@ -18,13 +18,17 @@ from resamp.presets.rules import FitRule
 STEEPEST_SLOPE = {"linear": 1.0, "cubic": 1.6}
 # What float32 coordinates may add to an integer result, in levels, before it is rounded.
 ALLOWED_ERROR = 0.9
-# Rounding between passes moves a result by up to this, and the graph leaves it out.
+# Rounding between passes, which the graph leaves out, moves a result by up to this many levels.
 PASS_ROUNDING_ERROR = 0.65
+# The length of a box's side that is too long ever to decide the scale.
 UNBOUNDED_SIDE = 2**31
 
 
 def with_open_side(spec: ResizeSpec, axis: int, rule: FitRule) -> ResizeSpec:
-    """``640x`` for any input: it is a fit inside a box whose other side never binds."""
+    """Turn a size such as ``640x`` into a spec that suits any input.
+
+    It becomes a fit inside a box whose side along ``axis`` is unbounded.
+    """
     axes = spec.axes or (0, 1)
     box = [
         UNBOUNDED_SIDE if k == axis else side
@@ -39,7 +43,11 @@ def with_open_side(spec: ResizeSpec, axis: int, rule: FitRule) -> ResizeSpec:
 
 
 class ResizeExport:
-    """One job's decisions. ``layout`` has a letter for each axis."""
+    """The decisions on how to export one resize, and the tracing of its nodes.
+
+    ``layout`` has a letter for each axis. ``allows_any_size`` says that the spec is meant for
+    inputs of any lengths, and not only for ``shape``.
+    """
 
     def __init__(
         self,
@@ -56,7 +64,8 @@ class ResizeExport:
         self.spec = spec.for_type(x.dtype)
         self.maps = axis_maps(self.spec, shape)
         self.listed_axes = resized_axes(spec, len(shape))
-        # A spatial axis that this input happens to have at the right size may change on another.
+        # The axes to resize. A spatial axis that this input happens to have at the right size may
+        # change on another input.
         self.axes = [
             axis
             for axis in sorted(self.listed_axes)
@@ -71,13 +80,15 @@ class ResizeExport:
             and len(self.axes) > 1
         )
         self.has_formulas = formulas_match(self.spec, shape, self.axes)
+        # Whether the model takes only this input shape.
         self.is_fixed = not allows_any_size or not self.has_formulas
+        # None if the resize has to be written as Gather nodes.
         self.sizings = self._choose_native_sizings()
         if self.rounds_each_pass and not self.sizings:
             self.is_fixed = True  # gathers take the passes in this input's order
 
     def trace(self) -> StepTrace:
-        """The result, before it is converted to its final type."""
+        """Add the resize's nodes. The result is not yet converted to its final dtype."""
         kept = [axis for axis in self.listed_axes if axis not in self.axes and self.spec.sizes]
         fixed = range(len(self.shape)) if self.is_fixed else kept
         lengths, names = symbolic_lengths(self.x.graph, self.shape, self.layout, fixed)
@@ -96,6 +107,7 @@ class ResizeExport:
         return StepTrace(y, names, out_names)
 
     def _choose_native_sizings(self) -> list[native.AxisSizing] | None:
+        """Return the sizings for Resize nodes, or None if such nodes would be too inexact."""
         spec, dtype = self.spec, self.x.dtype
         sizings = self.has_formulas and native.choose_sizings(
             spec, self.shape, self.axes, self.is_fixed

@@ -1,4 +1,4 @@
-"""A warp as GridSample. A grid becomes a constant; a matrix stays a matrix."""
+"""Export a warp as GridSample. A grid becomes a constant, and a matrix stays a matrix."""
 
 from collections.abc import Sequence
 from typing import Any
@@ -14,10 +14,12 @@ from resamp.pipeline.stream import load
 from resamp.presets.rules import Numbers
 from resamp.steps.sample import Sample
 
-MAX_GRID_BYTES = 2**31 - 2**20  # bytes; a model is one protobuf message
+# A model is one protobuf message of under 2 GiB. This leaves 1 MiB for the rest of it.
+MAX_GRID_BYTES = 2**31 - 2**20
 
 
 def trace_sample(x: GraphValue, applied: AppliedStage, step: Sample) -> StepTrace:
+    """Add the nodes of a warp that is given by ``grid`` or by ``theta``."""
     spec, axes, graph = step.spec, step.axes, x.graph
     points = step.theta if step.grid is None else step.grid
     if points is None:
@@ -43,8 +45,9 @@ def trace_sample(x: GraphValue, applied: AppliedStage, step: Sample) -> StepTrac
             out_lengths[axis] = out_names[axis] = out_shape[axis]
     spatial = [out_lengths[axis] for axis in axes]
 
-    # onnxruntime wants one type for values and points. Float32 points could pick another nearest,
-    # or be levels off in 16 bits; else they serve, and more runtimes have them.
+    # onnxruntime wants one dtype for values and points. Float32 points could pick another nearest
+    # pixel, or be several levels off in 16 bits. Otherwise they will do, and more runtimes support
+    # them.
     types = (applied.source.dtype, applied.result.dtype)
     needs_exact_points = mode == "nearest" or (types[1].kind in "iu" and types[1].itemsize > 1)
     float_type = real_for(*types, points.dtype) if needs_exact_points else real_for(*types)
@@ -72,8 +75,11 @@ def trace_sample(x: GraphValue, applied: AppliedStage, step: Sample) -> StepTrac
 def _round_like_kernels(
     grid: GraphValue, lengths: Sequence[Numbers], align_corners: bool
 ) -> GraphValue:
-    """A float64 grid at the very positions of our kernels, which round to float32 once. Runtimes
-    round thrice, and on a 16-bit edge the difference is a dozen levels."""
+    """Return a float64 grid at exactly the positions at which our kernels sample.
+
+    The kernels round a position to float32 once. Runtimes round it three times, and on an edge in a
+    16-bit image the difference is a dozen levels.
+    """
     n = grid.graph.vector(lengths[::-1]).astype(np.float64)
     centre, scale = (n - 1) / 2, np.maximum(n - int(align_corners), 1) / 2
     position = (grid.astype(np.float64) * scale + centre).astype(np.float32)
@@ -88,6 +94,7 @@ def _affine_grid(
     align_corners: bool,
     float_type: str,
 ) -> GraphValue:
+    """Build the grid for ``theta`` with an AffineGrid node."""
     size = graph.vector([len(theta), 1, *spatial])
     return graph.as_value(theta, float_type).apply(
         "AffineGrid", size, align_corners=int(align_corners)
@@ -101,8 +108,11 @@ def _explicit_affine_grid(
     align_corners: bool,
     float_type: str,
 ) -> GraphValue:
-    """The sums of ``AffinePoints``, in its order. A runtime's AffineGrid differs in the last bit,
-    which decides a nearest's ties, and has its own idea of an axis of length 1."""
+    """Build the grid for ``theta`` from arithmetic nodes, adding in ``AffinePoints``' order.
+
+    A runtime's AffineGrid differs in the last bit, which decides ties in nearest mode, and it
+    treats an axis of length 1 in its own way.
+    """
     rank = len(spatial)
     columns = np.moveaxis(theta.astype(np.float64), -1, 0).reshape(rank + 1, -1, *[1] * rank, rank)
     points: Numbers = columns[rank]

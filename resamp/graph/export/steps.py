@@ -1,4 +1,7 @@
-"""The steps around a resize: orienting, a crop, colour, an extent, normalising and the layout."""
+"""Export the steps around a resize: orient, crop, colour, extent, argmax, normalise and layout.
+
+Each ``trace_`` function adds one step's nodes to the graph of x.
+"""
 
 from collections.abc import Mapping, Sequence
 from typing import Any
@@ -21,12 +24,14 @@ from resamp.steps.layout import Layout
 from resamp.steps.normalise import Normalise
 from resamp.steps.orient import Flip, Orient, Permute
 
-# onnxruntime has no Pad for these.
+# onnxruntime has no Pad for these dtypes, so each is padded as a wider one.
 PAD_TYPES = {"int16": "int32", "uint16": "int32", "float16": "float32"}
+# The ``ends`` value with which a reverse Slice runs through the first element.
 REVERSE_SLICE_END = np.iinfo(np.int64).min
 
 
 def trace_permute(x: GraphValue, applied: AppliedStage, step: Permute) -> StepTrace:
+    """Trace a reorientation or a flip, as a Transpose and a reverse Slice."""
     _, names = symbolic_lengths(x.graph, applied.source.shape, applied.source.axes)
     axes, _, order, flips, _ = applied.stage.details
     if axes != applied.source.axes:
@@ -43,6 +48,7 @@ def trace_permute(x: GraphValue, applied: AppliedStage, step: Permute) -> StepTr
 
 
 def trace_crop(x: GraphValue, applied: AppliedStage, step: Crop) -> StepTrace:
+    """Trace a crop. A bound that counts from the end follows the input's length at run time."""
     lengths, names = symbolic_lengths(x.graph, applied.source.shape, applied.source.axes)
     out_names, spans = list(names), {}
     for letter, span in step.spans_for(applied.source.axes, applied.source.shape).items():
@@ -55,12 +61,13 @@ def trace_crop(x: GraphValue, applied: AppliedStage, step: Crop) -> StepTrace:
             lengths[axis] = out_names[axis] = applied.result.shape[axis]
         else:
             lengths[axis], out_names[axis] = np.maximum(stop - start, 1), f"cropped_{names[axis]}"
-    # Slice takes what there is of a span, so the Reshape is what refuses too small an input.
+    # Slice takes what there is of a span, so it is the Reshape that refuses too small an input.
     y = _slice_spans(x, {axis: (np.maximum(low, 0), high) for axis, (low, high) in spans.items()})
     return StepTrace(y.apply("Reshape", x.graph.vector(lengths)), names, out_names)
 
 
 def trace_colour(x: GraphValue, applied: AppliedStage, step: Colour) -> StepTrace:
+    """Trace a conversion to gray, RGB or BGR, which drops alpha or blends it onto a background."""
     source, conversion = applied.source, applied.stage.details.conversion
     if conversion.missing or conversion.source not in ("gray", "rgb"):
         raise ResampError(
@@ -68,7 +75,8 @@ def trace_colour(x: GraphValue, applied: AppliedStage, step: Colour) -> StepTrac
             "first"
         )
     _, names = symbolic_lengths(x.graph, source.shape, source.axes)
-    # With no S, three or four channels are the samples; else there is one, on a new last axis.
+    # The colour axis is S, or else C if that has three or four channels. With neither, a new last
+    # axis of length 1 is added.
     axis = source.axes.find("S" if "S" in source.axes or source.length("C") == 1 else "C")
     y: Any = (x.astype(np.float32) * 255).astype(np.uint8) if x.dtype == bool else x
     out_names = list(names)
@@ -108,6 +116,7 @@ def trace_colour(x: GraphValue, applied: AppliedStage, step: Colour) -> StepTrac
 
 
 def trace_extent(x: GraphValue, applied: AppliedStage, step: Extent) -> StepTrace:
+    """Trace a crop or a padding to a given extent, as a Slice and then a Pad."""
     lengths, names = symbolic_lengths(x.graph, applied.source.shape, applied.source.axes)
     out_names, spans = list(names), {}
     before: list[Numbers] = [0] * len(names)
@@ -144,6 +153,7 @@ def trace_argmax(x: GraphValue, applied: AppliedStage, step: Argmax) -> StepTrac
 
 
 def trace_normalise(x: GraphValue, applied: AppliedStage, step: Normalise) -> StepTrace:
+    """Trace (x / white − mean) / std. An automatic mean or std is measured in the graph."""
     source, binding = applied.source, applied.stage.details
     measured = [
         name for name in ("mean", "std") if name in step.found or getattr(step, name) == AUTO
@@ -166,7 +176,7 @@ def trace_normalise(x: GraphValue, applied: AppliedStage, step: Normalise) -> St
 
 
 def _mean_and_std(x: Any, axes: Sequence[int]) -> tuple[Any, Any]:
-    """The mean of the finite values, and their standard deviation unless that is 0."""
+    """Compute the mean and the standard deviation of the finite values, with 1 for a std of 0."""
     values, reduced_axes = x.astype(np.float64), x.graph.vector(axes)
     is_finite = values - values == 0
     count = is_finite.astype(np.float64).apply("ReduceSum", reduced_axes)
@@ -180,6 +190,7 @@ def _mean_and_std(x: Any, axes: Sequence[int]) -> tuple[Any, Any]:
 
 
 def trace_layout(x: GraphValue, applied: AppliedStage, step: Layout) -> StepTrace:
+    """Trace a change of layout, which reorders axes and drops or adds those of length 1."""
     source = applied.source
     order = applied.stage.details.order
     dropped = [axis for axis in range(len(source.axes)) if axis not in order]
@@ -192,6 +203,7 @@ def trace_layout(x: GraphValue, applied: AppliedStage, step: Layout) -> StepTrac
 
 
 def _slice_spans(x: GraphValue, spans: Mapping[int, Sequence[Numbers]]) -> GraphValue:
+    """Add a Slice, given the start and the stop of each axis that it cuts."""
     starts, stops = zip(*spans.values(), strict=True)
     return x.apply("Slice", *map(x.graph.vector, (starts, stops, list(spans))))
 

@@ -1,6 +1,6 @@
-"""A graph under construction, whose values take part in NumPy expressions.
+"""Build an ONNX graph by tracing NumPy expressions.
 
-``np.floor(index.astype(np.float32) * step)`` on a ``Value`` adds Cast, Mul and Floor nodes. On
+``np.floor(index.astype(np.float32) * step)`` on a ``GraphValue`` adds Cast, Mul and Floor nodes. On
 plain numbers it is just NumPy, so a length that is known costs no node.
 """
 
@@ -18,7 +18,7 @@ from onnx import helper, numpy_helper
 from resamp.core.version import VERSION
 from resamp.presets.rules import Numbers
 
-# The newest that the opsets written here need; onnxruntime refuses one newer than itself.
+# The IR version that the opsets written here need. onnxruntime refuses one newer than itself.
 IR_VERSION = 9
 
 _ARITHMETIC: dict[Any, str] = {
@@ -50,6 +50,7 @@ _PREDICATES: dict[Any, str] = {
 
 
 def tensor_type(dtype: DTypeLike) -> int:
+    """Return ONNX's element type code for a dtype."""
     return helper.np_dtype_to_tensor_dtype(np.dtype(dtype))
 
 
@@ -58,6 +59,8 @@ def _common_type(operands: Sequence[Numbers]) -> np.dtype[Any]:
 
 
 class GraphValue(NDArrayOperatorsMixin):
+    """A tensor in a graph under construction. NumPy operations on it add nodes to the graph."""
+
     def __init__(self, graph: GraphBuilder, name: str, dtype: DTypeLike) -> None:
         self.graph, self.name, self.dtype = graph, name, np.dtype(dtype)
 
@@ -67,7 +70,7 @@ class GraphValue(NDArrayOperatorsMixin):
         return self.graph.add_node("Cast", self, dtype=dtype, to=tensor_type(dtype))
 
     def apply(self, operator: str, *inputs: Numbers, **attributes: Any) -> GraphValue:
-        """A node that takes this value first, and keeps its type."""
+        """Add a node that takes this value as its first input, and whose result has its dtype."""
         return self.graph.add_node(operator, self, *inputs, dtype=self.dtype, **attributes)
 
     def __bool__(self) -> bool:
@@ -93,7 +96,10 @@ class GraphValue(NDArrayOperatorsMixin):
 
 
 class GraphBuilder:
-    """One input, and the nodes that lead to one output. Their names start with ``prefix``."""
+    """A graph under construction, with one input and one output.
+
+    The names of the nodes and constants that it adds start with ``prefix``.
+    """
 
     def __init__(self, dtype: DTypeLike, input_name: str = "input", prefix: str = "") -> None:
         self.input, self._prefix = GraphValue(self, input_name, dtype), prefix
@@ -103,6 +109,7 @@ class GraphBuilder:
         self._cache: dict[object, GraphValue] = {}
 
     def as_value(self, number: Numbers, dtype: DTypeLike | None = None) -> GraphValue:
+        """Return a number or an array as a constant of the graph. A GraphValue is only cast."""
         if isinstance(number, GraphValue):
             return number if dtype is None else number.astype(dtype)
         array = np.asarray(number, dtype)
@@ -116,7 +123,7 @@ class GraphBuilder:
     def add_node(
         self, operator: str, *inputs: Numbers, dtype: DTypeLike, **attributes: Any
     ) -> GraphValue:
-        """Add a node. An input that is None is absent."""
+        """Add a node whose one output has this dtype. An input that is None is omitted."""
         names = ["" if x is None else self.as_value(x).name for x in inputs]
         while not names[-1]:
             names.pop()
@@ -128,7 +135,7 @@ class GraphBuilder:
         return self._cache[key]
 
     def length(self, axis: int) -> GraphValue:
-        """The input's length along an axis, at run time."""
+        """Return the input's length along an axis, as it will be at run time."""
         return self.add_node("Shape", self.input, dtype=np.int64).apply("Gather", np.int64(axis))
 
     def arange(self, stop: Numbers) -> GraphValue:
@@ -137,7 +144,7 @@ class GraphBuilder:
         )
 
     def vector(self, numbers: Sequence[Numbers], dtype: DTypeLike = np.int64) -> GraphValue:
-        """Numbers, known or not, as one 1-D tensor."""
+        """Pack numbers and scalar GraphValues into one 1-D tensor."""
         if not any(isinstance(number, GraphValue) for number in numbers):
             return self.as_value(numbers, dtype)
         parts = [
@@ -151,7 +158,7 @@ class GraphBuilder:
     def extract_nodes(
         self, output: GraphValue, name: str
     ) -> tuple[list[onnx.NodeProto], list[onnx.TensorProto]]:
-        """The nodes and the constants that ``output`` needs. It gets this name."""
+        """Return the nodes and the constants that ``output`` needs, and give it this name."""
         if output is self.input:
             output = output.apply("Identity")
         needed, nodes = {output.name}, []
@@ -170,7 +177,7 @@ class GraphBuilder:
         input_shape: Sequence[int | str],
         output_shape: Sequence[int | str],
     ) -> onnx.ModelProto:
-        """The model that computes ``output``, without the nodes that it does not need."""
+        """Build the model that computes ``output``, without the nodes that it does not need."""
         nodes, constants = self.extract_nodes(output, "output")
         graph = helper.make_graph(
             nodes,

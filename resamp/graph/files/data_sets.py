@@ -12,6 +12,7 @@ from resamp.graph.running.model import Model
 
 
 def verdicts(model: Model, folder: Path, rtol: float | None, atol: float | None) -> dict[str, Any]:
+    """Run the model on each data set, and report for each stored output whether it matches."""
     keys = ("data_set", "output", "passed", "detail", "max_error")
     results = [
         dict(zip(keys, row, strict=True)) for row in _compare_outputs(model, folder, rtol, atol)
@@ -22,6 +23,7 @@ def verdicts(model: Model, folder: Path, rtol: float | None, atol: float | None)
 def _compare_outputs(
     model: Model, folder: Path, rtol: float | None, atol: float | None
 ) -> Iterator[Any]:
+    """Yield the data set's name, the output's name and the verdict, for each stored output."""
     for data_set in _find_data_sets(folder):
         inputs, outputs = (
             _glob_in_order(data_set, "input_*.pb"),
@@ -46,6 +48,7 @@ def _compare_outputs(
 
 
 def _find_data_sets(folder: Path) -> list[Path]:
+    """Return the test_data_set_* folders in a folder, or the folder itself if it is one."""
     if not folder.is_dir():
         raise ResampError(f"{folder} is not a folder: name the one that holds test_data_set_0")
     if found := [path for path in _glob_in_order(folder, "test_data_set_*") if path.is_dir()]:
@@ -56,12 +59,16 @@ def _find_data_sets(folder: Path) -> list[Path]:
 
 
 def _glob_in_order(folder: Path, pattern: str) -> list[Path]:
+    """Return the matching paths in the order of the numbers in their names: 2 before 10."""
     return sorted(
         folder.glob(pattern), key=lambda path: [int(n) for n in re.findall(r"\d+", path.name)]
     )
 
 
 def _match_stored_names(paths: list[Path], names: tuple[str, ...]) -> dict[str, Path]:
-    """The files by the names stored in them, when those are all the model's."""
+    """Map the tensor names stored in the files to their paths.
+
+    Return an empty mapping unless the names are distinct, and are all among ``names``.
+    """
     named = {read_pb_name(path): path for path in paths}
     return named if len(named) == len(paths) and set(named) <= set(names) else {}

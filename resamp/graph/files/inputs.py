@@ -1,4 +1,4 @@
-"""Inputs given as [NAME=]FILE: read each, fit it, and say how."""
+"""Read inputs that are given as [NAME=]FILE, fit each to the model, and report how."""
 
 import os
 from collections.abc import Collection, Iterator, Sequence
@@ -23,7 +23,10 @@ from resamp.steps.colour import colour_steps
 
 
 def split_name(argument: str, names: Collection[str]) -> tuple[str, str]:
-    """NAME and FILE. Either may hold an equals sign, so the model's own names are tried first."""
+    """Split [NAME=]FILE into the name, which may be empty, and the file.
+
+    Either may hold an equals sign, so the model's own ``names`` are tried first.
+    """
     for name in sorted(names, key=len, reverse=True):
         if argument.startswith(f"{name}="):
             return name, os.path.expanduser(argument[len(name) + 1 :])
@@ -33,8 +36,11 @@ def split_name(argument: str, names: Collection[str]) -> tuple[str, str]:
 
 
 def split_output(argument: str, names: Collection[str]) -> tuple[str, str]:
-    """As ``split_name``. A value's name may look like a path, as torch's "/Relu_output_0" does, so
-    the whole text is a path only if its equals signs all lie in the name of an existing folder."""
+    """Split an output's [NAME=]FILE, as ``split_input_argument`` does an input's.
+
+    A value's name may look like a path, as torch's "/Relu_output_0" does. So the whole text is a
+    path only if its equals signs all lie in the name of an existing folder.
+    """
     name, path = split_name(argument, names)
     folder, file_name = os.path.split(argument)
     if name in names or "=" not in argument:
@@ -52,6 +58,10 @@ def read_inputs(
     channels: str | None,
     rescale: bool,
 ) -> dict[str, FittedInput]:
+    """Read and fit each [NAME=]FILE argument, and refuse an input that is missing or repeated.
+
+    ``read_options`` are the keywords for opening a picture or a volume, with ``color``.
+    """
     named = [split_name(argument, model.graph.inputs) for argument in arguments]
     unassigned = set(model.inputs) - {name for name, _ in named}
     reader = _InputReader(
@@ -78,6 +88,8 @@ def read_inputs(
 
 @dataclass
 class _InputReader:
+    """Reads arguments as a model's inputs, with the options that they all share."""
+
     model: Model
     read_options: dict[str, Any]
     channels: str | None
@@ -86,6 +98,10 @@ class _InputReader:
     default_name: str
 
     def read(self, name: str, text: str) -> Iterator[tuple[str, FittedInput]]:
+        """Yield each input that one argument gives, with its name. A .npz may give several.
+
+        ``text`` is a path, a URL, or literal numbers.
+        """
         path = Path(text)
         if not os.path.exists(text) and (numbers := tensor_files.parse_literal(text)) is not None:
             name, wanted = self.model.resolve_input(name or self.default_name)
@@ -123,6 +139,7 @@ class _InputReader:
             yield name, self._read_image(name, text, self.read_options)
 
     def _read_npz(self, name: str, path: Path) -> dict[str, Any]:
+        """Return the arrays of a .npz that are named like inputs, or else its only array."""
         arrays = tensor_files.read_npz(path, self.model.limits)
         names = [self.model.resolve_input(name)[0]] if name else self.model.graph.inputs
         if found := {name: arrays[name] for name in names if name in arrays}:
@@ -137,7 +154,7 @@ class _InputReader:
         )
 
     def _read_npy(self, name: str, text: str) -> FittedInput:
-        """An array that has the declared shape is a tensor; any other may be a picture."""
+        """Read a .npy as a tensor if it has the declared shape, or else try it as a picture."""
         array = tensor_files.read_npy(Path(text), self.model.limits)
         if len(self.read_options.get("layout", "")) == array.ndim > 0:
             return self._read_image(name, text, self.read_options)
@@ -178,5 +195,6 @@ class _InputReader:
 
 
 def _report_fit(name: str, text: str, found: str, fit: FittedInput) -> None:
+    """Print a note of how an input was changed. ``found`` describes it as it was read."""
     made = f"{description.shape_text(fit.array.shape)} {type_name(fit.array.dtype)}"
     note(f"{name}: {text} {found} → {made} ({', '.join(fit.changes) or 'as it is'})")

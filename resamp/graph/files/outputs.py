@@ -1,4 +1,4 @@
-"""Outputs given as [NAME=]FILE: checked before the work, written after it."""
+"""Check outputs that are given as [NAME=]FILE before a run, and write them after it."""
 
 from collections.abc import Mapping, Sequence
 from contextlib import ExitStack
@@ -28,6 +28,8 @@ OutputArgument = tuple[str, str]
 
 
 class OutputFiles:
+    """The files that one run writes: call ``check`` before the run, and ``write`` after it."""
+
     def __init__(
         self,
         model: Model,
@@ -41,8 +43,12 @@ class OutputFiles:
         self.model, self.rescale, self.channels = model, rescale, channels
         self.overwrite = write_options.overwrite
         self.dtype = None if dtype is None else np.dtype(dtype)
+        # By path, for pictures and volumes only.
         self.destinations: dict[str, Destination] = {}
+        # By output name: the input image that it is taken to come from, and where its axes lie in
+        # that.
         self.sources: dict[str, tuple[FittedInput | None, placement.AxisOrigins | None]] = {}
+        # By path: the names of the outputs that go into that file.
         self.targets: dict[str, list[str]] = {}
         with sharing(shared_ledger() or Ledger(())):
             for argument in arguments:
@@ -58,6 +64,7 @@ class OutputFiles:
     def _add(
         self, argument: OutputArgument, write_options: WriteOptions, inputs: Sequence[str]
     ) -> None:
+        """Register one output file, and refuse a path that is repeated or would harm an input."""
         name, path = argument
         if identity(path) in map(identity, self.targets):
             raise ResampError(f"{path} is given for two outputs: give each a file of its own")
@@ -74,6 +81,7 @@ class OutputFiles:
             raise ResampError(f"the output {path} would replace the input {readers[0]}: rename it")
 
     def _resolve_names(self, name: str, path: str) -> list[str]:
+        """Return the outputs that go into a file. With no name, a .npz takes all of them."""
         names = list(self.model.outputs)
         if name in self.model.graph.outputs:
             return [name]
@@ -90,7 +98,10 @@ class OutputFiles:
         )
 
     def check(self, fitted: Mapping[str, FittedInput], findings: Findings) -> None:
-        """Refuse a format that cannot hold its output, as far as that can be told beforehand."""
+        """Find each output's source image, and refuse a format that cannot hold the output.
+
+        That is judged from the inferred dtype and shape, as far as they are known.
+        """
         images = {name: fit for name, fit in fitted.items() if fit.image is not None}
         traces = {
             name: placement.trace_origins(self.model.graph, findings, name, fit.layout)
@@ -118,6 +129,7 @@ class OutputFiles:
                     self.destinations[path].fit(self._as_image(name, blank))
 
     def write(self, results: Mapping[str, Any]) -> None:
+        """Write every file, and print a note for each output."""
         values = {name: self._convert(results[name]) for name in self.sources}
         pictures = {
             path: self._as_image(name, values[name])
@@ -163,7 +175,7 @@ class OutputFiles:
 
 
 def _tensor_suffix(path: str) -> str:
-    """Empty for a picture or a volume."""
+    """Return ".npy", ".npz" or ".pb" for a tensor file, and "" for a picture or a volume."""
     suffix = Path(path).suffix.lower()
     return suffix if suffix in tensor_files.SUFFIXES else ""
 
@@ -175,7 +187,10 @@ def _describe(value: Any) -> str:
 
 
 def summarise_output(name: str, value: Any) -> dict[str, Any]:
-    """The name, shape, type and range of an output, or of a ValueType foreseen for it."""
+    """Return the name, shape, dtype and range of an output, for the report.
+
+    ``value`` may also be an inferred ValueType, which has no range.
+    """
     if isinstance(value, ValueType):
         return {
             "name": name,

@@ -17,6 +17,7 @@ from resamp.graph.running.fitting import FittedInput
 from resamp.graph.shapes.inference import Findings
 from resamp.graph.shapes.values import ValueInfo
 
+# These leave each element where it is, unless they broadcast it.
 _POSITION_PRESERVING_OPS = frozenset(
     """Abs Add And Cast CastLike Ceil Clip Div Equal Erf Exp Floor Greater GreaterOrEqual Identity
     Less LessOrEqual Log Max Mean Min Mod Mul Neg Not Or Pow Reciprocal Relu Round Sigmoid Sign
@@ -26,13 +27,17 @@ _POSITION_PRESERVING_OPS = frozenset(
 
 @dataclass(frozen=True)
 class AxisOrigin:
-    """Element i along an axis lies at first + i × step along this axis of the input."""
+    """Where one axis of a value lies in the input image.
+
+    Its element i is at first + i × step along the input's axis with this role: N, C, Z, Y or X.
+    """
 
     role: str
     first: float = 0.0
     step: float = 1.0
 
     def compose(self, first: Any, step: Any) -> AxisOrigin:
+        """Return the origin after a node whose output i reads its input at first + i × step."""
         return AxisOrigin(self.role, self.first + self.step * float(first), self.step * float(step))
 
 
@@ -43,7 +48,10 @@ AxisOrigins = tuple[AxisOrigin | None, ...]
 def trace_origins(
     graph: Graph, findings: Findings, name: str, layout: str
 ) -> dict[str, AxisOrigins]:
-    """For each value that is the input moved, cropped or rescaled: where its axes come from."""
+    """Follow the input ``name`` through the graph, and return the values' axis origins.
+
+    Only values that are the input moved, cropped or rescaled are included.
+    """
     found: dict[str, AxisOrigins] = {name: tuple(map(AxisOrigin, layout))}
     specs = {node_info.node: node_info.spec for node_info in findings.node_infos}
     for node in graph.nodes:
@@ -79,6 +87,7 @@ def _origins_after_node(
     out_shape: Sequence[int],
     inputs: list[ValueInfo],
 ) -> AxisOrigins | None:
+    """Return the origins after a node other than a resize, or None if they are lost there."""
     # A warp onto a grid of the input's own shape is taken to stay in the input's frame.
     if node.op in _POSITION_PRESERVING_OPS or node.op == "GridSample":
         return origins if in_shape == out_shape else None
@@ -108,7 +117,7 @@ def _origins_after_node(
 def _origins_after_reshape(
     origins: AxisOrigins, in_shape: Sequence[int], out_shape: Sequence[int]
 ) -> AxisOrigins | None:
-    """The trace through a reshape that only adds and removes axes of length 1."""
+    """Return the origins after a reshape that only adds and removes axes of length 1, else None."""
     if [n for n in in_shape if n != 1] != [n for n in out_shape if n != 1]:
         return None
     pairs = list(zip(origins, in_shape, strict=True))
@@ -126,7 +135,7 @@ def as_image(
     origins: AxisOrigins | None,
     channels: str | None,
 ) -> Raster:
-    """The output as a picture or volume, placed where the input's voxels went."""
+    """Turn an output into a picture or a volume, placed where the input's voxels went."""
     image = source.image if source else None
     if source and source.as_stored and array.ndim == len(source.layout):
         data, layout, axes = array, source.layout, source.layout
@@ -149,7 +158,11 @@ def as_image(
 
 
 def _arrange_axes(array: Array, layout: str, samples: int) -> tuple[Array, str]:
-    """As files have it: no batch or channel axis of length 1, and colours last."""
+    """Order the axes as files do, and return the array with its axis letters.
+
+    Batch and channel axes of length 1 are dropped, and colours go last. ``samples`` is the input
+    image's number of colour samples.
+    """
     lengths = dict(zip(layout, array.shape, strict=True))
     spatial = [role for role in "ZYX" if role in layout]
     count = lengths.get("C", 1)
@@ -169,7 +182,11 @@ def _guess_layout(
     origins: AxisOrigins | None,
     channels: str | None,
 ) -> str:
-    """A role for each axis; "1" for one of length 1 that plays none."""
+    """Return a role for each axis of an output, or "1" for one of length 1 that has none.
+
+    The traced origins decide if they can. Otherwise ``channels``, the lengths and the input's
+    layout do.
+    """
     if origins is not None and source is not None:
         roles = [origin.role if origin else "1" for origin in origins]
         # A Transpose of two spatial axes turns the picture, so these are named by position.
@@ -201,7 +218,7 @@ def _guess_layout(
 
 
 def _index_map(layout: str, origins: AxisOrigins | None) -> Array | None:
-    """From an output index (x, y, z, 1) to the input's."""
+    """Return the 4×4 matrix from an output index (x, y, z, 1) to the input's, if it is known."""
     spatial = [(r, o) for r, o in zip(layout, origins or (), strict=False) if r in "ZYX"]
     if not spatial or {r for r, _ in spatial} != {o and o.role for _, o in spatial}:
         return None

@@ -1,4 +1,4 @@
-"""Runs a model from files to files."""
+"""Run a model from files to files, for ``resamp run``."""
 
 import os
 from collections.abc import Sequence
@@ -38,6 +38,10 @@ def run_on_files(
     dry_run: bool = False,
     comparison: Comparison | None = None,
 ) -> dict[str, Any]:
+    """Read the inputs, run the model, write the outputs, and return what ``--json`` prints.
+
+    The keywords are the flags of ``resamp run``. An output may name any value of the main graph.
+    """
     if (profile or comparison) and dry_run:
         flag = "profile" if profile else "against"
         raise ResampError(f"`{flag}` does not apply to `dry_run`, which runs nothing")

@@ -16,11 +16,12 @@ from resamp.graph.loading.tensors import read_external_data
 from resamp.graph.loading.walking import external_tensors
 from resamp.graph.repair.network import join_network
 
-# A tensor that starts on a page can be mapped into memory.
+# Each external tensor starts on a page boundary, so that it can be mapped into memory.
 _PAGE_BYTES = 4096
 
 
 def embed_data(model: onnx.ModelProto, folder: Path | None) -> None:
+    """Read all of a model's external data from ``folder`` into the model, in place."""
     for tensor in external_tensors(model):
         tensor.raw_data = read_external_data(tensor, folder)
         tensor.ClearField("external_data")
@@ -28,6 +29,7 @@ def embed_data(model: onnx.ModelProto, folder: Path | None) -> None:
 
 
 def data_files(model: onnx.ModelProto, folder: Path | None) -> list[str]:
+    """Return the path of the data file of each external tensor."""
     entries = (entry for tensor in external_tensors(model) for entry in tensor.external_data)
     return [os.path.join(folder or "", entry.value) for entry in entries if entry.key == "location"]
 
@@ -35,7 +37,10 @@ def data_files(model: onnx.ModelProto, folder: Path | None) -> list[str]:
 def refuse_overwriting(
     out: str, source: Source, model: onnx.ModelProto, folder: Path | None
 ) -> None:
-    """``model`` and ``folder`` were read from ``source``, whose files the output must spare."""
+    """Refuse an output that would replace the source model's file or one of its data files.
+
+    ``model`` and ``folder`` are those that were read from ``source``.
+    """
     model_files = [] if isinstance(source, onnx.ModelProto) else [os.fspath(source)]
     refuse_replacing(out, [*model_files, *data_files(model, folder)])
 
@@ -43,7 +48,10 @@ def refuse_overwriting(
 def save_preparation(
     preparation: onnx.ModelProto, network: Source | None, out: str | os.PathLike[str]
 ) -> None:
-    """With a network behind it, and all of its data in the one file."""
+    """Write an exported preparation, followed by the network if there is one.
+
+    All of the network's data goes into the one file.
+    """
     model = preparation
     if network is not None:
         model, folder = read_model(network)
@@ -57,6 +65,7 @@ def save_preparation(
 
 
 def serialise(model: onnx.ModelProto) -> bytes:
+    """Return a model's bytes, and refuse a model that is too large for one file."""
     with suppress(EncodeError):
         if len(content := model.SerializeToString()) < MAX_FILE_BYTES:
             return bytes(content)
@@ -66,7 +75,10 @@ def serialise(model: onnx.ModelProto) -> bytes:
 
 
 def save_model(model: onnx.ModelProto, folder: Path | None, out: str, overwrite: bool) -> None:
-    """External data lies in ``folder``. A model beside it shares it; any other gets OUT.data."""
+    """Write a model whose external data, if it has any, lies in ``folder``.
+
+    A model that is written into that folder shares its data files. Any other gets OUT.data.
+    """
     check_target(out, overwrite)
     tensors, target = external_tensors(model), follow_link(out)
     if not tensors or (folder and os.path.samefile(folder, os.path.dirname(target))):

@@ -30,7 +30,7 @@ _NUMBER = re.compile(r"[-+]?(nan|inf|infinity|(\d+\.?\d*|\.\d+)(e[-+]?\d+)?|\d+/
 
 
 def parse_literal(text: str) -> Any:
-    """The numbers in a text such as 1,1,2.5,2.5 or [1, 1/3] or true; None for any other text."""
+    """Parse a text such as 1,1,2.5,2.5 or [1, 1/3] or true. Return None for any other text."""
     plain = re.sub(r"[][()]", " ", text.replace("−", "-")).strip().removesuffix(",").lower()
     words = re.split(r"\s*,\s*|\s+", plain.strip()) if plain else []
     if not all(word in _BOOLEANS or _NUMBER.fullmatch(word) for word in words):
@@ -49,7 +49,10 @@ def _parse_number(word: str) -> bool | int | float:
 
 
 def detect_suffix(path: Path) -> str | None:
-    """The suffix: .npy and .npz by content, .pb by name (it has no mark), or else None."""
+    """Return ".npy", ".npz" or ".pb" for a tensor file, and None for anything else.
+
+    The first two are recognised by content, and .pb by name, since it has no magic number.
+    """
     if path.is_dir():
         return None
     with path.open("rb") as file:
@@ -95,6 +98,7 @@ def read_npz(path: Path, limits: Limits) -> dict[str, Array]:
 
 
 def _to_native_tensor(path: Path, array: Array) -> Array:
+    """Return the array in native byte order, and refuse a dtype that no tensor has."""
     if array.dtype.kind not in "biufcUS":
         raise ResampError(
             f"{path} holds {array.dtype}, which is no tensor type: save plain numbers"
@@ -109,7 +113,7 @@ def _unreadable_error(path: Path, error: Exception) -> ResampError:
 
 
 def read_pb_name(path: Path) -> str:
-    """The name inside a tensor's .pb file, if it has one."""
+    """Return the name inside a tensor's .pb file, or "" if it has none."""
     try:
         name = onnx.TensorProto.FromString(path.read_bytes()).name
     except DecodeError:
@@ -118,7 +122,10 @@ def read_pb_name(path: Path) -> str:
 
 
 def stored_tensors(path: Path) -> list[onnx.TensorProto]:
-    """What a .pb file holds when no model says: a tensor, a sequence's tensors, or else none."""
+    """Read a .pb file with no model to say what it holds: a tensor, or a sequence's tensors.
+
+    Return an empty list if it holds neither.
+    """
     content = path.read_bytes()
     with suppress(DecodeError):
         items = list(onnx.SequenceProto.FromString(content).tensor_values)
@@ -135,7 +142,7 @@ def stored_tensors(path: Path) -> list[onnx.TensorProto]:
 
 
 def as_image(path: Path, series: int | str | None) -> Raster:
-    """A tensor with guessed axes, as a .npy file's. A sequence's tensors are series."""
+    """Open a .pb tensor as an image, with guessed axes. Each tensor of a sequence is a series."""
     tensors = stored_tensors(path)
     listed = [Series(t.name, tuple(t.dims), "", type_name(dtype_of(t.data_type))) for t in tensors]
     tensor = tensors[chosen(str(path), listed, series)]
@@ -149,7 +156,7 @@ def as_image(path: Path, series: int | str | None) -> Raster:
 
 
 def npz_as_image(path: Path, series: int | str | None) -> Raster:
-    """One array of the file, with guessed axes. Each is a series."""
+    """Open one array of a .npz as an image, with guessed axes. Each array is a series."""
     arrays = read_npz(path, settings_for(None, True, None).limits)
     if not arrays:
         raise ResampError(f"{path} holds no array: save it again")
@@ -160,7 +167,10 @@ def npz_as_image(path: Path, series: int | str | None) -> Raster:
 
 
 def read_pb(path: Path, wanted: ValueType, limits: Limits) -> Any:
-    """Protobuf does not say what a file holds, so the model's declaration has to."""
+    """Read a .pb file as the tensor, sequence or optional that the model declares.
+
+    Protobuf itself does not say which of these a file holds.
+    """
     content = path.read_bytes()
     try:
         if wanted.type_name.startswith("sequence"):
@@ -182,6 +192,7 @@ def read_pb(path: Path, wanted: ValueType, limits: Limits) -> Any:
 
 
 def check_writable(suffix: str, name: str, dtype: Any) -> None:
+    """Refuse a container, or a dtype that NumPy lacks, in any file but a .pb."""
     if suffix == ".pb":
         return
     if isinstance(dtype, str):
@@ -193,7 +204,7 @@ def check_writable(suffix: str, name: str, dtype: Any) -> None:
 
 
 def write_tensors(file: BinaryIO, suffix: str, values: Mapping[str, Any]) -> None:
-    """One value, or for .npz any number."""
+    """Write one value to a .pb or a .npy file, or any number of them to a .npz."""
     if suffix == ".pb":
         [(name, value)] = values.items()
         if isinstance(value, list):

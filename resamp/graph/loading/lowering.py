@@ -1,4 +1,4 @@
-"""From a ModelProto to a Graph: resolve, check and sort the nodes, and gather every problem."""
+"""Lower a ModelProto to a Graph: resolve, check and sort its nodes, and collect every problem."""
 
 import graphlib
 import heapq
@@ -24,16 +24,21 @@ from resamp.graph.loading.structure import (
 )
 from resamp.graph.loading.tensors import dtype_of, read_only, read_sparse_tensor, read_tensor
 
+# The names of the values that a node may read: its own graph's, then each enclosing graph's.
 Scope = ChainMap[str, None]
 _CONSTANT_DTYPES = {"float": np.float32, "int": np.int64, "string": object}
 
 
 class _FatalProblem(ResampError):
-    """A problem after which looking for more would take too long."""
+    """A problem that ends loading at once, since looking for more would take too long."""
 
 
 class LoweredModel:
-    """A model's main graph, what keeps it from running, and what was forgiven in it."""
+    """A model as our own ``Graph``, with everything that is wrong with it.
+
+    ``problems`` are the errors that keep it from running; the caller raises them. ``warnings`` are
+    the faults that were tolerated. ``properties`` is the model's metadata.
+    """
 
     def __init__(self, model: onnx.ModelProto, folder: Path | None, limits: Limits) -> None:
         self._folder = folder
@@ -44,7 +49,9 @@ class LoweredModel:
         self._functions = {
             (signatures.standard_domain(f.domain), f.name, f.overload): f for f in model.functions
         }
+        # The functions that are being lowered, to detect recursion.
         self._call_stack: list[tuple[str, str, str]] = []
+        # Each function body and its node count, by function, depth and attribute values.
         self._lowered_bodies: dict[Any, tuple[Graph, int]] = {}
         self._node_count = 0
         self.opsets = self._read_opsets(model.opset_import)
@@ -57,12 +64,14 @@ class LoweredModel:
             raise ResampError("the model nests graphs and functions too deep to load") from None
 
     def _read_opsets(self, imports: Iterable[onnx.OperatorSetIdProto]) -> dict[str, int]:
+        """Return the opset of each domain, and record a problem if the default's is unknown."""
         opsets = {signatures.standard_domain(entry.domain): entry.version for entry in imports}
         self.problems += signatures.opset_problems(opsets)
         return opsets
 
     @contextmanager
     def _collect_problems(self, label: str) -> Iterator[None]:
+        """Record a ResampError from the block as a problem with this label, and carry on."""
         try:
             yield
         except _FatalProblem:
@@ -71,6 +80,7 @@ class LoweredModel:
             self.problems.append(f"{label}: {error}")
 
     def _count_nodes(self, nodes: int, depth: int) -> None:
+        """Add to the model's node count, and enforce the limits on nodes and on nesting."""
         self._node_count += nodes
         if depth > self._limits.nesting:
             raise _FatalProblem(
@@ -91,6 +101,11 @@ class LoweredModel:
         location: str,
         depth: int,
     ) -> Graph:
+        """Lower a graph, a subgraph or a function's body.
+
+        ``outer`` holds the names that enclosing graphs define. ``location`` ends the labels in
+        messages, as in " in function 'f'", and is empty for the main graph.
+        """
         self._count_nodes(len(proto.node), depth)
         graph = Graph(tuple(v.name for v in proto.input), tuple(v.name for v in proto.output), [])
         for value in (*proto.output, *proto.input):
@@ -120,6 +135,7 @@ class LoweredModel:
     def _lower_node(
         self, proto: onnx.NodeProto, opsets: dict[str, int], scope: Scope, location: str, depth: int
     ) -> Node:
+        """Check a node against its operator's schema or its function, and lower it."""
         domain = signatures.standard_domain(proto.domain)
         op = f"{domain}.{proto.op_type}" if domain else proto.op_type
         node = Node(
@@ -148,6 +164,7 @@ class LoweredModel:
         return node
 
     def _read_attributes(self, node: Node, scope: Scope, location: str, depth: int) -> None:
+        """Fill in the node's attributes as Python values, and lower its subgraphs."""
         for attribute in node.proto.attribute:
             if attribute.ref_attr_name:
                 raise ResampError(f"its attribute {attribute.name} refers to no function's")
@@ -176,7 +193,7 @@ class LoweredModel:
             _check_bodies(node)
 
     def _lower_function(self, key: tuple[str, str, str], call: Node, depth: int) -> Graph:
-        """The function's nodes with this call's attributes, or else its defaults, filled in."""
+        """Lower a function's body with this call's attributes, or else its defaults."""
         function = self._functions[key]
         if key in self._call_stack:
             raise _FatalProblem(f"{call.label}: function {function.name!r} calls itself, a cycle")
@@ -207,7 +224,7 @@ class LoweredModel:
         return graph
 
     def _sort_nodes(self, nodes: list[Node], given: dict[str, None]) -> list[Node]:
-        """Each node after those that feed it, and otherwise in the file's order."""
+        """Sort the nodes topologically, keeping the file's order where there is a choice."""
         producer_of: dict[str, int] = {}
         for index, node in enumerate(nodes):
             for name in filter(None, node.outputs):
@@ -236,7 +253,10 @@ class LoweredModel:
 
 
 def _check_utf8(message: Any) -> None:
-    """Protobuf hands out a damaged name as bytes, which nothing after this expects."""
+    """Refuse a protobuf message that has a name, at any depth, that is not valid UTF-8.
+
+    Protobuf returns such a name as bytes, which nothing after this check expects.
+    """
     for field, value in message.ListFields():
         values = value if field.is_repeated else [value]
         if field.type == field.TYPE_MESSAGE:
@@ -252,7 +272,7 @@ def _check_utf8(message: Any) -> None:
 
 
 def _strip_empty_names(names: Sequence[str]) -> tuple[str, ...]:
-    """Empty names at the end are the same as none."""
+    """Drop trailing empty names, which ONNX treats as omitted inputs or outputs."""
     kept = list(names)
     while kept and not kept[-1]:
         kept.pop()
@@ -260,7 +280,10 @@ def _strip_empty_names(names: Sequence[str]) -> tuple[str, ...]:
 
 
 def _substitute_attributes(graph: onnx.GraphProto, values: dict[str, AttributeProto]) -> None:
-    """Replace references to a function's attributes. One with no value leaves the default."""
+    """Replace references to a function's attributes with their values, in place.
+
+    A reference that has no value is removed, so that the operator's default applies.
+    """
     for node in graph.node:
         for index in reversed(range(len(node.attribute))):
             attribute = node.attribute[index]
@@ -275,6 +298,7 @@ def _substitute_attributes(graph: onnx.GraphProto, values: dict[str, AttributePr
 
 
 def _constant_value(attributes: dict[str, Any]) -> Any:
+    """Return a Constant node's value as a read-only array, whichever attribute holds it."""
     if len(attributes) != 1:
         raise ResampError(f"it has {len(attributes)} value attributes: give exactly one")
     [(name, value)] = attributes.items()
@@ -288,7 +312,10 @@ def _constant_value(attributes: dict[str, Any]) -> Any:
 
 
 def _check_bodies(node: Node) -> None:
-    """A body's inputs and outputs are matched by position, so their numbers must agree."""
+    """Check that a control-flow node's subgraphs have as many inputs and outputs as it needs.
+
+    They are matched to the node's own by position.
+    """
     inputs, outputs = len(node.proto.input), len(node.proto.output)
     if node.op == "Scan":
         if node.version < 9:

@@ -1,4 +1,4 @@
-"""The operators that run on our kernels, at each opset, as our specs.
+"""Read the attributes and inputs of the operators that run on our kernels, at every opset.
 
 Execution and shape inference both read their nodes through this module.
 """
@@ -23,10 +23,12 @@ from resamp.graph.loading.structure import SAMPLING_LAYER_OPS, Node
 T = TypeVar("T")
 
 FLOAT32_MAX = float(np.finfo(np.float32).max)
+# GridSample's modes before opset 20, and their names since.
 _RENAMED_MODES = {"bilinear": "linear", "bicubic": "cubic"}
 
 
 def _allowed_values(node: Node) -> dict[str, Sequence[str]]:
+    """Return the values that each string attribute may have at the node's opset."""
     if node.op == "GridSample":
         modes = ("bilinear", "bicubic") if node.version < 20 else ("linear", "cubic")
         return {"mode": (*modes, "nearest"), "padding_mode": PADDING_MODES}
@@ -50,17 +52,20 @@ def _allowed_values(node: Node) -> dict[str, Sequence[str]]:
 
 
 def is_legacy_resize(node: Node) -> bool:
-    """Upsample and Resize 10 have no attributes for coordinates and rounding."""
+    """Whether this is Upsample or Resize 10, with no attributes for coordinates or rounding."""
     return node.op in ("Resize", "Upsample") and node.version <= 10
 
 
 def legacy_nearest_mode(scale: Fraction | float) -> str:
-    """Until opset 10, nearest rounds up on an axis that shrinks, and else down."""
+    """Return the rounding of nearest up to opset 10: up on an axis that shrinks, else down."""
     return "ceil" if scale < 1 else "floor"
 
 
 def read_attributes(node: Node) -> tuple[dict[str, Any], list[str]]:
-    """The node's attributes under their newest names and values, and what was forgiven."""
+    """Check a node's attributes, and return them with their newest names and values.
+
+    The second result has a warning for each value that was accepted in spite of its capitals.
+    """
     if node.op == "Upsample" and node.version not in (7, 9):
         raise ResampError(
             f"Upsample runs at opsets 7 to 9, not {node.opsets['']}: from 10 on it is Resize"
@@ -104,7 +109,7 @@ def read_attributes(node: Node) -> tuple[dict[str, Any], list[str]]:
 
 
 def _read_layer_attributes(node: Node, given: dict[str, Any]) -> dict[str, Any]:
-    """RoiAlign's or DeformConv's, with the defaults filled in."""
+    """Check the attributes of RoiAlign or DeformConv, and fill in the defaults."""
     minimums = {"group": 1, "offset_group": 1}
     defaults: dict[str, Any] = {}
     if node.op == "RoiAlign":
@@ -125,7 +130,7 @@ def _read_layer_attributes(node: Node, given: dict[str, Any]) -> dict[str, Any]:
 
 
 def resize_inputs(node: Node, inputs: Sequence[T | None]) -> tuple[T | None, T | None, T | None]:
-    """roi, scales and sizes, wherever this opset has them among the inputs."""
+    """Return the node's roi, scales and sizes, wherever its opset has them among the inputs."""
     first, second, third = [*inputs[1:], None, None, None][:3]
     return (None, first, None) if is_legacy_resize(node) else (first, second, third)
 
@@ -133,6 +138,7 @@ def resize_inputs(node: Node, inputs: Sequence[T | None]) -> tuple[T | None, T |
 def resize_spec_of(
     node: Node, roi: Any, scales: Any, sizes: Any, convention: Convention
 ) -> ResizeSpec:
+    """Build the spec of a Resize or Upsample node from its attributes and these inputs."""
     given = {"roi": roi, "scales": scales, "sizes": sizes} | node.attributes
     spec = specs.resize_spec(convention=convention, **given)
     if not is_legacy_resize(node) or not spec.scales or min(spec.scales) >= 1:
@@ -150,7 +156,10 @@ def resize_spec_of(
 
 @dataclass(frozen=True)
 class _CeilWhereShrinking:
-    """Resize 10 rounds each axis its own way, which no later attribute expresses."""
+    """Resize 10's nearest indices, for a resize that shrinks some axes and enlarges others.
+
+    Each axis rounds its own way, which no attribute of a later opset can express.
+    """
 
     convention: Convention
 
@@ -164,11 +173,13 @@ class _CeilWhereShrinking:
 
 
 def check_interpolable(mode: str, dtype: np.dtype[Any] | None) -> None:
+    """Refuse a mode other than nearest for bool, complex or string values."""
     if mode != "nearest" and dtype is not None and dtype.kind in "bcO":
         kind = {"b": "bool", "c": "complex", "O": "string"}[dtype.kind]
         raise ResampError(f"mode {mode} cannot blend {kind} values: use nearest, or add a Cast")
 
 
 def check_clip_bound(name: str, shape: Sequence[int | str]) -> None:
+    """Refuse a bound of Clip that has several elements. An empty one counts as omitted."""
     if 0 not in shape and any(isinstance(length, int) and length > 1 for length in shape):
         raise ResampError(f"{name} must be one number, but has shape {list(shape)}")

@@ -16,15 +16,18 @@ from resamp.core.errors import ResampError
 from resamp.graph.loading.structure import RESAMPLING_OPS, Node
 from resamp.graph.loading.tensors import dtype_of, type_name
 
+# The newest opset of each domain that the installed onnx defines.
 NEWEST_OPSETS = {domain: newest for domain, (_, newest) in defs.C.schema_version_map().items()}
 _REQUIRED = defs.OpSchema.FormalParameterOption.Single
 
 
 def standard_domain(domain: str) -> str:
+    """Normalise a domain's name: "ai.onnx" is another spelling of the default domain, ""."""
     return "" if domain == "ai.onnx" else domain
 
 
 def opset_problems(opsets: dict[str, int]) -> Iterator[str]:
+    """Yield a problem if the installed onnx does not define the default domain's opset."""
     version = opsets.get("", 1)
     if not 1 <= version <= NEWEST_OPSETS[""]:
         yield (
@@ -34,6 +37,7 @@ def opset_problems(opsets: dict[str, int]) -> Iterator[str]:
 
 
 def find_schema(op_type: str, domain: str, opsets: dict[str, int]) -> Any:
+    """Find an operator's definition at the model's opset, or raise why there is none."""
     if domain not in NEWEST_OPSETS:
         raise ResampError(
             f"the domain {domain!r} is unknown, and the model has no such function: "
@@ -59,6 +63,7 @@ def find_schema(op_type: str, domain: str, opsets: dict[str, int]) -> Any:
 
 
 def signature_problems(node: Node) -> Iterator[str]:
+    """Yield each way in which a node's inputs, outputs and attributes break its schema."""
     schema = node.schema
     at_opset = f"{schema.name} at opset {node.opsets[schema.domain]}"
     for kind, names, formals, max_count in (
@@ -94,7 +99,10 @@ def signature_problems(node: Node) -> Iterator[str]:
 
 
 def check_types(node: Node, dtypes: Sequence[np.dtype[Any] | None]) -> None:
-    """Refuse an input whose element type the operator does not take; None is not checked."""
+    """Refuse an input whose dtype the operator does not take. None is not checked.
+
+    Inputs that share a type parameter, such as T, must also have the same dtype.
+    """
     first_of_type: dict[str, tuple[str, np.dtype[Any]]] = {}
     for formal, dtype in zip(node.schema.inputs, dtypes, strict=False):
         if dtype is None:

@@ -1,4 +1,7 @@
-"""Read a model in any of its forms: binary, ONNX text, protobuf text or JSON, told by content."""
+"""Read a model in any of its forms: binary, ONNX text, protobuf text or JSON.
+
+The form is recognised by the file's content, not by its name.
+"""
 
 import itertools
 import os
@@ -17,7 +20,8 @@ from resamp.graph.loading.structure import summarise_error
 ModelProto = onnx.ModelProto
 Source = str | os.PathLike[str] | onnx.ModelProto
 
-MAX_FILE_BYTES = 2**31  # protobuf's own bound
+# Protobuf's own limit on the size of a message.
+MAX_FILE_BYTES = 2**31
 # onnx's text parser recurses in C++, where too much depth is a crash and not an exception.
 MAX_BRACKET_DEPTH = 200
 _STRING_OR_COMMENT = re.compile(r'"(?:[^"\\]|\\.)*"|#[^\n]*')
@@ -25,7 +29,7 @@ _CONTROL_CHARACTER = re.compile(r"[\x00-\x08\x0e-\x19\x1b-\x1f]")
 
 
 def read_model(source: Source) -> tuple[onnx.ModelProto, Path | None]:
-    """The model, and the folder in which its external data may lie."""
+    """Return the model, and the folder of its external data, which is None for a ModelProto."""
     if isinstance(source, onnx.ModelProto):
         return _check_complete(source, "the model"), None
     if not isinstance(source, str | os.PathLike):
@@ -47,7 +51,10 @@ def read_model(source: Source) -> tuple[onnx.ModelProto, Path | None]:
 
 
 def _check_complete(model: onnx.ModelProto, name: str) -> onnx.ModelProto:
-    """Protobuf has no end mark: a file cut between two fields parses without complaint."""
+    """Return the model, after checking that it has a graph, outputs and an opset.
+
+    Protobuf has no end mark, so a file that is cut between two fields parses without complaint.
+    """
     if not model.HasField("graph") and not model.producer_name and not model.opset_import:
         raise ResampError(f"{name} is not an ONNX model: give a tensor to `run` as an input")
     if not model.graph.output:
@@ -70,6 +77,7 @@ def _parse_binary(content: bytes, path: Path) -> onnx.ModelProto:
 
 
 def _parse_text(text: str, path: Path) -> onnx.ModelProto:
+    """Parse JSON, ONNX text or protobuf text, whichever the text looks like."""
     if text.startswith("version https://git-lfs"):
         raise ResampError(f"{path} is a Git LFS pointer, not the model: run git lfs pull")
     code = _STRING_OR_COMMENT.sub('""', text.replace("\xa0", " "))
@@ -95,7 +103,10 @@ def _parse_text(text: str, path: Path) -> onnx.ModelProto:
 
 
 def _with_plain_spaces(text: str) -> str:
-    """Text copied from a web page is indented with no-break spaces."""
+    """Replace no-break spaces outside strings and comments with ordinary ones.
+
+    Text that is copied from a web page is indented with them.
+    """
     return re.sub(
         f"({_STRING_OR_COMMENT.pattern})|[\xa0\u202f]", lambda found: found[1] or " ", text
     )

@@ -1,4 +1,4 @@
-"""TensorProto to array, with external and sparse data."""
+"""Read TensorProtos as arrays, with external and sparse data, and small helpers for dtypes."""
 
 import math
 import os
@@ -16,6 +16,7 @@ from resamp.graph.loading.structure import summarise_error
 
 
 def dtype_of(element_type: int) -> np.dtype[Any]:
+    """Return the NumPy dtype for one of ONNX's element type codes."""
     try:
         return np.dtype(helper.tensor_dtype_to_np_dtype(element_type))
     except KeyError:
@@ -23,32 +24,37 @@ def dtype_of(element_type: int) -> np.dtype[Any]:
 
 
 def type_name(dtype: np.dtype[Any] | None) -> str:
+    """Return a dtype's name for messages, with "string" for objects and "unknown" for None."""
     return "unknown" if dtype is None else "string" if dtype.kind == "O" else dtype.name
 
 
 def is_numpy_dtype(dtype: np.dtype[Any]) -> bool:
-    """False for bfloat16 and ONNX's narrower types, which come from ml_dtypes."""
+    """Whether NumPy itself defines the dtype. bfloat16 and narrower types are ml_dtypes'."""
     return dtype.type.__module__ == "numpy"
 
 
 def working_dtype(dtype: np.dtype[Any]) -> np.dtype[Any]:
-    """The 16-bit floats are computed in float32, and rounded once."""
+    """Return the dtype to compute in: float32 for the 16-bit floats, else the same one.
+
+    The result is then rounded to 16 bits only once.
+    """
     return np.dtype(np.float32) if dtype.type.__name__ in ("float16", "bfloat16") else dtype
 
 
 def broadcast_along(values: Array, axis: int, rank: int) -> Array:
-    """One value, or one for each index of an axis, ready to broadcast."""
+    """Reshape one value, or one for each index of ``axis``, to broadcast over ``rank`` axes."""
     return values.reshape((-1,) + (1,) * (rank - axis - 1))
 
 
 def read_only(array: Array) -> Array:
-    """A view through which no operator can change a constant or the caller's input."""
+    """Return a view through which no operator can change a constant or the caller's input."""
     view = array.view()
     view.flags.writeable = False
     return view
 
 
 def read_tensor(tensor: onnx.TensorProto, folder: Path | None, limits: Limits) -> Array:
+    """Read a tensor as a read-only array. Any external data must lie in ``folder``."""
     dtype = dtype_of(tensor.data_type)
     if any(length < 0 for length in tensor.dims):
         raise ResampError(f"its shape {list(tensor.dims)} has a negative length")
@@ -68,6 +74,7 @@ def read_tensor(tensor: onnx.TensorProto, folder: Path | None, limits: Limits) -
 def read_sparse_tensor(
     sparse: onnx.SparseTensorProto, folder: Path | None, limits: Limits
 ) -> Array:
+    """Read a sparse tensor as a dense, read-only array."""
     values = read_tensor(sparse.values, folder, limits)
     indices = read_tensor(sparse.indices, folder, limits)
     limits.check_tensor(sparse.dims, values.dtype)
@@ -85,6 +92,7 @@ def read_sparse_tensor(
 
 
 def read_external_data(tensor: onnx.TensorProto, folder: Path | None) -> bytes:
+    """Read a tensor's bytes from its data file, which must lie inside the model's folder."""
     size = math.prod(tensor.dims) * dtype_of(tensor.data_type).itemsize
     entries = {entry.key: entry.value for entry in tensor.external_data}
     location = entries.get("location", "")

@@ -4,17 +4,18 @@ from collections.abc import Iterable, Iterator
 
 import onnx
 
+# A function's domain, name and overload.
 FunctionKey = tuple[str, str, str]
 
 
 def function_key(item: onnx.NodeProto | onnx.FunctionProto) -> FunctionKey:
-    """A function has the same key as the nodes that call it."""
+    """Return the key that identifies a function, which the nodes that call it share."""
     name = item.op_type if isinstance(item, onnx.NodeProto) else item.name
     return item.domain, name, item.overload
 
 
 def all_nodes(nodes: Iterable[onnx.NodeProto]) -> Iterator[onnx.NodeProto]:
-    """These nodes, and those of the graphs in their attributes."""
+    """Yield these nodes, and those of their subgraphs at any depth."""
     for node in nodes:
         yield node
         for attribute in node.attribute:
@@ -22,18 +23,20 @@ def all_nodes(nodes: Iterable[onnx.NodeProto]) -> Iterator[onnx.NodeProto]:
 
 
 def model_nodes(model: onnx.ModelProto) -> Iterator[onnx.NodeProto]:
+    """Yield every node of the main graph and of the functions, with those of subgraphs."""
     for holder in (model.graph, *model.functions):
         yield from all_nodes(holder.node)
 
 
 def all_graphs(model: onnx.ModelProto) -> Iterator[onnx.GraphProto]:
+    """Yield the main graph and every subgraph, including those inside functions."""
     yield model.graph
     for node in model_nodes(model):
         yield from (attribute.g for attribute in node.attribute if attribute.HasField("g"))
 
 
 def names_in(model: onnx.ModelProto) -> set[str]:
-    """Those of its values, its nodes and its functions."""
+    """Return the names of all of a model's values, nodes and functions."""
     names = {name for node in model_nodes(model) for name in (node.name, *node.input, *node.output)}
     for graph in all_graphs(model):
         names.update(each.name for each in (*graph.input, *graph.initializer))
@@ -41,7 +44,7 @@ def names_in(model: onnx.ModelProto) -> set[str]:
 
 
 def external_tensors(model: onnx.ModelProto) -> list[onnx.TensorProto]:
-    """The tensors whose data lies in other files."""
+    """Return the model's tensors whose data lies in other files."""
     attributes = [each for node in model_nodes(model) for each in node.attribute]
     attributes += [each for function in model.functions for each in function.attribute_proto]
     tensors = [attribute.t for attribute in attributes]

@@ -4,7 +4,7 @@ from resamp.core.arrays import Array
 from resamp.core.spec import SampleSpec
 from resamp.plans.grid_sample import bind_grid_sampler
 
-# A coordinate whose neighbours all lie outside the picture.
+# A coordinate whose neighbours all lie outside the picture, so that its sample is 0.
 OUTSIDE = -2.0
 _SPEC = SampleSpec("linear", "zeros", in_voxels=True)
 

@@ -22,10 +22,12 @@ from resamp.graph.operators.windows import (
     window_view,
 )
 
-# With fewer columns than this, a product spends its time on reading the weights.
+# The fewest output points that a block should have. With fewer columns than this, a matrix product
+# spends its time on reading the weights.
 LEAST_COLUMNS = 256
-# Up to so many multiplications, OpenBLAS can multiply matrices where they lie, without packing.
+# Up to this many multiplications, OpenBLAS multiplies matrices where they lie, without packing.
 _SMALL_PRODUCT = 10**6
+# The float32 elements in one cache line, and in the widest SIMD vector.
 _VECTOR_LENGTH = 16
 
 
@@ -35,7 +37,7 @@ def conv(node: Node, x: Array, w: Array, bias: Array | None = None) -> Sequence[
 
 
 def check_groups(node: Node, x: Array, w: Array, bias: Array | None) -> tuple[int, int]:
-    """The number of groups, and of the output's channels."""
+    """Check the weights and the bias, and return the number of groups and of output channels."""
     groups = node.attributes.get("group", 1)
     in_channels, out_channels = w.shape[1] * groups, len(w)
     if node.op == "ConvTranspose":
@@ -53,6 +55,7 @@ def check_groups(node: Node, x: Array, w: Array, bias: Array | None) -> tuple[in
 
 
 def convolve(node: Node, x: Array, w: Array, bias: Array | None = None) -> Array:
+    """Convolve x with the weights in x's dtype, by the node's strides, pads and groups."""
     axes = window_axes(node, x.shape[2:], w.shape[2:])
     groups, channels = check_groups(node, x, w, bias)
     y = np.empty((len(x), channels, *(axis.out_length for axis in axes)), x.dtype)
@@ -62,6 +65,7 @@ def convolve(node: Node, x: Array, w: Array, bias: Array | None = None) -> Array
     w = w.astype(x.dtype, copy=False)
     block_points = BLOCK // (groups * w[0].size)
     small_points = _SMALL_PRODUCT // (w.size // groups) // _VECTOR_LENGTH * _VECTOR_LENGTH
+    # Where windows overlap along the first axis, each of its lines is unfolded only once.
     first, line_points = axes[0], math.prod(y.shape[3:])
     if (
         first.dilation == 1
@@ -79,10 +83,11 @@ def convolve(node: Node, x: Array, w: Array, bias: Array | None = None) -> Array
 def _by_lines(
     x: Array, w: Array, bias: Array | None, axes: list[WindowAxis], y: Array, max_points: int
 ) -> None:
-    """One product for each index of the first spatial axis, a line.
+    """Fill y with one matrix product for each line, which is an index of the first spatial axis.
 
-    Each line of the input is unfolded along the other axes, into channels × taps rows. The lines
-    under a window then lie one after another, so they are its matrix without a further copy.
+    Each line of the input is unfolded (im2col) along the other axes, into channels × taps rows. The
+    lines under a window then lie one after another, so they form its matrix without a further copy.
+    A product has at most ``max_points`` columns.
     """
     first, groups = axes[0], x.shape[1] // w.shape[1]
     weights = w.swapaxes(1, 2).reshape(groups, 1, len(w) // groups, -1)
@@ -104,7 +109,7 @@ def _by_lines(
             (len(taps), groups, count, rows * first.kernel, points),
             (*strides[:2], strides[2] * first.stride, *strides[3:]),
         )
-        # Within a line a block is one run, so this is a view.
+        # Within a line a block is contiguous, so this is a view.
         out = y[batch, :, lines, *inner].reshape(len(taps), groups, -1, count, points)
         np.matmul(weights, matrices, out=out.swapaxes(2, 3))
         if bias is not None:
@@ -119,7 +124,7 @@ def _by_lines(
 
 
 def _allocate_aligned(rows: tuple[int, ...], length: int, dtype: np.dtype[Any]) -> Array:
-    """Empty rows that each start a cache line."""
+    """Allocate an array of shape [*rows, length] in which each row starts on a cache line."""
     pitch = length + -length % _VECTOR_LENGTH
     memory = np.empty(math.prod(rows) * pitch + _VECTOR_LENGTH, dtype)
     start = -memory.ctypes.data % 64 // dtype.itemsize
@@ -127,7 +132,7 @@ def _allocate_aligned(rows: tuple[int, ...], length: int, dtype: np.dtype[Any]) 
 
 
 def conv_transpose(node: Node, x: Array, w: Array, bias: Array | None = None) -> Sequence[Array]:
-    """Each input point's products with the whole kernel, added in at that point's window."""
+    """ConvTranspose: multiply each input point by the whole kernel, and add it to its window."""
     axes = window_axes(node, x.shape[2:], w.shape[2:])
     groups, channels = check_groups(node, x, w, bias)
     dtype, group_channels, rows = working_dtype(x.dtype), len(w) // groups, math.prod(w.shape[1:])
@@ -164,7 +169,7 @@ def columns_to_image(node: Node, x: Array, image: Array, block: Array) -> Sequen
 def _add_windows(
     y: Array, windows: Array, axes: Sequence[WindowAxis], region: Sequence[slice]
 ) -> None:
-    """Add [N, C, *kernel, *points], the windows of the points in ``place``, to what they cover."""
+    """Add the windows of the points in ``region``, as [N, C, *kernel, *points], into y."""
     by_axis = (_tap_targets(axis, span) for axis, span in zip(axes, region, strict=True))
     for combination in itertools.product(*by_axis):
         tap, kept, targets = zip(*combination, strict=True)
@@ -173,7 +178,11 @@ def _add_windows(
 
 
 def _tap_targets(axis: WindowAxis, span: slice) -> Iterator[tuple[int, slice, slice]]:
-    """Each tap, those of these input points whose products land in the output, and where."""
+    """Yield each tap that lands in the output, for the input points in ``span``.
+
+    With the tap come the slice of those points whose products land there, and the slice of the
+    output that they land on.
+    """
     step = axis.stride
     for tap in range(axis.kernel):
         start = span.start * step + tap * axis.dilation - axis.pad_before

@@ -76,7 +76,7 @@ def _check_shape(name: str, given: Array | None, wanted: tuple[int, ...]) -> Non
 
 
 def _tap_positions(axes: Sequence[WindowAxis], dtype: np.dtype[np.generic]) -> Array:
-    """Where the taps lie before their offsets, as [taps, axes, outputs]."""
+    """Return where the taps lie before their offsets are added, as [taps, axes, outputs]."""
     rank = len(axes)
     taps = np.indices([axis.kernel for axis in axes]).reshape(rank, -1).T
     outputs = np.indices([axis.out_length for axis in axes]).reshape(rank, -1).T

@@ -1,4 +1,4 @@
-"""erf on arrays, which NumPy lacks: a Taylor series about the nearest of evenly spaced nodes."""
+"""erf on arrays, which NumPy lacks: a Taylor series about the nearest of evenly spaced knots."""
 
 import functools
 import math
@@ -10,18 +10,18 @@ from resamp.core.dtypes import DType
 
 _KNOTS_PER_UNIT = 2048
 _LAST_KNOT = 6 * _KNOTS_PER_UNIT  # from 6 on, erf is 1 even in float64
-# By the bytes of a float: the terms after which the rest is below its rounding error.
+# The number of terms after which the rest is below the rounding error, by a float's size in bytes.
 _TERMS = {4: 2, 8: 6}
 
 
 def error_function(x: Array) -> Array:
-    """Of float32 or float64, in the same type."""
+    """Compute erf of a float32 or float64 array, in the same dtype."""
     offsets = x * _KNOTS_PER_UNIT
     offsets.clip(-_LAST_KNOT, _LAST_KNOT, out=offsets)
     knots = np.rint(offsets)
     offsets -= knots
     knots += _LAST_KNOT
-    indices = knots.astype(np.intp)  # a NaN gets any node, and stays NaN through its step
+    indices = knots.astype(np.intp)  # a NaN gets any knot, and stays NaN through its offset
     highest, *lower = _coefficients(x.dtype)[::-1]
     y: Array = highest.take(indices, mode="clip")
     for coefficients in lower:
@@ -32,7 +32,10 @@ def error_function(x: Array) -> Array:
 
 @functools.cache
 def _coefficients(dtype: DType) -> Array:
-    """A row for each power of the step. The derivatives are Hermite polynomials times a bell."""
+    """Tabulate the Taylor coefficients, as [power, knot], for offsets in units of a knot.
+
+    The derivatives of erf are Hermite polynomials times a Gaussian.
+    """
     knots = np.arange(-_LAST_KNOT, _LAST_KNOT + 1) / _KNOTS_PER_UNIT
     gaussian = 2 / math.sqrt(math.pi) * np.exp(-np.square(knots))
     rows = [np.array([math.erf(knot) for knot in knots.tolist()])]

@@ -1,4 +1,4 @@
-"""Operators that index, which onnx's reference runs one element at a time."""
+"""Gather, scatter and Unique operators, which onnx's reference runs one element at a time."""
 
 from collections.abc import Sequence
 
@@ -37,7 +37,10 @@ def gather_elements(node: Node, data: Array, indices: Array) -> Sequence[Array]:
 
 
 def _element_index(node: Node, data: Array, indices: Array) -> tuple[Array, ...]:
-    """Each index's own place, but along the node's axis its value."""
+    """Build the NumPy index of GatherElements or ScatterElements.
+
+    Along the node's axis it is ``indices``, and along the others it is each element's own position.
+    """
     if indices.ndim != data.ndim:
         raise ResampError(f"its indices have {indices.ndim} axes, and its data has {data.ndim}")
     index: list[Array] = list(np.indices(indices.shape, sparse=True))
@@ -53,6 +56,7 @@ def _check_updates(updates: Array, wanted: tuple[int, ...]) -> None:
 
 
 def _scatter(node: Node, data: Array, index: tuple[Array, ...], updates: Array) -> Array:
+    """Return a copy of the data with the updates applied at ``index``, by the node's reduction."""
     reduction = node.attributes.get("reduction", b"none").decode(errors="replace")
     if reduction == "mean":
         return _scatter_mean(data, index, updates)
@@ -69,7 +73,7 @@ def _scatter(node: Node, data: Array, index: tuple[Array, ...], updates: Array) 
 
 
 def _scatter_mean(data: Array, index: tuple[Array, ...], updates: Array) -> Array:
-    """Of each value and its updates. Integers are rounded down."""
+    """Replace each value with the mean of itself and its updates. Integers are rounded down."""
     if data.dtype.kind in "bcO":
         raise ResampError("reduction 'mean' needs real numbers: add a Cast")
     counts = np.ones(data.shape, np.int64)
@@ -94,7 +98,7 @@ def unique(node: Node, x: Array) -> Sequence[Array]:
 
 
 def _sort_keys(slices: Array) -> Array:
-    """A string of bytes for each slice, which sorts as its values do."""
+    """Return a string of bytes for each slice, which sorts as the slice's values do."""
     if not slices.size:
         return np.zeros(len(slices))
     ranks = np.unique(slices.reshape(-1), return_inverse=True)[1].astype(">u8")

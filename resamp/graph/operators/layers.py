@@ -39,7 +39,10 @@ def batch_normalization(node: Node, x: Array, *statistics: Array) -> Sequence[Ar
 
 
 def check_inference_mode(node: Node) -> None:
-    """Before opset 14 the text does not say what a BatchNormalization in training gives."""
+    """Refuse a BatchNormalization that is in training mode without ``training_mode``.
+
+    Before opset 14, which added that attribute, ONNX does not say what training gives.
+    """
     attributes = node.attributes
     training = node.version < 7 and not attributes.get("is_test")
     if training or (len(node.outputs) > 1 and not attributes.get("training_mode")):
@@ -50,7 +53,7 @@ def check_inference_mode(node: Node) -> None:
 
 
 def group_normalization(node: Node, x: Array, scale: Array, bias: Array) -> Sequence[Array]:
-    """InstanceNormalization too, which has a group for each channel."""
+    """GroupNormalization, and InstanceNormalization, which has a group for each channel."""
     channels = x.shape[1]
     groups = node.attributes["num_groups"] if node.op == "GroupNormalization" else channels
     scale_count = groups if node.version < 21 else channels
@@ -72,7 +75,10 @@ def group_normalization(node: Node, x: Array, scale: Array, bias: Array) -> Sequ
 
 
 def mean_variance_normalization(node: Node, x: Array) -> Sequence[Array]:
-    """The reference subtracts two means of squares, which leaves nothing of a faint signal."""
+    """MeanVarianceNormalization, with the mean subtracted before the values are squared.
+
+    onnx's reference subtracts two means of squares, which leaves nothing of a faint signal.
+    """
     axes = tuple(node.attributes.get("axes", (0, 2, 3))) or None
     y = x - x.mean(axes, np.float64, keepdims=True)
     y /= np.sqrt(np.square(y).mean(axes, keepdims=True)) + node.attributes.get("epsilon", 1e-9)
@@ -92,6 +98,7 @@ def sigmoid(node: Node, x: Array) -> Sequence[Array]:
 
 def parametric_relu(node: Node, x: Array, slope: Array) -> Sequence[Array]:
     if node.version < 7 and x.ndim > 1 and slope.shape == x.shape[1:2]:
+        # Before opset 7 there was no broadcasting, and such a slope has a value for each channel.
         slope = broadcast_along(
             slope, 1, x.ndim
         )  # broadcasting came later: these are the channels'
@@ -121,7 +128,7 @@ def gelu(node: Node, x: Array) -> Sequence[Array]:
 
 
 def _apply_in_blocks(function: Callable[[Array], Array], x: Array) -> Array:
-    """Apply an elementwise function of many passes to blocks that stay in the cache."""
+    """Apply an elementwise function that makes many passes, in blocks that stay in the cache."""
     y = np.empty(x.shape, x.dtype)
     source, target = x.reshape(-1), y.reshape(-1)
     dtype = np.result_type(working_dtype(x.dtype), np.float32)

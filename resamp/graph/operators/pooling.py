@@ -22,12 +22,13 @@ from resamp.graph.operators.windows import (
     window_view,
 )
 
-# NumPy reduces a short axis slowly, so up to here the taps are combined one by one.
+# NumPy reduces a short axis slowly, so up to this many taps are combined one by one.
 _MAX_UNROLLED_TAPS = 16
 
 
 def max_pool(node: Node, x: Array) -> Sequence[Array]:
     axes, y = _prepare(node, x)
+    # Only to refuse a window that holds nothing but padding.
     _count_taps(axes, x.shape[2:], with_pads=False)
     lowest = np.iinfo(x.dtype).min if x.dtype.kind in "iu" else -np.inf
     for region in _output_blocks(axes, y):
@@ -62,19 +63,27 @@ def lp_pool(node: Node, x: Array) -> Sequence[Array]:
 
 
 def _prepare(node: Node, x: Array) -> tuple[list[WindowAxis], Array]:
-    """The windows, and an output to fill. A global pooling has no kernel_shape."""
+    """Return the windows of each axis, and an empty output to fill.
+
+    A global pooling has no kernel_shape, and its window is the whole input.
+    """
     axes = window_axes(node, x.shape[2:], node.attributes.get("kernel_shape", x.shape[2:]))
     return axes, np.empty((*x.shape[:2], *(axis.out_length for axis in axes)), x.dtype)
 
 
 def _output_blocks(axes: Sequence[WindowAxis], y: Array) -> list[Region]:
+    """Split the output into blocks whose inputs fit in the cache."""
     return split_into_blocks(y.shape, BLOCK // math.prod(axis.stride for axis in axes))
 
 
 def _count_taps(
     axes: Sequence[WindowAxis], lengths: Sequence[int], *, with_pads: bool
 ) -> list[Array]:
-    """How many of each window's taps count, by axis. What ceil_mode adds to the pads never does."""
+    """Count the taps that each window averages over, as one array for each axis.
+
+    Taps in the padding count only ``with_pads``, and what ceil_mode adds beyond the pads never
+    does. A window with no tap that counts is refused.
+    """
     counts = []
     for axis, length in zip(axes, lengths, strict=True):
         low, high = (-axis.pad_before, length + axis.pad_after) if with_pads else (0, length)
@@ -89,6 +98,7 @@ def _count_taps(
 def _reduce_windows(
     combine: np.ufunc, source: Array, axes: Sequence[WindowAxis], dtype: Any
 ) -> Array:
+    """Reduce each window of a padded source with ``combine``, one axis at a time."""
     for index, axis in enumerate(axes, start=2):
         windows = sliding_window_view(source, (axis.kernel - 1) * axis.dilation + 1, index)
         starts = (slice(None),) * index + (slice(None, None, axis.stride),)
@@ -102,7 +112,7 @@ def _reduce_windows(
 
 
 def _argmax_indices(node: Node, x: Array, y: Array, axes: Sequence[WindowAxis]) -> Array:
-    """Where in the flattened input each window's maximum first appears."""
+    """Return MaxPool's Indices: where in the flattened input each maximum first appears."""
     kernel, lengths = [axis.kernel for axis in axes], x.shape[2:]
     is_column_major = node.attributes.get("storage_order")
     plane_starts = np.arange(math.prod(x.shape[:2]), dtype=np.int64) * math.prod(lengths)

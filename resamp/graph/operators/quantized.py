@@ -10,7 +10,8 @@ from resamp.graph.loading.structure import Node
 from resamp.graph.loading.tensors import broadcast_along, dtype_of, working_dtype
 from resamp.graph.operators.convolution import convolve
 
-_MAX_STEPS = 2**20  # more than any quantized type holds
+# Quotients are clipped to this magnitude, which is beyond any quantized type but within int32.
+_MAX_STEPS = 2**20
 
 
 def conv_integer(
@@ -47,12 +48,19 @@ def matmul_integer(
 
 
 def adapt_matmul_inputs(node: Node, a: Array, *rest: Array) -> Sequence[Array]:
-    """QLinearMatMul's inputs. A vector beside its first matrix is for the rows, not the columns."""
+    """Reshape QLinearMatMul's inputs for onnx's reference operator.
+
+    If the first matrix's scale or zero point is a vector, it has a value for each row, not for each
+    column.
+    """
     return [a, *(v[:, None] if v.ndim == 1 and v.size > 1 else v for v in rest[:2]), *rest[2:]]
 
 
 def adapt_quantize_inputs(node: Node, x: Array, scale: Array, *zero: Array) -> Sequence[Array]:
-    """QuantizeLinear's inputs, divided already. The reference would wrap, and then saturate."""
+    """Divide QuantizeLinear's input by its scale, and return inputs with a scale of 1.
+
+    The quotient is clipped, since onnx's reference would wrap it to int32 before it saturates.
+    """
     attributes = node.attributes
     axis, block = attributes.get("axis", 1), attributes.get("block_size")
     if block and scale.size > 1:
@@ -69,7 +77,7 @@ def adapt_quantize_inputs(node: Node, x: Array, scale: Array, *zero: Array) -> S
 
 
 def _subtract_zero_point(codes: Array, zero: Array | None, axis: int) -> Array:
-    """As float64, which sums the products exactly, and which matmul is fast on."""
+    """Subtract the zero point in float64, which sums products exactly and has a fast matmul."""
     if zero is not None and zero.ndim == 1:
         zero = broadcast_along(zero, max(axis, 0), codes.ndim)
     return np.subtract(codes, 0 if zero is None else zero, dtype=np.float64)

@@ -1,4 +1,4 @@
-"""Every other operator: onnx's reference implementation, unless it is wrong or slow."""
+"""Choose the NumPy implementation of an operator: onnx's reference, unless it is wrong or slow."""
 
 import functools
 import io
@@ -19,6 +19,7 @@ from resamp.graph.operators.deform_conv import deform_conv
 from resamp.graph.operators.roi_align import roi_align
 from resamp.graph.operators.suppression import non_max_suppression
 
+# Takes a node's inputs as positional arguments, and returns its outputs.
 Operator = Callable[..., Sequence[Any]]
 
 # Old forms that the reference lacks, and that a later one includes unchanged.
@@ -26,7 +27,7 @@ _LATER_FORM = {
     ("DequantizeLinear", 10): ("DequantizeLinear", 19),
     ("DequantizeLinear", 13): ("DequantizeLinear", 19),
 }
-# Attributes that the reference is told, unless the node has them: it uses the newest defaults.
+# The defaults of old forms, which must be passed since the reference uses the newest ones.
 _EARLIER_DEFAULTS: dict[tuple[str, int], dict[str, Any]] = {
     ("Selu", 1): {"alpha": 1.6732, "gamma": 1.0507},
 }
@@ -65,14 +66,14 @@ _OWN_OPERATORS: dict[str, Operator] = {
     "Sigmoid": layers.sigmoid,
     "Unique": indexing.unique,
 }
-# The reference gets these right once their inputs are put another way.
+# The reference gets these right once their inputs are rewritten by these functions.
 _INPUT_ADAPTERS: dict[str, Operator] = {
     "CumSum": lambda node, x, axis: [x, axis.reshape(())],
     "OneHot": lambda node, x, depth, values: [x.astype(int), np.array(int(depth.item())), values],
     "QLinearMatMul": quantized.adapt_matmul_inputs,
     "QuantizeLinear": quantized.adapt_quantize_inputs,
 }
-# The reference is slow on some shapes of these, and is given the others.
+# The reference is slow on some shapes of these. Other shapes are passed on to it.
 _SHORT_AXIS_OPERATORS: dict[str, Operator] = {
     "Concat": short_axes.concatenate,
     "ReduceSum": short_axes.reduce_sum,
@@ -88,11 +89,14 @@ _FIXED_IN_RELEASE = {
     }.items()
     for op in ops.split()
 }
+# The major and minor version of the installed onnx.
 _RELEASE = tuple(map(int, onnx.__version__.split(".")[:2]))
+# These add up many terms, as the Reduce operators do, so 16-bit floats are widened for them.
 _SUMMING_OPS = ("CumSum", "Einsum", "Gemm", "LogSoftmax", "MatMul", "Softmax")
 
 
 def reference_operator(node: Node) -> Operator:
+    """Return the function that computes a node from its inputs, on NumPy."""
     if node.op == "BatchNormalization":
         layers.check_inference_mode(node)
     if node.op in _OWN_OPERATORS:
@@ -125,7 +129,8 @@ def reference_operator(node: Node) -> Operator:
         defaults = _EARLIER_DEFAULTS.get((node.op, node.version), {})
         overrides = {name: value for name, value in defaults.items() if name not in node.attributes}
         if node.op == "QuantizeLinear":
-            overrides["precision"] = None  # it is that of the division, which is done by then
+            # It is the precision of the division, which the input adapter has already made.
+            overrides["precision"] = None
         operator = _load_reference(node, overrides)
     if node.op in _SHORT_AXIS_OPERATORS:
         operator = functools.partial(_SHORT_AXIS_OPERATORS[node.op], node, operator)
@@ -137,9 +142,9 @@ def reference_operator(node: Node) -> Operator:
 
 
 def make_standalone_node(node: Node, **attributes: Any) -> onnx.NodeProto:
-    """The node with inputs i0, i1... and outputs o0, o1..., its external tensors read in.
+    """Copy a node with inputs i0, i1... and outputs o0, o1..., and its external tensors read in.
 
-    An attribute that is given as None is left out.
+    ``attributes`` replace the node's own. One that is given as None is left out.
     """
     proto = helper.make_node(
         node.proto.op_type,
@@ -158,6 +163,7 @@ def make_standalone_node(node: Node, **attributes: Any) -> onnx.NodeProto:
 
 
 def _load_reference(node: Node, attributes: dict[str, Any]) -> Operator:
+    """Return onnx's reference implementation of a node, with these attributes overridden."""
     from onnx.reference import ReferenceEvaluator
 
     if _FIXED_IN_RELEASE.get(node.op, _RELEASE) > _RELEASE:
@@ -184,7 +190,10 @@ def _load_reference(node: Node, attributes: dict[str, Any]) -> Operator:
 
 
 def _decode_image(reference: Operator, content: Array) -> Sequence[Array]:
-    """The reference clips 16-bit gray at 255. It gets the upper byte, as 16-bit colour does."""
+    """Run ImageDecoder, reducing 16-bit gray to its upper byte, as 16-bit colour is reduced.
+
+    onnx's reference clips 16-bit gray at 255.
+    """
     import PIL.Image
 
     [pixels] = reference(content)
@@ -195,7 +204,11 @@ def _decode_image(reference: Operator, content: Array) -> Sequence[Array]:
 
 
 def _slice_operator(node: Node) -> Operator:
-    """A reverse slice from before the array takes its first element, where NumPy's is empty."""
+    """Build a Slice, whose bounds are inputs, or attributes before opset 10.
+
+    A reverse slice that starts before the array takes its first element, where NumPy's would be
+    empty.
+    """
     as_attributes = [node.attributes.get(name) for name in ("starts", "ends", "axes")]
 
     def run(x: Array, *inputs: Array | None) -> Sequence[Array]:
@@ -215,7 +228,10 @@ def _slice_operator(node: Node) -> Operator:
 
 
 def _legacy_softmax_operator(node: Node) -> Operator:
-    """Before opset 13 these operators treat all axes from ``axis`` on as one, by default from 1."""
+    """Build a Softmax, LogSoftmax or Hardmax of before opset 13.
+
+    These treat all the axes from ``axis`` on as one, and ``axis`` is 1 by default.
+    """
     along_rows = _load_reference(node, {"axis": 1})
     axis = node.attributes.get("axis", 1)
 
@@ -226,11 +242,15 @@ def _legacy_softmax_operator(node: Node) -> Operator:
 
 
 def _as_rows(x: Array, axis: int) -> Array:
+    """Flatten to two axes, the first from those before ``axis`` and the second from the rest."""
     return x.reshape(math.prod(x.shape[:axis]), math.prod(x.shape[axis:]))
 
 
 def _with_float32_sums(operator: Operator) -> Operator:
-    """The reference sums 16-bit floats as such: slowly, and a sum stops growing at 2,048 terms."""
+    """Wrap an operator so that it computes 16-bit floats in float32, and rounds once.
+
+    The reference sums them in 16 bits: slowly, and a sum stops growing at 2,048 terms.
+    """
 
     def run(*inputs: Array | None) -> Sequence[Array]:
         dtype = np.asarray(inputs[0]).dtype
@@ -243,7 +263,10 @@ def _with_float32_sums(operator: Operator) -> Operator:
 
 
 def _index_sequence(node: Node, items: list[Array], *rest: Array) -> Sequence[Any]:
-    """The reference takes a position modulo the length, so it inserts first what belongs last."""
+    """Run SequenceAt, SequenceErase or SequenceInsert.
+
+    The reference takes a position modulo the length, so it inserts first what belongs last.
+    """
     inserted = list(rest[: node.op == "SequenceInsert"])
     last = len(items) - 1 + len(inserted)
     position = rest[-1].item() if len(rest) > len(inserted) else last
@@ -256,7 +279,10 @@ def _index_sequence(node: Node, items: list[Array], *rest: Array) -> Sequence[An
 
 
 def _legacy_broadcast_operator(node: Node) -> Operator:
-    """Before opset 7, ``axis`` says where the second input's axes lie among the first's."""
+    """Build a binary operator of before opset 7 that broadcasts from an ``axis``.
+
+    That attribute says where the second input's axes lie among the first's.
+    """
     reference = _load_reference(node, {})
 
     def run(a: Array, b: Array) -> Sequence[Array]:

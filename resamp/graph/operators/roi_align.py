@@ -13,8 +13,10 @@ from resamp.graph.loading.tensors import working_dtype
 from resamp.graph.operators.bilinear import OUTSIDE, sample_bilinear
 from resamp.graph.operators.windows import BLOCK, run_on_threads, split_into_blocks
 
-# Along one side of a bin. A box that needs more is far larger than any feature map.
+# The most samples along one side of a bin. A box that needs more is far larger than any feature
+# map.
 MAX_SAMPLES = 1024
+# Takes a picture and the sample points, and returns the value of each bin.
 Pool = Callable[[Array, Array], Array]
 
 
@@ -65,7 +67,7 @@ def _check_inputs(x: Array, boxes: Array, batch_indices: Array) -> None:
 
 
 def _sample_counts(bin_sides: Array, sampling_ratio: int) -> Array:
-    """For each box, the samples along the width and along the height of a bin."""
+    """Return each box's number of samples along the width and along the height of a bin."""
     counts = np.full(bin_sides.shape, sampling_ratio) if sampling_ratio else np.ceil(bin_sides)
     if counts.max(initial=0) > MAX_SAMPLES:
         raise ResampError(
@@ -76,7 +78,10 @@ def _sample_counts(bin_sides: Array, sampling_ratio: int) -> Array:
 
 
 def _sample_positions(starts: Array, bin_sides: Array, bins: int, count: int, length: int) -> Array:
-    """Along one axis, as [samples, boxes, bins]. Within a pixel of the edge, the edge counts."""
+    """Return the sample positions along one axis, as [samples, boxes, bins].
+
+    A position within a pixel of the edge is clamped to the edge. One further out samples 0.
+    """
     centres = np.arange(count, dtype=starts.dtype)[:, None, None] + 0.5
     edges = starts[:, None] + np.arange(bins, dtype=starts.dtype) * bin_sides[:, None]
     positions = edges + centres * bin_sides[:, None] / count
@@ -87,7 +92,7 @@ def _sample_positions(starts: Array, bin_sides: Array, bins: int, count: int, le
 def _pool_boxes(
     pool: Pool, picture: Array, rows: Array, columns: Array, y: Array, members: Array
 ) -> None:
-    """Fill the members' places in y, a block of boxes and channels at a time."""
+    """Fill in y for the boxes listed in ``members``, a block of boxes and channels at a time."""
     points_per_box = len(rows) * len(columns) * y.shape[2] * y.shape[3]
 
     def fill(block: Region) -> None:
@@ -103,14 +108,17 @@ def _pool_boxes(
 
 
 def _pool_mean(picture: Array, points: Array) -> Array:
-    """From points of shape [samples, boxes, rows, columns, 2], as [C, boxes, rows, columns]."""
+    """Average the samples at [samples, boxes, rows, columns, 2], to [C, boxes, rows, columns]."""
     totals = sample_bilinear(picture, points).sum(axis=1)
     totals /= len(points)
     return totals
 
 
 def _pool_maximum(picture: Array, points: Array) -> Array:
-    """ONNX takes the largest of each sample's four weighted terms, and not of their sums."""
+    """Take each bin's maximum, with the same shapes as ``_pool_mean``.
+
+    ONNX takes the largest of each sample's four weighted terms, and not of their sums.
+    """
     below = np.floor(points)
     fractions = points - below
     maxima = []

@@ -13,13 +13,14 @@ from resamp.core.coordinates import named_axes
 from resamp.graph.loading.structure import Node
 
 Operator = Callable[..., Sequence[Array]]
-# The sizes of the items that NumPy copies with one move.
+# The sizes, in bytes, of the items that NumPy copies with one move.
 _ITEM_BYTES = (1, 2, 4, 8, 16)
+# The longest last axis that is summed by a matrix product.
 _MAX_SUMMED_LENGTH = 64
 
 
 def concatenate(node: Node, reference: Operator, *parts: Array) -> Sequence[Array]:
-    """Parts that take turns in runs of a few bytes are copied with each run as one item."""
+    """Concat. Equal parts that alternate every few bytes are copied with each run as one item."""
     first = parts[0]
     if first.dtype.hasobject or not first.size or not first.ndim:
         return reference(*parts)
@@ -36,7 +37,7 @@ def concatenate(node: Node, reference: Operator, *parts: Array) -> Sequence[Arra
 def reduce_sum(
     node: Node, reference: Operator, x: Array, axes: Array | None = None
 ) -> Sequence[Array]:
-    """A sum over a short last axis is a product with a vector of ones."""
+    """ReduceSum. A float sum over a short last axis is a product with a vector of ones."""
     summed_axes = node.attributes.get("axes", []) if axes is None else axes.tolist()
     is_last = x.ndim > 1 and summed_axes in ([-1], [x.ndim - 1])
     if not (is_last and x.dtype.kind == "f" and 0 < x.shape[-1] <= _MAX_SUMMED_LENGTH):

@@ -48,11 +48,15 @@ def non_max_suppression(
 
 
 def _scalar_or(given: Array | None, default: Any) -> Any:
+    """Return an optional input's first element, or the default if it is omitted or empty."""
     return default if given is None or not given.size else given.reshape(-1)[0]
 
 
 def _select_boxes(lows: Array, highs: Array, max_iou: float) -> Iterator[int]:
-    """Of boxes whose corners are [2, count], the best first: those that no earlier one covers."""
+    """Yield the index of each box whose IoU with every box kept before it is within the limit.
+
+    ``lows`` and ``highs`` are the corners, as [2, count], with the best score first.
+    """
     areas = (highs - lows).prod(axis=0)
     is_candidate = np.ones(len(areas), bool)
     while is_candidate.any():

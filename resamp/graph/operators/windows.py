@@ -1,4 +1,4 @@
-"""Where the windows of a convolution or a pooling lie. A run and shape inference both ask here."""
+"""The window geometry of convolutions and poolings, for both execution and shape inference."""
 
 from collections.abc import Callable, Sequence
 from typing import Any, NamedTuple
@@ -15,15 +15,19 @@ from resamp.runtime.threads import default_threads, for_each
 POOLING_OPS = ("AveragePool", "LpPool", "MaxPool")
 # Each convolution, and which of its inputs holds the weights.
 WEIGHTS_INPUT = {"Conv": 1, "ConvInteger": 1, "ConvTranspose": 1, "QLinearConv": 3}
-# The elements that one block works on, so that they stay in the cache.
+# The number of elements that one block works on, so that they stay in the cache.
 BLOCK = 2**17
 _AUTO_PADS = ("NOTSET", "SAME_UPPER", "SAME_LOWER", "VALID")
 _MIN_BLOCKS_PER_THREAD = 2
-_MAX_THREADS = 8  # each needs the GIL between NumPy's calls
+# More threads do not help, since each needs the GIL between NumPy's calls.
+_MAX_THREADS = 8
 
 
 class WindowAxis(NamedTuple):
-    """Tap k of window i is at i × stride + k × dilation − before. ``length`` is the output's."""
+    """The windows along one spatial axis.
+
+    Tap k of window i is at the input index i × stride + k × dilation − pad_before.
+    """
 
     kernel: int
     stride: int
@@ -34,7 +38,7 @@ class WindowAxis(NamedTuple):
 
 
 def window_axes(node: Node, lengths: Sequence[int], kernel: Sequence[int]) -> list[WindowAxis]:
-    """The windows on a tensor with these spatial lengths."""
+    """Work out a node's windows, pads and output lengths, for these spatial input lengths."""
     attributes, rank = node.attributes, len(lengths)
     auto_pad = attributes.get("auto_pad", b"").decode(errors="replace") or "NOTSET"
     if auto_pad not in _AUTO_PADS:
@@ -88,7 +92,10 @@ def window_axes(node: Node, lengths: Sequence[int], kernel: Sequence[int]) -> li
 
 
 def padded_source(x: Array, axes: Sequence[WindowAxis], region: regions.Region, fill: Any) -> Array:
-    """What the windows in a region of the output cover. It is a view unless it needs padding."""
+    """Return the part of x that a region's windows cover: a view, unless it needs padding.
+
+    ``region`` is in the output's spatial axes.
+    """
     covered = tuple(
         slice(
             part.start * axis.stride - axis.pad_before,
@@ -106,7 +113,7 @@ def padded_source(x: Array, axes: Sequence[WindowAxis], region: regions.Region, 
 
 
 def window_view(x: Array, axes: Sequence[WindowAxis], region: regions.Region, fill: Any) -> Array:
-    """The windows in a region of the output, as batch × channels × kernel... × region..."""
+    """Return the windows of a region of the output, as a view of [N, C, *kernel, *region]."""
     source = padded_source(x, axes, region, fill)
     axis_strides = list(zip(axes, source.strides[2:], strict=True))
     return as_strided(
@@ -122,14 +129,17 @@ def window_view(x: Array, axes: Sequence[WindowAxis], region: regions.Region, fi
 
 
 def split_into_blocks(shape: Sequence[int], elements: int) -> list[regions.Region]:
-    """Regions of about so many elements, each of them one run in C order."""
+    """Split a shape into regions of about this many elements, each contiguous in C order."""
     if 0 in shape:
         return []
     return list(regions.split(regions.whole(shape), regions.slab_shape(shape, max(elements, 1))))
 
 
 def run_on_threads(work: Callable[[regions.Region], None], parts: list[regions.Region]) -> None:
-    """The parts do not depend on the number of threads, so neither do the bits."""
+    """Run ``work`` on each part, on as many threads as are worth starting.
+
+    The parts do not depend on the number of threads, so neither do the result's bits.
+    """
     for_each(
         work, parts, min(default_threads(), len(parts) // _MIN_BLOCKS_PER_THREAD, _MAX_THREADS)
     )

@@ -1,4 +1,4 @@
-"""The nodes that take the place of one node, written at the model's own opset.
+"""Build the nodes that replace one node, at the model's own opset.
 
 The exporter's formulas use operators in their newest forms. A fragment turns each into the form
 that an earlier opset has.
@@ -23,7 +23,10 @@ _OPPOSITES = {"GreaterOrEqual": "Less", "LessOrEqual": "Greater"}
 
 
 class Fragment(GraphBuilder):
-    """Its values' names start with ``prefix``."""
+    """A graph builder for the nodes that replace one node. Its input is that node's first.
+
+    The names of its values start with ``prefix``.
+    """
 
     def __init__(self, replaced: Node, inputs: Sequence[ValueInfo | None], prefix: str) -> None:
         self.replaced, self.input_infos, self.opset = replaced, inputs, replaced.opsets[""]
@@ -36,21 +39,21 @@ class Fragment(GraphBuilder):
         super().__init__(inputs[0].dtype, replaced.inputs[0], prefix)
 
     def operand(self, index: int) -> GraphValue | None:
-        """One of the replaced node's inputs, unless it is left out."""
+        """Return one of the replaced node's inputs, or None if it is omitted or empty."""
         known = self.input_infos[index] if index < len(self.input_infos) else None
         if known is None or known.is_empty:
             return None
         return GraphValue(self, self.replaced.inputs[index], known.dtype or self.input.dtype)
 
     def lengths(self, rank: int) -> list[Numbers]:
-        """The input's, as numbers where they are known, and else as values of the graph."""
+        """Return the input's lengths: numbers where they are known, else values of the graph."""
         shape = (self.input_infos[0] or ValueInfo()).shape or [None] * rank
         return [np.int64(n) if isinstance(n, int) else self.length(k) for k, n in enumerate(shape)]
 
     def finish(self, output: GraphValue) -> list[onnx.NodeProto]:
-        """The last node has the name and the output of the replaced one.
+        """Return the nodes that compute ``output``, the last with the replaced node's names.
 
-        Constants are nodes, since a function can have no initializers.
+        Constants become nodes too, since a function can have no initializers.
         """
         nodes, constants = self.extract_nodes(output, self.replaced.outputs[0])
         nodes[-1].name = self.replaced.proto.name
@@ -59,6 +62,7 @@ class Fragment(GraphBuilder):
     def add_node(
         self, operator: str, *inputs: Numbers, dtype: DTypeLike, **attributes: Any
     ) -> GraphValue:
+        """Add a node, or the nodes that do the same at the model's older opset."""
         emulated = None
         if operator in ("ReduceSum", "Squeeze", "Unsqueeze") and self.opset < 13:
             attributes["axes"], inputs = self._constant_values(inputs[1]), inputs[:1]
@@ -69,11 +73,12 @@ class Fragment(GraphBuilder):
         return super().add_node(operator, *inputs, dtype=dtype, **attributes)
 
     def _constant_values(self, constant: GraphValue) -> list[int]:
+        """Return the elements of one of this graph's 1-D constants."""
         [tensor] = (each for each in self._constants if each.name == constant.name)
         return list(numpy_helper.to_array(tensor).tolist())
 
     def _emulate_before_12(self, operator: str, inputs: Sequence[Numbers]) -> Numbers:
-        """None for an operator that is the same there."""
+        """Build an operator from others, or return None if this opset has it in that form."""
         first, last = inputs[0], inputs[-1]
         if operator in _OPPOSITES:
             return self.add_node(_OPPOSITES[operator], first, last, dtype=bool).apply("Not")
@@ -85,7 +90,8 @@ class Fragment(GraphBuilder):
             return None
         if operator == "Equal" and first.dtype.kind == "f":
             return ((first < last) | (first > last)).apply("Not")
-        if operator == "Range":  # from 0 in steps of 1, as the places of a vector's ones
+        # It always runs from 0 in steps of 1, so it is the indices of a vector of ones.
+        if operator == "Range":
             one = numpy_helper.from_array(np.ones(1, np.int64))
             ones = self.vector([inputs[1]]).apply("ConstantOfShape", value=one)
             return ones.apply("NonZero").apply("Squeeze", self.vector([0]))

@@ -1,4 +1,4 @@
-"""Rewrite each node of a model that has a portability note, wherever it lies."""
+"""Rewrite each node of a model that has a portability note, in subgraphs and functions too."""
 
 import itertools
 from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
@@ -33,7 +33,11 @@ Callers = tuple[Node, ...]
 
 
 class Repair:
-    """``model`` is a rewritten copy. ``changed`` and ``left`` have a record for each noted node."""
+    """A copy of a model in which the nodes that have portability notes are rewritten.
+
+    ``model`` is the copy. ``changed`` has a record for each node that was rewritten, and ``left``
+    one for each that could not be. ``should_rewrite`` restricts the repair to some of the nodes.
+    """
 
     def __init__(
         self,
@@ -54,6 +58,7 @@ class Repair:
         raise_problems(lowered.problems)
         self._compares_torch = self._like == "torch" or source.producer_name == torch_calls.PRODUCER
         self._findings = self._analyse(lowered.graph, input_shapes, with_defaults=True)
+        # Notes are found with the inputs' defaults, but a rewrite must hold for any input.
         self._infos_with_defaults = self._infos_for_any_input = _index_node_infos(self._findings)
         # From IR version 4 on, a caller may override an input's default.
         if source.ir_version >= 4 and lowered.graph.required_inputs != lowered.graph.inputs:
@@ -79,6 +84,7 @@ class Repair:
     def _analyse(
         self, graph: Graph, input_shapes: Mapping[str, Sequence[Any]], with_defaults: bool
     ) -> Findings:
+        """Infer the shapes and raise any problem, saying if onnxruntime's lengths avoid it."""
         findings = report.analyse_shapes(graph, input_shapes, self._settings, with_defaults)
         if findings.problems and self._like != "onnxruntime":
             theirs = ModelSettings(convention_of("onnxruntime"), self._settings.limits)
@@ -91,7 +97,7 @@ class Repair:
         return findings
 
     def _rewrite_graph(self, proto: onnx.GraphProto, graph: Graph, callers: Callers) -> bool:
-        """Whether anything changed."""
+        """Rewrite a graph's nodes in ``proto``, and return whether anything changed."""
         nodes = self._rewrite_nodes(graph, callers)
         if nodes is None:
             return False
@@ -101,7 +107,7 @@ class Repair:
         return True
 
     def _rewrite_nodes(self, graph: Graph, callers: Callers) -> list[onnx.NodeProto] | None:
-        """None if all of them stay as they are."""
+        """Return all of a graph's nodes after rewriting, or None if none of them changes."""
         replacements = [self._rewrite_node(node, callers) for node in graph.nodes]
         if not any(replacements):
             return None
@@ -109,6 +115,7 @@ class Repair:
         return [proto for node, protos in pairs for proto in protos or [node.proto]]
 
     def _rewrite_node(self, node: Node, callers: Callers) -> list[onnx.NodeProto] | None:
+        """Return the nodes that replace this one, or None if it stays as it is."""
         if not node.graphs and node.op not in RESAMPLING_OPS + SAMPLING_LAYER_OPS:
             return None
         proto = onnx.NodeProto()
@@ -128,6 +135,7 @@ class Repair:
         return self._rewrite_if_noted(node, callers) or self._lower_case_attributes(node, proto)
 
     def _rewrite_if_noted(self, node: Node, callers: Callers) -> list[onnx.NodeProto] | None:
+        """Return the replacement for a node that has notes, else None. Record the outcome."""
         default_info = self._infos_with_defaults.get((callers, node))
         if default_info is None or not self._should_rewrite(default_info):
             return None
@@ -152,6 +160,7 @@ class Repair:
     def _lower_case_attributes(
         self, node: Node, proto: onnx.NodeProto
     ) -> list[onnx.NodeProto] | None:
+        """Put a node's string attributes in lower case. Return None if they are already."""
         if not (capitalised := [each for each in proto.attribute if each.s != each.s.lower()]):
             return None
         for attribute in capitalised:
@@ -161,6 +170,7 @@ class Repair:
         return [proto]
 
     def _spec_for(self, node_info: NodeInfo) -> ResizeSpec | None:
+        """Return a resize's spec in the convention to follow, or None if it is not known."""
         spec = node_info.spec or node_info.spec_template
         if spec is None:
             return None
@@ -171,7 +181,7 @@ class Repair:
         return spec._replace(convention=self._settings.convention)
 
     def _reserve_name(self, wanted: str) -> str:
-        """No name in the model starts with it."""
+        """Reserve a name, made from ``wanted``, with which no name in the model starts."""
         candidates = (f"{wanted}_portable{k or ''}" for k in itertools.count())
         name = next(c for c in candidates if not any(n.startswith(c) for n in self._names))
         self._names.add(name)
@@ -180,7 +190,10 @@ class Repair:
     def _add_function_version(
         self, key: FunctionKey, body: list[onnx.NodeProto]
     ) -> onnx.FunctionProto:
-        """Each call has its own shapes and attributes, and so needs its own version."""
+        """Register a copy of a function with this body, under a new name, and return it.
+
+        Each call has its own shapes and attributes, and so needs its own version.
+        """
         version = onnx.FunctionProto()
         version.CopyFrom(self._functions[key])
         del version.node[:], version.value_info[:]
@@ -190,7 +203,10 @@ class Repair:
         return version
 
     def _install_functions(self) -> None:
-        """A function that is no longer called hands its name on to its first version."""
+        """Add the rewritten versions of the functions to the model.
+
+        An original that is no longer called is removed, and its first version takes its name.
+        """
         functions = self.model.functions
         functions.extend(each for versions in self._function_versions.values() for each in versions)
         calls = list(self._calls_from(self.model.graph.node))
@@ -205,6 +221,7 @@ class Repair:
                 ).name = key[1]
 
     def _calls_from(self, nodes: Iterable[onnx.NodeProto]) -> Iterator[onnx.NodeProto]:
+        """Yield every call of a function that can be reached from these nodes."""
         functions = {function_key(each): each for each in self.model.functions}
         for node in all_nodes(nodes):
             if function_key(node) in functions:
@@ -212,7 +229,10 @@ class Repair:
                 yield from self._calls_from(functions[function_key(node)].node)
 
     def _drop_unused_initializers(self) -> None:
-        """onnxruntime warns of each initializer that nothing reads, such as the old scales."""
+        """Remove the initializers that only the replaced nodes read, such as the old scales.
+
+        onnxruntime warns of each initializer that nothing reads.
+        """
         graph = self.model.graph
         used = {name for node in all_nodes(graph.node) for name in node.input}
         used |= {value.name for value in (*graph.input, *graph.output)}
@@ -222,7 +242,10 @@ class Repair:
                 del graph.initializer[index]
 
     def _correct_shapes(self, proto: onnx.GraphProto, callers: Callers) -> None:
-        """An exporter declares its own lengths, which need not be those that the nodes now give."""
+        """Correct a rewritten graph's declared shapes, or remove them if it is a subgraph.
+
+        An exporter declares its own lengths, which need not be those that the nodes now give.
+        """
         for value in (*proto.output, *proto.value_info):
             stated = info_from_type(value.type, make_symbol_factory()).shape
             found = self._findings.values.get(value.name, ValueInfo())
@@ -238,14 +261,17 @@ class Repair:
 
 
 def _index_node_infos(findings: Findings) -> dict[tuple[Callers, Node], NodeInfo]:
+    """Index the node infos by callers and node, since a function's node has one for each call."""
     return {(each.callers, each.node): each for each in findings.node_infos}
 
 
 def _make_record(node: Node, notes: list[str], **outcome: str) -> dict[str, Any]:
+    """Make an entry for ``changed`` or ``left``."""
     return {"node": node.name, "operator": node.op, "notes": notes, **outcome}
 
 
 def _summarise_nodes(nodes: Sequence[onnx.NodeProto]) -> str:
+    """Describe a replacement in a few words, such as "2 nodes around Gather"."""
     operators = [node.op_type for node in nodes if node.op_type != "Constant"]
     main = next((op for op in ("GridSample", "GatherND", "Gather", "Where") if op in operators), "")
     if len(operators) == 1:

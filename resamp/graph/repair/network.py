@@ -1,4 +1,4 @@
-"""One model from a preparation and the network that takes its result."""
+"""Join an exported preparation, and the network that takes its result, into one model."""
 
 import onnx
 import onnx.compose
@@ -17,11 +17,15 @@ from resamp.graph.shapes.inference import NodeInfo, make_symbol_factory
 from resamp.graph.shapes.report import shape_fits, shape_text
 from resamp.graph.shapes.values import ValueInfo, info_from_type
 
+# The name of the joined model's input for the picture.
 INPUT_NAME = "input"
 
 
 def join_network(preparation: onnx.ModelProto, network: onnx.ModelProto) -> onnx.ModelProto:
-    """The network, which is changed in place, keeps its outputs and its other inputs."""
+    """Put the preparation in front of the network's picture input, and return the result.
+
+    The network may be changed in place. It keeps its outputs and its other inputs.
+    """
     network = _upgrade_opset(network)
     graph, names = network.graph, names_in(network)
     target = _find_picture_input(graph)
@@ -53,6 +57,7 @@ def join_network(preparation: onnx.ModelProto, network: onnx.ModelProto) -> onnx
 
 
 def _find_picture_input(graph: onnx.GraphProto) -> onnx.ValueInfoProto:
+    """Find the network's input for the picture: the required input that has the most axes."""
     defaults = {tensor.name for tensor in graph.initializer}
     inputs = [value for value in graph.input if value.name not in defaults]
     # Masks and sizes have fewer axes than the picture.
@@ -68,7 +73,10 @@ def _find_picture_input(graph: onnx.GraphProto) -> onnx.ValueInfoProto:
 
 
 def _connect_preparation(front: onnx.GraphProto, wanted: ValueInfo, name: str, prefix: str) -> None:
-    """End the preparation in the network's input, with its batch axis and its type of float."""
+    """Add nodes to ``front`` that turn its output into the network's input ``name``.
+
+    They add a batch axis if the network wants one, and cast to the network's type of float.
+    """
     produced, value = (
         info_from_type(front.output[0].type, make_symbol_factory()),
         front.output[0].name,
@@ -98,6 +106,7 @@ def _connect_preparation(front: onnx.GraphProto, wanted: ValueInfo, name: str, p
 
 
 def _rename_value(model: onnx.ModelProto, old: str, new: str) -> None:
+    """Rename a value throughout the main graph and its subgraphs, in place."""
     for graph in all_graphs(model):
         for value in (*graph.input, *graph.output, *graph.value_info, *graph.initializer):
             value.name = new if value.name == old else value.name
@@ -107,7 +116,10 @@ def _rename_value(model: onnx.ModelProto, old: str, new: str) -> None:
 
 
 def _upgrade_opset(network: onnx.ModelProto) -> onnx.ModelProto:
-    """A model has one opset, and the preparation needs a recent one."""
+    """Convert the network to the preparation's opset, if its own is older.
+
+    A model has only one opset, and the preparation needs a recent one.
+    """
     opset = _ensure_standard_opset(network)
     if network.ir_version < 4:  # Until then each initializer had to be listed as an input.
         constants = {tensor.name for tensor in network.graph.initializer}
@@ -134,14 +146,17 @@ def _upgrade_opset(network: onnx.ModelProto) -> onnx.ModelProto:
 
 
 def _may_round_up(node_info: NodeInfo) -> bool:
-    """Nearest does where it shrinks at opset 10, and onnx's converter would have it round down."""
+    """Whether this Resize 10 is a nearest that may shrink an axis, and so round up.
+
+    onnx's version converter would make it round down.
+    """
     if node_info.node.op != "Resize" or node_info.node.attributes["mode"] != "nearest":
         return False
     return node_info.spec is None or min(node_info.spec.scales or [0]) < 1
 
 
 def _ensure_standard_opset(model: onnx.ModelProto) -> int:
-    """A model without one, which uses only other domains, is given ours."""
+    """Return the model's default opset. A model that uses only other domains is given ours."""
     for entry in model.opset_import:
         if not standard_domain(entry.domain):
             return int(entry.version)
@@ -150,7 +165,10 @@ def _ensure_standard_opset(model: onnx.ModelProto) -> int:
 
 
 def _inline_functions(model: onnx.ModelProto) -> onnx.ModelProto:
-    """onnx's converter leaves functions behind, and its inliner forgets their defaults."""
+    """Inline the model's functions, which onnx's version converter would leave behind.
+
+    onnx's inliner forgets their default attributes, so these are first written into each call.
+    """
     if not model.functions:
         return model
     functions = {function_key(each): each for each in model.functions}

@@ -1,6 +1,6 @@
-"""A Resize or an Upsample as the exporter's Gather nodes, which leave a runtime no choice.
+"""Rewrite a Resize or an Upsample as the exporter's Gather nodes, on which runtimes agree.
 
-Known lengths give constant tables. For symbolic ones the graph works its tables out.
+Known lengths give constant tables. For symbolic lengths, the graph computes its tables.
 """
 
 import functools
@@ -25,17 +25,24 @@ from resamp.graph.repair.fragment import Fragment
 from resamp.graph.shapes.inference import NodeInfo
 from resamp.presets.rules import NearestRule, Numbers
 
-SIZES_INPUT = 3  # the place of that input
-# OpenVINO computes integers in 32 bits or as floats, so whole numbers are kept this small.
+# The index of ``sizes`` among Resize's inputs.
+SIZES_INPUT = 3
+# OpenVINO computes integers in 32 bits or as floats. So the whole numbers that multiply an index
+# are kept this small, and larger ones are split into digits of this base.
 _DIGIT_BASE = 256
-_MAX_LENGTH = 2**24  # axis
-# In these, where an output falls depends on the scale and on no length.
+# The longest axis on which the rewritten indices are exact.
+_MAX_LENGTH = 2**24
+# In these coordinate modes an output's position depends on the scale, and on no length.
 _SCALE_ONLY_MODES = ("half_pixel", "pytorch_half_pixel", "asymmetric", "tf_half_pixel_for_nn")
 _SHAPES_HINT = "give the inputs' lengths with `input_shapes`"
 
 
 def rewrite_resize(graph: Fragment, node_info: NodeInfo, spec: ResizeSpec | None) -> GraphValue:
-    """``spec`` has the convention to follow. Any of its sizes may be a stand-in."""
+    """Build the nodes that replace a Resize or an Upsample, and return their result.
+
+    ``spec`` has the convention to follow. Any of its sizes may be a placeholder for one that is
+    known only at run time.
+    """
     if spec is None or node_info.output.shape is None:
         raise ResampError(
             f"its scales or its roi are known only at run time: {_SHAPES_HINT}, or make them "
@@ -77,7 +84,10 @@ def rewrite_resize(graph: Fragment, node_info: NodeInfo, spec: ResizeSpec | None
 def _read_sizes(
     graph: Fragment, spec: ResizeSpec, lengths: Sequence[Numbers]
 ) -> dict[int, Numbers]:
-    """By axis; none for scales. A size that is the axis's own length is that very object."""
+    """Return the output size of each listed axis, or nothing if the node has scales.
+
+    A size that equals the axis's own length is that same object, so that ``is`` can tell.
+    """
     if not spec.sizes:
         return {}
     tensor, x, known = (
@@ -101,7 +111,7 @@ def _read_sizes(
 def _changing_axes(
     spec: ResizeSpec, lengths: Sequence[Numbers], sizes: dict[int, Numbers]
 ) -> list[int]:
-    """The listed axes, but for those that every input keeps as they are."""
+    """Return the resized axes, without those that stay as they are for every input."""
     listed = resized_axes(spec, len(lengths))
     changing = []
     for k, axis in enumerate(listed):
@@ -115,6 +125,7 @@ def _changing_axes(
 def _symbolic_geometries(
     spec: ResizeSpec, lengths: Sequence[Numbers], sizes: dict[int, Numbers], changing: Sequence[int]
 ) -> list[AxisGeometry]:
+    """Return the geometries of the changing axes, for lengths known only at run time."""
     if any(edge.denominator > _DIGIT_BASE for edge in spec.roi or ()):
         raise ResampError(f"runtimes round its roi apart at lengths not yet known: {_SHAPES_HINT}")
     geometries = axis_geometries(spec, lengths, changing, list(sizes.values()))
@@ -127,7 +138,10 @@ def _symbolic_geometries(
 
 
 def _with_copied_axes(geometries: list[AxisGeometry], spec: ResizeSpec) -> list[AxisGeometry]:
-    """Where a scale such as 1.1 keeps a short axis's length, some libraries copy that axis."""
+    """Set an axis's scale to 1 wherever the library being followed would copy the axis.
+
+    Some libraries do so where a scale such as 1.1 keeps a short axis's length.
+    """
     library = spec.convention.name
     if library == "onnx" or (library == "torch" and spec.mode != "linear" and not spec.antialias):
         return geometries
@@ -143,7 +157,10 @@ def _with_copied_axes(geometries: list[AxisGeometry], spec: ResizeSpec) -> list[
 
 
 def _with_float_ratio(geometry: AxisGeometry | AxisMap) -> AxisGeometry | AxisMap:
-    """A filter's positions need not be exact, and a float32 scale's numerator is large."""
+    """Return the geometry with its ratio in float64. An AxisMap is returned as it is.
+
+    A filter's positions need not be exact, and a float32 scale's numerator is large.
+    """
     if isinstance(geometry, AxisMap):
         return geometry
     return replace(geometry, ratio=tuple(number.astype(np.float64) for number in geometry.ratio))
@@ -152,6 +169,7 @@ def _with_float_ratio(geometry: AxisGeometry | AxisMap) -> AxisGeometry | AxisMa
 def _spec_of_axis(
     node_info: NodeInfo, spec: ResizeSpec, geometry: AxisGeometry | AxisMap
 ) -> ResizeSpec:
+    """Return the spec for one axis. Up to opset 10, nearest's rounding depends on its scale."""
     if not is_legacy_resize(node_info.node) or spec.convention.name == "torch":
         return spec
     # Only an axis that grows has a scale that the graph works out.
@@ -162,6 +180,7 @@ def _spec_of_axis(
 def _gather_nearest(
     x: GraphValue, axis: int, geometry: AxisGeometry | AxisMap, spec: ResizeSpec
 ) -> GraphValue:
+    """Resize one axis in nearest mode, keeping the graph's integers small enough for OpenVINO."""
     mode = spec.coordinate_transformation_mode
     if isinstance(geometry, AxisMap) or not spec.scales or mode == "align_corners" or spec.crops:
         return gathers.gather_nearest(x, axis, geometry, spec)
@@ -184,10 +203,10 @@ def _gather_nearest(
 
 
 def _floor_linear(i: Numbers, slope: Fraction, offset: Fraction = Fraction(0)) -> Numbers:
-    """floor(slope × i + offset), exactly, for whole numbers i from 0 to 2²⁴.
+    """Compute floor(slope × i + offset) exactly, for whole numbers i from 0 to 2²⁴.
 
-    It is a long multiplication of the fractional parts, the last digit first, which keeps only
-    the carry. They are rounded up, by too little to reach the next value that the sum can have.
+    It is a long multiplication of the fractional parts, the last digit first, which keeps only the
+    carry. They are rounded up, by too little to reach the next value that the sum can have.
     """
     denominator = math.lcm(slope.denominator, offset.denominator)
     base, digits = denominator, 1

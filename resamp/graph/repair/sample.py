@@ -1,4 +1,4 @@
-"""A GridSample in a type that runtimes have, or else tap by tap; and a Clip as comparisons."""
+"""Rewrite GridSample and Clip nodes in forms on which runtimes agree."""
 
 import functools
 import itertools
@@ -18,14 +18,18 @@ from resamp.graph.shapes.inference import NodeInfo
 from resamp.graph.shapes.values import ValueInfo
 from resamp.presets.rules import Numbers
 
+# The value that ONNX fixes for GridSample's cubic filter.
 CUBIC_COEFFICIENT = -0.75
+# The largest window that is written out, with a GatherND for each tap.
 MAX_TAPS = 256
-_CLAMP_MARGIN = 4  # so far from the edge, no tap lies in the picture
+# Positions are clamped to this many pixels beyond the edge, where no tap lies in the picture.
+_CLAMP_MARGIN = 4
 # Along one axis: a tap's index, and its weight, which is 0 in the padding.
 Tap = tuple[Numbers, Numbers]
 
 
 def rewrite_grid_sample(graph: Fragment, node_info: NodeInfo) -> GraphValue:
+    """Build a GridSample in a dtype that runtimes support, or else gather it tap by tap."""
     dtype, grid = graph.input.dtype, graph.operand(1)
     if dtype.kind in "Oc":
         raise ResampError("runtimes sample only real numbers: sample indices, and Gather with them")
@@ -51,7 +55,7 @@ def rewrite_grid_sample(graph: Fragment, node_info: NodeInfo) -> GraphValue:
 def _sample_by_taps(
     x: GraphValue, grid: GraphValue, lengths: Sequence[Numbers], spec: SampleSpec
 ) -> GraphValue:
-    """One GatherND for each tap of the window, which takes all the channels of a pixel."""
+    """Sample with one GatherND for each tap of the window, taking all channels at once."""
     rank, graph = len(lengths), x.graph
     grid = grid.astype(np.result_type(grid.dtype, np.float32))
     by_axis = [
@@ -74,6 +78,7 @@ def _sample_by_taps(
 
 
 def _compute_taps(coordinates: Numbers, length: Numbers, spec: SampleSpec) -> list[Tap]:
+    """Compute the taps along one axis, from the grid's normalised coordinates on that axis."""
     n = length.astype(coordinates.dtype)
     if spec.align_corners:
         position = (coordinates + 1) / 2 * (n - 1)
@@ -104,7 +109,10 @@ def _compute_taps(coordinates: Numbers, length: Numbers, spec: SampleSpec) -> li
 
 
 def _reflect(tap_position: Numbers, n: Numbers, align_corners: bool) -> Numbers:
-    """The mirrors lie on the end samples with align_corners, and else half a sample beyond."""
+    """Reflect tap positions into an axis of length n.
+
+    The mirrors lie on the end samples with align_corners, and otherwise half a sample beyond.
+    """
     gap = int(not align_corners)
     period = np.maximum(2 * (n - 1 + gap), 1)
     phase = tap_position - np.floor((tap_position + 0.5) / period) * period
@@ -112,7 +120,10 @@ def _reflect(tap_position: Numbers, n: Numbers, align_corners: bool) -> Numbers:
 
 
 def rewrite_clip(graph: Fragment, node_info: NodeInfo) -> GraphValue:
-    """A comparison with NaN is false, which keeps a NaN value and ignores a NaN bound."""
+    """Build a Clip from comparisons and Where nodes.
+
+    A comparison with NaN is false, which keeps a NaN value and ignores a NaN bound.
+    """
     dtype = graph.input.dtype
     y: Numbers = graph.input.astype(WHERE_TYPES.get(dtype.name, dtype))
     for index, name, is_beyond in ((1, "min", operator.lt), (2, "max", operator.gt)):

@@ -12,12 +12,16 @@ from resamp.graph.loading.settings import ModelSettings
 from resamp.graph.loading.structure import Node
 from resamp.graph.shapes.inference import predict_outputs
 
-# Runs one of the node's graphs, by its attribute's name, on these inputs.
+# Runs one of the node's subgraphs, given its attribute's name and its inputs.
 RunBody = Callable[[str, Sequence[Any]], list[Any]]
 
 
 class ControlFlowRunner:
-    """One execution of one such node."""
+    """One execution of a control-flow node.
+
+    ``reads`` holds the node's inputs, then its captures. ``count_trip`` is called before each
+    iteration, and raises once the run has had too many.
+    """
 
     def __init__(
         self,
@@ -31,6 +35,7 @@ class ControlFlowRunner:
         self.run_body, self.count_trip, self.settings = run_body, count_trip, settings
 
     def run(self) -> list[Any]:
+        """Run the node, and return its outputs."""
         methods: Mapping[str, Callable[[], list[Any]]] = {
             "If": self._run_if,
             "Loop": self._run_loop,
@@ -95,7 +100,7 @@ class ControlFlowRunner:
         ]
 
     def _scan_axes_and_steps(self, side: str) -> Any:
-        """The axis and the step, 1 or -1, of each of Scan's inputs or outputs."""
+        """Yield the axis and the step, 1 or -1, of each scan "input" or scan "output"."""
         axes = self.node.attributes.get(f"scan_{side}_axes") or itertools.repeat(0)
         directions = self.node.attributes.get(f"scan_{side}_directions") or itertools.repeat(0)
         return (
@@ -113,9 +118,11 @@ class ControlFlowRunner:
         return list(scan_outputs)
 
     def _new_scan_outputs(self, carried_count: int) -> list[list[Array]]:
+        """Return an empty list for each output that follows the loop-carried values."""
         return [[] for _ in self.node.proto.output[carried_count:]]
 
     def _append_trip(self, scan_outputs: list[list[Array]], results: Sequence[Array]) -> None:
+        """Append one trip's results to the scan outputs, checking their shapes and sizes."""
         for collected, result in zip(scan_outputs, results, strict=True):
             if collected and result.shape != collected[0].shape:
                 raise ResampError(
@@ -126,6 +133,7 @@ class ControlFlowRunner:
             self.settings.limits.check_tensor((len(collected), *result.shape), result.dtype)
 
     def _stack_trips(self, scan_outputs: list[list[Array]], carried_count: int) -> list[Array]:
+        """Stack each scan output's values along a new first axis."""
         if all(scan_outputs):
             return [np.stack(collected) for collected in scan_outputs]
         # With no trip there is nothing to take the type and shape from.
@@ -136,6 +144,7 @@ class ControlFlowRunner:
 
 
 def _single_value(what: str, value: Array) -> Any:
+    """Return the only element of an array, which ``what`` names in the error."""
     if value.size != 1:
         raise ResampError(f"{what} must be one value, but has shape {list(value.shape)}")
     return value.item()

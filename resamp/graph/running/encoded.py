@@ -1,4 +1,4 @@
-"""Inputs that are a picture file's bytes, for an ImageDecoder node."""
+"""Inputs that are the undecoded bytes of a picture file, for an ImageDecoder node."""
 
 import os
 from pathlib import Path
@@ -11,13 +11,15 @@ from resamp.formats.files.sources import name_of, open_source
 from resamp.graph.loading.structure import Graph
 from resamp.graph.shapes.report import ValueType
 
-# Those that ONNX asks of the operator. Given another, it gives an empty picture and no error.
+# The formats that ONNX requires of ImageDecoder. On any other, it gives an empty picture and no
+# error.
 _DECODER_FORMATS = ("BMP", "JPEG", "JPEG 2000", "PNG", "PNM", "TIFF", "WebP")
+# A file's bytes may pass through these on their way to the decoder.
 _BYTE_PRESERVING_OPS = ("Flatten", "Gather", "Identity", "Reshape", "Squeeze", "Unsqueeze")
 
 
 def feeds_image_decoder(graph: Graph, name: str) -> bool:
-    """Whether this value reaches an ImageDecoder as it is."""
+    """Whether this value's bytes reach an ImageDecoder, in subgraphs and functions too."""
     names = {name}
     for node in graph.nodes:
         subgraphs = list(node.graphs.values())
@@ -42,7 +44,10 @@ def feeds_image_decoder(graph: Graph, name: str) -> bool:
 
 
 def read_encoded_image(source: str | os.PathLike[str] | bytes, wanted: ValueType) -> Array:
-    """A file, once it is seen to be one that the node decodes, in the input's rank."""
+    """Return a picture file's bytes as uint8, with leading axes of 1 up to the input's rank.
+
+    A format that ImageDecoder does not read is refused.
+    """
     metadata, name = open_source(source, auto_orient=False).metadata, name_of(source)
     if metadata.format not in _DECODER_FORMATS:
         raise ResampError(

@@ -1,4 +1,4 @@
-"""The loop that runs a graph's nodes in order and lets go of each value after its last use."""
+"""Run a graph's nodes in order, and free each value after its last use."""
 
 import math
 import time
@@ -31,17 +31,19 @@ _BOUNDED_OUTPUT_OPS = frozenset(
     Reshape Round SequenceAt SequenceInsert SequenceLength Shape Sigmoid Sin Size Slice Split Sqrt
     Squeeze Sub Tanh Transpose Unsqueeze Where""".split()  # noqa: SIM905
 )
+# The size of the widest element type, complex128.
 _MAX_ITEM_BYTES = 16
+# Is called after each node has run, with the node, its inputs and its results.
 NodeHook = Callable[[Node, Sequence[Any], Sequence[Any]], None]
 
 
 class NodeError(ResampError):
-    """A refusal that already names its node."""
+    """An error whose message already names its node, so that enclosing nodes add no label."""
 
 
 @dataclass
 class NodeTiming:
-    """A node's calls and time in one run. A node that runs graphs includes their time."""
+    """A node's number of calls and total time in one run, including that of its subgraphs."""
 
     node: Node
     calls: int = 0
@@ -49,6 +51,7 @@ class NodeTiming:
 
     @property
     def engine(self) -> str:
+        """What ran the node, as the profile names it."""
         if self.node.op in RESAMPLING_OPS + SAMPLING_LAYER_OPS:
             return "resamp"
         return "control" if self.node.op in CONTROL_FLOW_OPS else "reference"
@@ -56,12 +59,13 @@ class NodeTiming:
 
 @dataclass
 class RunState:
-    """What belongs to one call, so that threads can share a loaded model."""
+    """The state of one run, kept apart from the loaded model so that threads can share that."""
 
     settings: ModelSettings
+    # None unless the run is profiled.
     timings: dict[Node, NodeTiming] | None = None
-    # Is called with each node, its inputs and its results.
     hook: NodeHook | None = None
+    # The iterations of all loops so far.
     trips: int = 0
 
     def count_trip(self) -> None:
@@ -71,14 +75,20 @@ class RunState:
 
 @dataclass(frozen=True)
 class _Instruction:
+    """A node with the function that computes it."""
+
     node: Node
     reads: tuple[str, ...]
     compute: Callable[[RunState, list[Any]], Sequence[Any]]
+    # The values that can be freed once the node has run.
     last_uses: tuple[str, ...]
 
 
 class Program:
-    """A graph with an operator for each node. Nodes that have none are added to ``problems``."""
+    """A graph that is ready to run, with an implementation chosen for each node.
+
+    For each node that has no implementation, a message is appended to ``problems``.
+    """
 
     def __init__(self, graph: Graph, settings: ModelSettings, problems: list[str]) -> None:
         self.graph = graph
@@ -99,6 +109,7 @@ class Program:
                 problems.append(f"{node.label}: {error}")
 
     def run(self, state: RunState, given: dict[str, Any]) -> list[Any]:
+        """Run the graph on its inputs and captures, by name, and return its outputs in order."""
         values: dict[str, Any] = {**self.graph.constants, **given, "": None}
         for instruction in self._instructions:
             self._execute(instruction, state, values)
@@ -108,6 +119,7 @@ class Program:
 
     @staticmethod
     def _execute(instruction: _Instruction, state: RunState, values: dict[str, Any]) -> None:
+        """Run one node, store its results in ``values``, and label any error with the node."""
         node = instruction.node
         inputs = [values[name] for name in instruction.reads]
         try:
@@ -142,6 +154,7 @@ class Program:
 def _build_compute(
     node: Node, graph: Graph, settings: ModelSettings, problems: list[str]
 ) -> Callable[[RunState, list[Any]], Sequence[Any]]:
+    """Choose a node's implementation: our kernels, a NumPy operator, or control flow."""
     if node.op not in CONTROL_FLOW_OPS:
         if node.op in RESAMPLING_OPS:
             operator = native_operator(node, graph, settings)
@@ -169,7 +182,11 @@ def _build_compute(
 
 
 def _with_size_check(operator: Operator, node: Node, settings: ModelSettings) -> Operator:
-    """Refuse an output over the limit before it is allocated, by inferring its shape."""
+    """Wrap an operator so that it refuses an oversized output before allocating it.
+
+    The output's shape is inferred first. That is skipped where the inputs are too small for it to
+    matter, or are like those that last passed.
+    """
     safe_elements = min(ALWAYS_FITS_BYTES, settings.limits.tensor_bytes) // _MAX_ITEM_BYTES
     last_passed = None
 

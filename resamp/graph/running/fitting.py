@@ -1,4 +1,8 @@
-"""Fit a picture, a volume or a list of numbers to the type and shape that a model declares."""
+"""Fit a picture, a volume or a list of numbers to the type and shape that a model declares.
+
+Each axis has a role: N for the batch, C for the channels, or Z, Y or X. A layout is a string of
+roles, such as "NCYX".
+"""
 
 import math
 from collections.abc import Iterator
@@ -14,7 +18,7 @@ from resamp.core.raster import Raster
 from resamp.graph.loading.tensors import is_numpy_dtype, type_name
 from resamp.graph.shapes.report import ValueType, shape_fits, shape_text
 
-# What a symbol's name says about its axis. N is the batch, and C the channels.
+# The names of symbolic lengths that suggest each role, in lower case.
 _SYMBOLS_BY_ROLE = {
     "N": ("n", "b", "batch", "batch_size", "batchsize"),
     "C": ("c", "ch", "channel", "channels", "num_channels"),
@@ -25,15 +29,17 @@ _SYMBOLS_BY_ROLE = {
 
 
 class LayoutMismatch(ResampError):
-    """No order of the axes gives the declared shape."""
+    """No order of the image's axes gives the declared shape."""
 
 
 @dataclass(frozen=True)
 class FittedInput:
+    """An input that is ready for the model, with a record of how it was made."""
+
     array: Array
-    # What was done, in words.
+    # What was done, in words, such as "batch axis added".
     changes: tuple[str, ...] = ()
-    # For an image: itself, and the array's axes, from N, C, Z, Y and X.
+    # For an input that came from an image: that image, and the roles of the array's axes.
     image: Raster | None = None
     layout: str = ""
     # True when the array is the image's own, and ``layout`` its axes.
@@ -43,7 +49,10 @@ class FittedInput:
 def fit_image(
     name: str, image: Raster, wanted: ValueType, channels: str | None = None, rescale: bool = False
 ) -> FittedInput:
-    """``channels`` is "first" or "last". ``rescale`` maps black..white onto the declared type."""
+    """Reorder an image's axes, and convert its values, to suit the input ``name``.
+
+    ``channels`` is "first" or "last". ``rescale`` maps black..white onto the declared type.
+    """
     if isinstance(wanted.dtype, str):
         raise ResampError(f"input {name!r} is a {wanted.dtype}: give it as a .pb file")
     roles = _assign_roles(name, image)
@@ -79,7 +88,11 @@ def fit_image(
 def fit_as_stored(
     name: str, image: Raster, wanted: ValueType, axes: str | None
 ) -> FittedInput | None:
-    """A model written by --emit-onnx records the axes of the stored array that it takes."""
+    """Pass an image's array on with its axes as they are, or return None if it does not suit.
+
+    ``axes`` are those of the stored array that the model takes. A model written by --emit-onnx
+    records them.
+    """
     if axes != image.axes or not shape_fits(image.shape, wanted.shape):
         return None
     array = fit_type(name, np.asarray(image.data), wanted)
@@ -87,7 +100,10 @@ def fit_as_stored(
 
 
 def _assign_roles(name: str, image: Raster) -> dict[str, int]:
-    """Which of the image's axes plays each role. Others have length 1."""
+    """Return the index of the image's axis that plays each role.
+
+    A batch or channel axis of length 1 gets no role.
+    """
     roles: dict[str, int] = {}
     for axis, (letter, length) in enumerate(zip(image.axes, image.shape, strict=True)):
         role = letter if letter in "ZYX" else "C" if letter in "CS" else "N"
@@ -105,6 +121,7 @@ def _assign_roles(name: str, image: Raster) -> dict[str, int]:
 def _candidate_layouts(
     roles: dict[str, int], lengths: dict[str, int], channels: str | None
 ) -> Iterator[str]:
+    """Yield the layouts that the image could take. They omit only axes of length 1."""
     spatial = "".join(role for role in "ZYX" if role in roles)
     for space in (spatial, spatial[1:]) if lengths.get("Z") == 1 else (spatial,):
         without_batch = {"first": f"C{space}", "last": f"{space}C", "none": space}
@@ -125,6 +142,11 @@ def _choose_layout(
     wanted: ValueType,
     channels: str | None,
 ) -> str:
+    """Choose the layout that gives the declared shape, or raise if none or several do.
+
+    Among those that fit, the best has most axes with a telling symbol, such as "height", or with a
+    fixed batch or channel length.
+    """
     layouts = list(_candidate_layouts(roles, lengths, channels))
     found = f"{list(image.shape)} {image.axes}"
     if wanted.shape is None:
@@ -163,6 +185,7 @@ def _choose_layout(
 
 
 def _suggest_fix(layouts: list[str], lengths: dict[str, int], declared: tuple[Any, ...]) -> str:
+    """Return advice for the error message, for an image that fits in no layout."""
     for layout in layouts:
         if len(layout) != len(declared):
             continue
@@ -181,6 +204,7 @@ def _suggest_fix(layouts: list[str], lengths: dict[str, int], declared: tuple[An
 
 
 def _rescale(name: str, array: Array, image: Raster, wanted: ValueType) -> tuple[Array, str]:
+    """Map black..white to 0..1, or to an integer input's 0..maximum, and say what was done."""
     target: np.dtype[Any] = np.dtype(wanted.dtype or np.float32)
     if array.dtype.kind not in "ub" or image.scaling != (1, 0):
         raise ResampError(
@@ -199,7 +223,7 @@ def _rescale(name: str, array: Array, image: Raster, wanted: ValueType) -> tuple
 
 
 def convert_output(array: Array, dtype: np.dtype[Any], rescale: bool) -> Array:
-    """An output in another type. ``rescale`` maps 0..1 onto an integer type's 0..maximum."""
+    """Convert an output's dtype. ``rescale`` maps 0..1 onto an integer type's 0..maximum."""
     if not is_numpy_dtype(array.dtype):
         array = array.astype(np.float32)
     if rescale and dtype.kind in "iu" and array.dtype.kind in "fb":
@@ -208,7 +232,10 @@ def convert_output(array: Array, dtype: np.dtype[Any], rescale: bool) -> Array:
 
 
 def fit_type(name: str, array: Array, wanted: ValueType) -> Array:
-    """The array in the declared type, if that keeps its values (as nearly as a float type can)."""
+    """Convert an array to the declared dtype, and refuse a value that this cannot hold.
+
+    A float type may round values, but must not turn a finite one into an infinity.
+    """
     target = wanted.dtype
     if array.dtype.kind in "US":
         array = array.astype(str).astype(object)
@@ -234,7 +261,7 @@ def fit_type(name: str, array: Array, wanted: ValueType) -> Array:
 
 
 def fit_array(name: str, array: Array, wanted: ValueType) -> FittedInput:
-    """For an array whose axes have no names, only leading axes of length 1 can be added."""
+    """Fit an array whose axes have no names: convert it, and add leading axes of length 1."""
     converted = fit_type(name, array, wanted)
     changes = [f"as {type_name(converted.dtype)}"] if converted.dtype != array.dtype else []
     missing = len(wanted.shape or ()) - array.ndim
@@ -245,7 +272,7 @@ def fit_array(name: str, array: Array, wanted: ValueType) -> FittedInput:
 
 
 def fit_numbers(name: str, numbers: Any, wanted: ValueType) -> Array:
-    """A number or a list in the declared type. A flat list is folded into the declared shape."""
+    """Convert a number or a list to the declared dtype, and reshape a flat list if it fits."""
     try:
         array = np.asarray(numbers)
     except ValueError:

@@ -40,7 +40,10 @@ class Model:
         unlimited: bool,
         checks_shapes: bool = True,
     ) -> None:
-        """Without ``checks_shapes``, shapes that do not fit are left for the run to find."""
+        """Check the model, infer its shapes, and choose an implementation for each node.
+
+        Without ``checks_shapes``, shapes that do not fit are left for the run to find.
+        """
         # A copy, since the caller may go on to change a ModelProto.
         self.source = copy.deepcopy(proto), folder
         self._arguments = *self.source, like, threads, unlimited, checks_shapes
@@ -50,7 +53,8 @@ class Model:
         self.graph = graph = lowered.graph
         self._stored_axes = lowered.properties.get("resamp.stored_axes")
         self._declared, self._new_symbol = report.declared_inputs(graph)
-        # A default can be overridden, so nothing is refused now for its values' sake.
+        # A caller may override an input's default, so nothing is refused yet for a default's
+        # values.
         findings = report.analyse(graph, self._declared, self.settings, self._new_symbol)
         problems = lowered.problems + (findings.problems + findings.refusals) * checks_shapes
         self._program = Program(graph, self.settings, problems)
@@ -77,27 +81,33 @@ class Model:
     # The methods below serve the package and are not part of the public surface.
 
     def run_profiled(self, inputs: Any) -> tuple[dict[str, Any], list[NodeTiming]]:
+        """Run the model, and return its outputs with the timing of each node."""
         state = RunState(self.settings, timings={})
         return self._run(inputs, state), list((state.timings or {}).values())
 
     def run_with_hook(self, inputs: Any, hook: NodeHook) -> dict[str, Any]:
+        """Run the model, calling ``hook`` after each node."""
         return self._run(inputs, RunState(self.settings, hook=hook))
 
     @property
     def value_names(self) -> list[str]:
-        """Of the main graph, without those inside an If, a Loop or a function."""
+        """The names of the main graph's values, without those in subgraphs or functions."""
         produced = (name for node in self.graph.nodes for name in node.outputs if name)
         return [*self.graph.inputs, *self.graph.constants, *produced]
 
     def with_extra_outputs(self, names: Sequence[str]) -> "Model":
-        """The same model, whose runs give these inner values after its outputs."""
+        """Return the same model, but with these intermediate values after its outputs."""
         other = copy.copy(self)
         other.graph = replace(self.graph, outputs=tuple(dict.fromkeys([*self.outputs, *names])))
         other._program = Program(other.graph, self.settings, [])
         return other
 
     def in_order(self, values: Sequence[Any]) -> dict[str, Any]:
-        """Name inputs given by position: those without a default, or else all of them."""
+        """Name inputs that are given by position.
+
+        They are the inputs without a default, or all the inputs if there are more values than
+        those.
+        """
         graph = self.graph
         names = graph.required_inputs if len(values) <= len(graph.required_inputs) else graph.inputs
         if len(values) > len(names):
@@ -105,13 +115,14 @@ class Model:
         return dict(zip(names, values, strict=False))
 
     def resolve_input(self, name: str) -> tuple[str, ValueType]:
-        """An input's full name and type; the empty name stands for the only input."""
+        """Return an input's name and declared type. The empty name means the only input."""
         name = report.resolve_input_name(self.graph, name)
         return name, value_type(self._declared[name])
 
     def fit_image(
         self, name: str, image: Raster, channels: str | None = None, rescale: bool = False
     ) -> fitting.FittedInput:
+        """Fit an image to an input: as it is stored if the model asks so, else by its axes."""
         name, wanted = self.resolve_input(name)
         if name in self.decoded_inputs:
             raise ResampError(f"the model decodes input {name!r} itself: give a path, or bytes")
@@ -121,13 +132,13 @@ class Model:
         )
 
     def checked(self, inputs: Any) -> dict[str, Any]:
-        """The inputs as arrays, after refusing whatever their shapes and values rule out."""
+        """Return the inputs as arrays, after refusing what their shapes and values rule out."""
         feeds = self._prepare_feeds(inputs)
         self.analyse_run(feeds)
         return feeds
 
     def analyse_run(self, inputs: Any) -> Findings:
-        """What can be told of a run on these inputs without making it."""
+        """Infer every value's shape for these inputs without a run, and raise any problem."""
         known = {
             name: self._declared[name] if self._declared[name].container else info_from_value(value)
             for name, value in self._prepare_feeds(inputs).items()
@@ -137,6 +148,7 @@ class Model:
         return findings
 
     def _run(self, inputs: Any, state: RunState) -> dict[str, Any]:
+        """Run the graph. The outputs share memory with no input, constant or other output."""
         feeds = self._prepare_feeds(inputs)
         with np.errstate(all="ignore"), using(threads=self.settings.threads):
             results = self._program.run(state, feeds)
@@ -150,6 +162,7 @@ class Model:
         return outputs
 
     def _prepare_feeds(self, inputs: Any) -> dict[str, Any]:
+        """Convert and check the caller's inputs, and raise one error for all that are wrong."""
         feeds: dict[str, Any] = {}
         problems = []
         named = inputs if isinstance(inputs, Mapping) else {"": inputs}
@@ -181,7 +194,7 @@ def _is_optional(declared: ValueInfo) -> bool:
 
 
 def _coerce_container(name: str, value: Any, declared: onnx.TypeProto) -> Any:
-    """What a sequence or an optional holds is converted and checked as a tensor input is."""
+    """Convert and check each tensor that a sequence or an optional input holds."""
     kind = declared.WhichOneof("value")
     if kind not in ("sequence_type", "optional_type"):
         return value
@@ -196,6 +209,10 @@ def _coerce_container(name: str, value: Any, declared: onnx.TypeProto) -> Any:
 
 
 def _coerce_input(name: str, value: Any, declared: ValueInfo) -> Any:
+    """Return an input as a read-only array, after checking its dtype and shape.
+
+    Numbers and lists are converted to the declared dtype, but an array must have it already.
+    """
     if declared.container is not None:
         return _coerce_container(name, value, declared.container)
     if not hasattr(value, "__array__"):
@@ -227,7 +244,10 @@ def _coerce_input(name: str, value: Any, declared: ValueInfo) -> Any:
 
 
 def _ensure_owned(value: Any) -> Any:
-    """Inputs and constants are read-only, so whatever is a view of one gets copied here."""
+    """Return a result as a writeable array in C order, copying it if it is not one.
+
+    Inputs and constants are read-only, so any view of one gets copied here.
+    """
     if isinstance(value, list):
         return [_ensure_owned(item) for item in value]
     if isinstance(value, np.ndarray) and not (value.flags.writeable and value.flags.c_contiguous):

@@ -1,4 +1,4 @@
-"""The five operators that run on resamp's kernels."""
+"""Resize, Upsample, GridSample, AffineGrid and Clip, run on resamp's kernels."""
 
 from collections.abc import Callable, Sequence
 from typing import Any, NamedTuple
@@ -26,7 +26,11 @@ _bind_resize = cached(ArrayResize)
 
 
 class LazyAffineGrid(NamedTuple):
-    """An AffineGrid's result, whose points GridSample's kernel makes as it goes."""
+    """An AffineGrid's result that has not been computed.
+
+    GridSample's kernel makes the points from ``theta`` as it goes. Where that is not possible,
+    ``materialise`` computes the array.
+    """
 
     theta: Array
     shape: tuple[int, ...]
@@ -35,6 +39,7 @@ class LazyAffineGrid(NamedTuple):
 
 
 def native_operator(node: Node, graph: Graph, settings: ModelSettings) -> Operator:
+    """Return the function that computes one of these nodes from its inputs."""
     if node.op == "AffineGrid":
         return _affine_grid_operator(node, graph, settings)
     return {"GridSample": _grid_sample_operator, "Clip": _clip_operator}.get(
@@ -43,6 +48,7 @@ def native_operator(node: Node, graph: Graph, settings: ModelSettings) -> Operat
 
 
 def _resize_operator(node: Node, settings: ModelSettings) -> Operator:
+    """Build a Resize or Upsample, which warns once if onnxruntime's output lengths differ."""
     # Most models ask for the same resize each run, so the last one is kept with its grid.
     last: tuple[Any, ArrayResize, ResizeGrid] | None = None
     warned = settings.convention.name != "onnx"
@@ -87,6 +93,7 @@ def _grid_sample_operator(node: Node, settings: ModelSettings) -> Operator:
 
 
 def _affine_grid_operator(node: Node, graph: Graph, settings: ModelSettings) -> Operator:
+    """Build an AffineGrid, whose result is lazy if it serves only as the grid of GridSamples."""
     name, align_corners = node.outputs[0], node.attributes["align_corners"]
     is_only_sampled = name not in graph.outputs and all(
         other.op == "GridSample" and other.inputs[0] != name
@@ -119,6 +126,8 @@ def _affine_grid_operator(node: Node, graph: Graph, settings: ModelSettings) -> 
 
 
 def _clip_operator(node: Node, settings: ModelSettings) -> Operator:
+    """Build a Clip, whose bounds are inputs, or attributes before opset 11."""
+
     def bound(name: str, value: Array | None) -> Any:
         if value is None or value.size == 0:
             return node.attributes.get(name)

@@ -18,9 +18,10 @@ from resamp.graph.shapes.values import (
     to_type_proto,
 )
 
-# A short loop is followed trip by trip, so lengths that it changes stay exact.
+# A loop of up to this many trips is inferred trip by trip, so lengths that it changes stay exact.
 MAX_UNROLLED_TRIPS = 32
-# Each level of loops multiplies the passes over the innermost body.
+# A loop inside this many others forgets the shapes of its carried values, since each level of loops
+# multiplies the passes over the innermost body.
 MAX_FIXED_POINT_DEPTH = 3
 
 _TRUE = info_from_value(np.array(True))
@@ -28,13 +29,16 @@ _UNKNOWN_TRIP = ValueInfo(np.dtype(np.int64), ())
 
 
 class ControlFlowShapes:
+    """Shape inference for one control-flow node."""
+
     def __init__(self, inference: Any, node: Node, reads: Sequence[ValueInfo | None]) -> None:
-        """``inference`` is the ``Inference`` that has come to this node, and walks its graphs."""
+        """``inference`` is the ``ShapeInference`` that has reached this node."""
         self.inference, self.node, self.new_symbol = inference, node, inference.new_symbol
         self.inputs = list(reads[: len(node.inputs)])
         self.captured = dict(zip(node.captures, reads[len(node.inputs) :], strict=True))
 
     def infer(self) -> list[ValueInfo]:
+        """Return what is known about each of the node's outputs."""
         methods = {
             "If": self._infer_if,
             "Loop": self._infer_loop,
@@ -52,6 +56,7 @@ class ControlFlowShapes:
         always_runs: bool = True,
         is_trial: bool = False,
     ) -> list[ValueInfo]:
+        """Infer the outputs of the subgraph in this attribute. A trial records nothing."""
         inference = self.inference.enter_subgraph(self.node, attribute, always_runs=always_runs)
         graph = self.node.graphs[attribute]
         given = {name: self.captured[name] for name in graph.captures}
@@ -65,6 +70,7 @@ class ControlFlowShapes:
         return self._infer_body("body", self.inputs)
 
     def _infer_if(self) -> list[ValueInfo]:
+        """Infer the branch that is taken, or merge both if the condition is unknown."""
         condition = self.inputs[0] or ValueInfo()
         _check_dtype("its condition", condition, "bool")
         if condition.scalar is not None:
@@ -81,7 +87,10 @@ class ControlFlowShapes:
     def _find_fixed_point(
         self, initial: list[ValueInfo], after_trip: Callable[[list[ValueInfo]], list[ValueInfo]]
     ) -> list[ValueInfo]:
-        """What holds for the carried values at every trip: forget lengths until none changes."""
+        """Find what holds for the loop-carried values at every trip.
+
+        Each length that a trip changes is replaced by a symbol, until no more change.
+        """
         carried = [known.without_data() for known in initial]
         varying: set[str] = set()
 
@@ -108,13 +117,18 @@ class ControlFlowShapes:
     def _final_carried(
         self, initial: list[ValueInfo], results: list[ValueInfo], runs_once: bool
     ) -> list[ValueInfo]:
-        """The carried values are the last trip's, or the initial ones if there may be no trip."""
+        """Return the carried values after a loop.
+
+        They are the last trip's, merged with the initial ones unless the loop is sure to run at
+        least once.
+        """
         pairs = zip(initial, results, strict=False)
         return [
             b.without_data() if runs_once else merge_infos(a, b, self.new_symbol) for a, b in pairs
         ]
 
     def _infer_loop(self) -> list[ValueInfo]:
+        """Infer a Loop's outputs, and record a refusal if it is endless or over the limit."""
         max_trips, condition, *rest = self.inputs + [None] * (2 - len(self.inputs))
         initial = [known or ValueInfo() for known in rest]
         carried_count = len(initial)
@@ -204,6 +218,7 @@ def _check_dtype(what: str, known: ValueInfo | None, dtype: str) -> None:
 
 
 def _stack_trips(item: ValueInfo, length: Length, axis: int) -> ValueInfo:
+    """Describe a scan output: ``length`` such items, stacked along a new axis."""
     if item.shape is None:
         return ValueInfo(item.dtype)
     position = axis % (len(item.shape) + 1)

@@ -1,4 +1,4 @@
-"""Work out the contents of small tensors, symbols included, so that computed sizes are known.
+"""Constant folding of small tensors, symbols included, so that computed sizes are known.
 
 A symbol is taken to be a length from 1 to 2**24, which float32 holds exactly.
 """
@@ -29,13 +29,14 @@ _FOLDABLE_OPS = (_DATA_MOVEMENT_OPS | _ELEMENTWISE_OPS).union(
     "ArgMax ArgMin ConstantOfShape CumSum Exp GatherElements GatherND Log MatMul Pad Range "  # noqa: SIM905
     "ReduceMax ReduceMean ReduceMin ReduceProd ReduceSum Relu ScatterElements ScatterND".split()
 )
+# The dtypes that hold any such length exactly.
 _LENGTH_DTYPES = tuple(map(np.dtype, ("int32", "int64", "uint32", "uint64", "float32", "float64")))
 
 
 def fold_constants(
     node: Node, inputs: Sequence[ValueInfo | None], outputs: list[ValueInfo]
 ) -> list[ValueInfo]:
-    """The outputs, whose types are already inferred, with whatever is known of their contents."""
+    """Add what can be known of their contents to a node's outputs, whose types are inferred."""
     given = [known for known in inputs if known is not None]
     if node.op in ("Shape", "Size") and given[0].shape is not None:
         return [_fold_shape_or_size(node, given[0])]
@@ -63,6 +64,7 @@ def _evaluate(node: Node, arrays: Sequence[Array | None]) -> Sequence[Array]:
 
 
 def _fold_shape_or_size(node: Node, x: ValueInfo) -> ValueInfo:
+    """Fold a Shape or a Size node, whose result may hold symbols."""
     int64 = np.dtype(np.int64)
     if node.op == "Shape":
         wanted = slice(node.attributes.get("start"), node.attributes.get("end"))
@@ -72,7 +74,10 @@ def _fold_shape_or_size(node: Node, x: ValueInfo) -> ValueInfo:
 
 
 def _fold_data_movement(node: Node, inputs: Sequence[ValueInfo | None]) -> list[ValueInfo] | None:
-    """Run the operator on the elements' serial numbers, and see where each one lands."""
+    """Fold an operator that only rearranges elements, or return None if that is not possible.
+
+    The operator is run on the elements' serial numbers, to see where each one lands.
+    """
     count = len(inputs) if node.op == "Concat" else 1
     moved = [known for known in inputs[:count] if known is not None]
     dtype = moved[0].dtype
@@ -96,7 +101,11 @@ def _fold_data_movement(node: Node, inputs: Sequence[ValueInfo | None]) -> list[
 
 
 def _fold_elementwise(node: Node, inputs: Sequence[ValueInfo]) -> ValueInfo:
-    """Run the operator with 1 for each unknown, then redo the elements that this touched."""
+    """Fold an elementwise operator whose operands are only partly known.
+
+    The operator is run with 1 for each unknown. The elements that this touched are then worked out
+    again, as symbols.
+    """
     operands = [np.asarray(known.entries) for known in inputs]
     placeholders = [
         np.array([e if _is_number(e) else 1 for e in entries.flat], known.dtype).reshape(
@@ -119,7 +128,7 @@ def _is_number(entry: Any) -> bool:
 
 
 def _fold_symbolic_element(op: str, entries: list[Any], dtype: np.dtype[Any]) -> Any:
-    """One element of which an operand is a symbol or unknown."""
+    """Compute one element that has a symbolic or unknown operand. None means unknown."""
     if op == "Where":
         return None if entries[0] is None else entries[1 if entries[0] else 2]
     if None in entries:

@@ -1,4 +1,4 @@
-"""Walk a graph with what is known about its inputs, and find what is known about every value."""
+"""Infer the dtype, the shape and any small contents of every value in a graph."""
 
 from __future__ import annotations
 
@@ -29,12 +29,15 @@ from resamp.graph.shapes.values import SymbolFactory, ValueInfo, info_from_type,
 
 @dataclass(frozen=True)
 class NodeInfo:
-    """One of the five resampling nodes with what it is known to receive."""
+    """What was inferred about one Resize, Upsample, GridSample, AffineGrid or Clip node.
+
+    A node in a function has one of these for each call.
+    """
 
     node: Node
     inputs: Sequence[ValueInfo | None]
     output: ValueInfo
-    # As in ``shape_rules.Resized``.
+    # As in ``shape_rules.InferredResize``.
     spec: ResizeSpec | None
     spec_template: ResizeSpec | None
     # The If, Loop and function nodes in which it lies, the outermost first.
@@ -43,6 +46,9 @@ class NodeInfo:
 
 @dataclass
 class Findings:
+    """All that a pass of shape inference found."""
+
+    # Every value by name. One in a subgraph or a function is named node/graph/value.
     values: dict[str, ValueInfo] = field(default_factory=dict)
     node_infos: list[NodeInfo] = field(default_factory=list)
     # Errors in the model.
@@ -54,13 +60,15 @@ class Findings:
 
 
 def make_symbol_factory(taken: Any = ()) -> SymbolFactory:
-    """A source of names for unknown lengths."""
+    """Return a function that gives unknown_1, unknown_2..., skipping the names in ``taken``."""
     names = (name for n in itertools.count(1) if (name := f"unknown_{n}") not in taken)
     return lambda: next(names)
 
 
 @dataclass(frozen=True)
 class ShapeInference:
+    """A pass over one graph, which records what it learns in ``findings``."""
+
     settings: ModelSettings
     new_symbol: SymbolFactory
     findings: Findings = field(default_factory=Findings)
@@ -68,10 +76,13 @@ class ShapeInference:
     prefix: str = ""
     # False inside a branch or a loop that may never run.
     always_runs: bool = True
+    # How many loops enclose the graph.
     loop_depth: int = 0
+    # The control-flow nodes that enclose the graph, the outermost first.
     callers: tuple[Node, ...] = ()
 
     def enter_subgraph(self, node: Node, attribute: str, *, always_runs: bool) -> ShapeInference:
+        """Return the pass for one of a node's subgraphs, which shares these findings."""
         prefix = f"{self.prefix}{node.name}/{attribute}/"
         depth = self.loop_depth + (node.op not in ("If", "call"))
         always_runs, callers = self.always_runs and always_runs, (*self.callers, node)
@@ -80,10 +91,11 @@ class ShapeInference:
         )
 
     def with_scratch_findings(self) -> ShapeInference:
-        """For a pass whose findings do not count."""
+        """Return the same pass for a trial, whose findings are thrown away."""
         return replace(self, findings=Findings())
 
     def infer_graph(self, graph: Graph, given: Mapping[str, ValueInfo | None]) -> list[ValueInfo]:
+        """Infer and record every value, given the inputs and captures. Return the outputs."""
         values: dict[str, ValueInfo | None] = {
             n: info_from_value(a) for n, a in graph.constants.items()
         }
@@ -101,6 +113,7 @@ class ShapeInference:
         ]
 
     def infer_node(self, node: Node, reads: Sequence[ValueInfo | None]) -> list[ValueInfo]:
+        """Infer a node's outputs. On a failure, record it and return an empty list."""
         if node.has_problems:
             return []
         try:
@@ -127,10 +140,12 @@ class ShapeInference:
         return outputs
 
     def record_refusal(self, node: Node, reason: str) -> None:
+        """Record that a run would refuse this node: as a warning, if it may not be reached."""
         messages = self.findings.refusals if self.always_runs else self.findings.warnings
         messages.append(f"{node.label}: {reason}")
 
     def _infer_resampling(self, node: Node, inputs: Sequence[ValueInfo | None]) -> ValueInfo:
+        """Infer the output of one of the resampling operators, and record its NodeInfo."""
         required = 2 if node.op in ("GridSample", "AffineGrid") else 1
         if None in inputs[:required]:
             raise ResampError("an input that it needs was left out of the call of its function")
@@ -164,7 +179,7 @@ class ShapeInference:
 
 
 def predict_outputs(node: Node, reads: Sequence[Any], settings: ModelSettings) -> list[ValueInfo]:
-    """The types of what a node will make of these very values, as far as they can be told."""
+    """Infer a node's outputs from its actual input values. Return [] if that fails."""
     known = [None if value is None else info_from_value(value) for value in reads]
     if node.op in CONTROL_FLOW_OPS:
         return ShapeInference(settings, make_symbol_factory()).infer_node(node, known)

@@ -22,18 +22,24 @@ from resamp.graph.shapes.inference import NodeInfo
 from resamp.graph.shapes.torch_calls import torch_spec
 from resamp.graph.shapes.values import ValueInfo, scale_symbol
 
-# Tried in place of a symbol, to find one at which the runtimes part.
+# Tried in place of a symbolic length, to find one at which the runtimes disagree.
 TRIAL_LENGTHS = (1080, 1920, 720, 1280, 480, 640, 224, 256, 512, 1000, *range(2, 101))
 # Tried in place of a size that is computed at run time. Ties need a common factor.
 _TRIAL_SIZES = (46, 82, 94, 122) * len(TRIAL_LENGTHS)
+# The scales that are recognised in a symbolic size, such as 2*h or h//4.
 _COMMON_RATIOS = [Fraction(k) ** power for k in range(1, 33) for power in (1, -1)]
+# The longest output axis whose sample positions are compared one by one.
 MAX_COMPARED_LENGTH = 2**20
-_POSITION_TOLERANCE = 0.01  # of a pixel; a float32 scale alone moves a position by less
+# Positions that differ by no more than this many pixels count as the same. A float32 scale alone
+# moves a position by less.
+_POSITION_TOLERANCE = 0.01
 _ONNXRUNTIME_RESIZE_DTYPES = ("float16", "float32", "int8", "int32", "uint8")
 _REMEDY_CAST = "Cast to float32 before it, and Round, Clip and Cast back after it"
 
 
+# Each note is a difference between runtimes, and the portable way to avoid it.
 Notes = Iterator[tuple[str, str]]
+# A resize and an input shape on which to compare the runtimes.
 Trial = tuple[ResizeSpec, list[int]]
 _REMEDY_GATHER = "Gather with the indices written out"
 _REMEDY_GATHER_TAPS = "GatherND each tap, and weigh them"
@@ -41,7 +47,10 @@ _REMEDY_GATHER_AND_WEIGH = "Gather each output's inputs, and weigh them"
 
 
 def find_notes(node_info: NodeInfo, compares_torch: bool = False) -> Iterator[str]:
-    """With ``asks_torch``, also where onnxruntime departs from the call that torch exported."""
+    """Yield a message for each way in which runtimes disagree on this node.
+
+    With ``compares_torch``, also say where onnxruntime departs from the call that torch exported.
+    """
     node = node_info.node
     finders = {
         "Clip": _clip_notes,
@@ -59,6 +68,7 @@ def find_notes(node_info: NodeInfo, compares_torch: bool = False) -> Iterator[st
 
 
 def _exact_and_runtime_specs(spec: ResizeSpec) -> tuple[ResizeSpec, ResizeSpec]:
+    """Return the spec under ONNX's exact convention, and under onnxruntime's."""
     return (
         spec._replace(convention=Convention()),
         spec._replace(convention=convention_of("onnxruntime")),
@@ -66,13 +76,13 @@ def _exact_and_runtime_specs(spec: ResizeSpec) -> tuple[ResizeSpec, ResizeSpec]:
 
 
 def _may_round_up(length: int, scale: Fraction) -> bool:
-    """A quick test for whether float32 could carry the product across a whole number."""
+    """Test quickly whether float32 could carry length × scale across a whole number."""
     product = length * float(scale)
     return max(length, product) > 2**24 or 0 < -product % 1 < product * 1e-6
 
 
 def length_difference(spec: ResizeSpec, shape: Sequence[int]) -> str | None:
-    """The axes whose output length in onnxruntime is not the exact one, with the numbers."""
+    """Describe the axes whose output length in onnxruntime is not the exact one, if any."""
     if spec.sizes and spec.keep_aspect_ratio_policy == "stretch":
         return None
     axes = resized_axes(spec, len(shape))
@@ -139,13 +149,14 @@ def _first_note(
     node_info: NodeInfo,
     trials: Sequence[Trial],
 ) -> Notes:
+    """Yield the note from the first trial on which ``finder`` finds a difference, if any."""
     if note := next(filter(None, (finder(node_info, *trial) for trial in trials)), None):
         example = "for some input lengths the results differ: " if len(trials) > 1 else ""
         yield example + note[0], note[1]
 
 
 def _generate_trials(node_info: NodeInfo) -> Iterator[Trial]:
-    """Resizes that the node may be asked for: just one, unless a length or a size is unknown."""
+    """Yield resizes that the node may be asked for: one, unless a length or size is unknown."""
     in_shape, out_shape = (node_info.inputs[0] or ValueInfo()).shape, node_info.output.shape
     if in_shape is None or out_shape is None:
         return
@@ -161,14 +172,14 @@ def _generate_trials(node_info: NodeInfo) -> Iterator[Trial]:
 
 
 def _common_ratio(in_length: int | str, out_length: int | str) -> Fraction | None:
-    """2 for h and 2*h."""
+    """Recognise the scale between two symbolic lengths, such as 2 for "h" and "2*h"."""
     return next((r for r in _COMMON_RATIOS if scale_symbol(str(in_length), r) == out_length), None)
 
 
 def _trial_size(
     out_length: int | str, ratio: Fraction | None, length: int, fallback_size: int
 ) -> int:
-    """A size such as 2*h follows the length that stands for h."""
+    """Choose a trial's output size. One such as 2*h follows the length that stands for h."""
     if isinstance(out_length, int):
         return out_length
     if ratio is not None:
@@ -179,6 +190,7 @@ def _trial_size(
 def _trial_shapes(
     in_shape: Sequence[int | str], out_shape: Sequence[int | str]
 ) -> Iterator[list[int]]:
+    """Yield input shapes with trial lengths for the symbols, and 1 for one that is unchanged."""
     fixed = [
         1 if isinstance(n, str) and n == m else n for n, m in zip(in_shape, out_shape, strict=True)
     ]
@@ -193,6 +205,7 @@ def _trial_shapes(
 
 
 def _resize_dtype_notes(mode: str, antialias: bool, x: ValueInfo) -> Notes:
+    """Yield a note if onnxruntime refuses to resize this dtype, or rounds it differently."""
     if x.dtype is None:
         return
     name = type_name(x.dtype)
@@ -217,6 +230,7 @@ def _resize_dtype_notes(mode: str, antialias: bool, x: ValueInfo) -> Notes:
 
 
 def _resize_axes_notes(mode: str, antialias: bool, scales: Sequence[Fraction | int]) -> Notes:
+    """Yield a note if onnxruntime refuses this mode on this rank and these scaled axes."""
     rank = len(scales)
     scaled = [axis for axis, scale in enumerate(scales) if scale != 1]
     if mode == "nearest" or rank == 2:
@@ -237,6 +251,7 @@ def _resize_axes_notes(mode: str, antialias: bool, scales: Sequence[Fraction | i
 
 
 def _length_note(node_info: NodeInfo, spec: ResizeSpec, shape: list[int]) -> tuple[str, str] | None:
+    """Return a note if onnxruntime gives an axis another output length."""
     difference = length_difference(spec, shape)
     if difference is None:
         return None
@@ -252,6 +267,7 @@ def _length_note(node_info: NodeInfo, spec: ResizeSpec, shape: list[int]) -> tup
 def _copied_axis_note(
     node_info: NodeInfo, spec: ResizeSpec, shape: list[int]
 ) -> tuple[str, str] | None:
+    """Return a note if an axis keeps its length, so that onnxruntime wrongly copies it."""
     exact, theirs = (axis_maps(variant, shape) for variant in _exact_and_runtime_specs(spec))
     for axis, (ours, other) in enumerate(zip(exact, theirs, strict=True)):
         is_resampled = ours.first != 0 or (ours.step != 1 and ours.length > 1)
@@ -271,6 +287,7 @@ def _copied_axis_note(
 def _clamped_nearest_indices(
     node_info: NodeInfo, spec: ResizeSpec, axis: specs.AxisMap
 ) -> list[int]:
+    """Return the input index of each output on an axis, rounded as the node's opset says."""
     if node_info.node.version <= 10:
         spec = spec._replace(nearest_mode=legacy_nearest_mode(axis.scale))
     return list(np.clip(nearest_indices(axis, spec), 0, axis.length - 1).tolist())
@@ -279,6 +296,7 @@ def _clamped_nearest_indices(
 def _nearest_tie_note(
     node_info: NodeInfo, spec: ResizeSpec, shape: list[int]
 ) -> tuple[str, str] | None:
+    """Return a note if onnxruntime's nearest picks other indices than the exact rule does."""
     if spec.mode != "nearest":
         return None
     exact, theirs = _exact_and_runtime_specs(spec)
@@ -303,6 +321,10 @@ def _nearest_tie_note(
 
 
 def _torch_note(node_info: NodeInfo, spec: ResizeSpec, shape: list[int]) -> tuple[str, str] | None:
+    """Return a note if onnxruntime differs from the torch call that the node came from.
+
+    Output lengths are compared first, then sample positions, and then the antialiasing filter.
+    """
     if (in_torch := torch_spec(node_info.node, spec)) is None:
         return None
     in_runtime, remedy = (

@@ -42,12 +42,14 @@ class Shapes(dict[str, ValueType]):
 
 
 def value_type(known: ValueInfo) -> ValueType:
+    """Reduce what inference knows about a value to its public dtype and shape."""
     if known.container is not None:
         return ValueType(_container_name(known.container), None)
     return ValueType(known.dtype, known.shape)
 
 
 def _container_name(proto: onnx.TypeProto) -> str:
+    """Describe a type in words, such as "sequence of float32"."""
     kind = proto.WhichOneof("value") or "unknown"
     if kind in ("sequence_type", "optional_type"):
         return f"{kind.removesuffix('_type')} of {_container_name(getattr(proto, kind).elem_type)}"
@@ -61,6 +63,7 @@ def shape_text(shape: Sequence[Length] | None) -> str:
 
 
 def shape_fits(shape: Sequence[Length], declared: Sequence[Length] | None) -> bool:
+    """Whether a shape agrees with a declared one. A symbol on either side matches any length."""
     if declared is None:
         return True
     return len(shape) == len(declared) and all(
@@ -72,7 +75,10 @@ def shape_fits(shape: Sequence[Length], declared: Sequence[Length] | None) -> bo
 def declared_inputs(
     graph: Graph, reserved: Sequence[Any] = ()
 ) -> tuple[dict[str, ValueInfo], SymbolFactory]:
-    """The inputs as the model declares them, and a source of symbols that it does not use."""
+    """Return the inputs as the model declares them, and a factory of unused symbols.
+
+    The factory also avoids the symbols in ``reserved``.
+    """
     used = {
         axis.dim_param for t in graph.declared_types.values() for axis in t.tensor_type.shape.dim
     }
@@ -88,6 +94,7 @@ def analyse(
     settings: ModelSettings,
     new_symbol: SymbolFactory,
 ) -> Findings:
+    """Run shape inference on a graph, given what is known about its inputs."""
     inference = ShapeInference(settings, new_symbol)
     inference.infer_graph(graph, inputs)
     return inference.findings
@@ -99,7 +106,11 @@ def analyse_shapes(
     settings: ModelSettings,
     with_defaults: bool = True,
 ) -> Findings:
-    """A shape given under the empty name belongs to the model's only input."""
+    """Run shape inference with the input shapes that the user gave.
+
+    A shape under the empty name belongs to the model's only input. With ``with_defaults``, an input
+    that has an initializer and no given shape is taken to hold that value.
+    """
     if not isinstance(input_shapes, Mapping):
         raise ResampError("input_shapes must map each input's name to its shape")
     given = {
@@ -116,6 +127,7 @@ def analyse_shapes(
 def infer(
     source: Source, input_shapes: Mapping[str, Sequence[Any]], *, like: str | None, unlimited: bool
 ) -> Shapes:
+    """Read and check a model, and return its shapes and notes, for ``infer_shapes``."""
     settings = settings_for(like, unlimited)
     model, folder = read_model(source)
     lowered = LoweredModel(model, folder, settings.limits)
@@ -143,7 +155,7 @@ def infer(
 
 
 def resolve_input_name(graph: Graph, name: str) -> str:
-    """The input that the user means; the empty name is the only one that needs a value."""
+    """Return the input that the user means. The empty name is the only required input."""
     if name in graph.inputs:
         return name
     if not name and len(graph.required_inputs) == 1:
@@ -157,6 +169,7 @@ def resolve_input_name(graph: Graph, name: str) -> str:
 
 
 def _check_shape(name: str, shape: Any) -> list[Length | None]:
+    """Return the user's shape as a list, after checking that it holds only lengths or None."""
     lengths = list(shape) if isinstance(shape, Sequence | np.ndarray) else [-1]
     lengths = [int(n) if isinstance(n, np.integer) else n for n in lengths]
     valid = (
@@ -173,7 +186,10 @@ def _check_shape(name: str, shape: Any) -> list[Length | None]:
 def _apply_input_shapes(
     declared: dict[str, ValueInfo], given: dict[str, list[Length | None]]
 ) -> dict[str, ValueInfo]:
-    """The inputs with the given shapes, which also settle the symbols that others share."""
+    """Return the declared inputs with the given shapes in place of their own.
+
+    A symbol that gets a length in one input gets it in the other inputs too.
+    """
     substitutions: dict[Length, Length] = {}
     shapes = {}
     for name, lengths in given.items():
@@ -204,6 +220,7 @@ def _apply_input_shapes(
 
 
 def _declaration_notes(graph: Graph, findings: Findings) -> list[str]:
+    """Return notes on outputs that are declared wrongly, and on defaults that decide shapes."""
     notes = []
     for name in graph.outputs:
         stated, found = (

@@ -1,4 +1,4 @@
-"""Output shapes of the five resampling operators. Lengths follow the rules of a run."""
+"""Output shapes of the five resampling operators, by the same length rules that a run uses."""
 
 from collections.abc import Sequence
 from dataclasses import dataclass
@@ -24,6 +24,8 @@ Shape = tuple[Length, ...]
 
 @dataclass(frozen=True)
 class InferredResize:
+    """What can be told of a Resize or Upsample node without running it."""
+
     shape: Shape | None
     # The spec, when all the numbers that matter are known.
     spec: ResizeSpec | None = None
@@ -39,6 +41,7 @@ def infer_resize(
     convention: Convention,
     new_symbol: SymbolFactory,
 ) -> InferredResize:
+    """Infer the output shape of a Resize or Upsample node, and its spec if that is known."""
     x = inputs[0] or ValueInfo()
     attributes = node.attributes
     resampling.check_interpolable(attributes["mode"], x.dtype)
@@ -70,7 +73,7 @@ def infer_resize(
         return with_unknown_lengths(
             "neither scales nor sizes is given: give one of them" if absent else None
         )
-    # With 1 standing in for whatever is unknown, the spec makes all the checks that can be made.
+    # With 1 as a placeholder for each unknown, the spec makes all the checks that can be made.
     spec = resampling.resize_spec_of(
         node,
         _with_placeholders(roi_entries, roi, np.float32),
@@ -87,7 +90,8 @@ def infer_resize(
     if shape is None:
         return InferredResize(None)
     in_lengths = [shape[axis] for axis in axes]
-    if spec.sizes and empty_axes:  # The stand-in for an unknown size, or for 0, is 1.
+    # The placeholder for an unknown size, or for 0, is 1. On an empty axis it must be 0.
+    if spec.sizes and empty_axes:
         kept_empty = [
             0 if k in empty_axes and numbers[k] in (0, None) else n
             for k, n in enumerate(spec.sizes)
@@ -95,7 +99,7 @@ def infer_resize(
         spec = spec._replace(sizes=tuple(kept_empty))
     out_lengths = dict(zip(axes, _output_lengths(spec, in_lengths, numbers), strict=True))
     lengths = [out_lengths.get(axis, length) for axis, length in enumerate(shape)]
-    # A size that is the axis's own symbol leaves it alone, as its stand-in does an axis of 1.
+    # A size that is the axis's own symbol leaves it alone, as its placeholder does an axis of 1.
     relevant = [n for n, own in zip(numbers, in_lengths, strict=True) if spec.scales or n != own]
     has_known_roi = roi_entries is not None and all(map(_is_number, roi_entries))
     return InferredResize(
@@ -110,7 +114,7 @@ def _is_number(entry: Any) -> bool:
 
 
 def _vector_entries(name: str, known: ValueInfo | None) -> list[Any] | None:
-    """The entries of a 1-D input: [] when it is absent, None when even their count is unknown."""
+    """Return the entries of a 1-D input: [] if it is absent, None if their count is unknown."""
     if known is None or known.is_empty:
         return []
     if known.static_shape is not None and len(known.static_shape) != 1:
@@ -125,6 +129,7 @@ def _vector_entries(name: str, known: ValueInfo | None) -> list[Any] | None:
 
 
 def _with_placeholders(entries: list[Any] | None, known: ValueInfo | None, default: Any) -> Any:
+    """Return the entries as an array, with 1 in place of each that is not a known number."""
     dtype = default if known is None or known.dtype is None else known.dtype
     return np.array([entry if _is_number(entry) else 1 for entry in entries or ()], dtype)
 
@@ -132,6 +137,10 @@ def _with_placeholders(entries: list[Any] | None, known: ValueInfo | None, defau
 def _output_lengths(
     spec: ResizeSpec, in_lengths: list[Length], numbers: list[Any]
 ) -> list[Length | None]:
+    """Return each resized axis's output length: a number, a symbol, or None if unknown.
+
+    ``numbers`` are the node's scales or its sizes, any of which may be a symbol or None.
+    """
     if spec.keep_aspect_ratio_policy != "stretch" and not all(
         map(_is_number, (*in_lengths, *numbers))
     ):
@@ -149,6 +158,7 @@ def _output_lengths(
 
 
 def _unify_lengths(what: str, one: Length, other: Length | None) -> Length:
+    """Return the better known of two lengths that must be equal, and refuse unequal numbers."""
     if isinstance(one, int) and isinstance(other, int) and one != other:
         raise ResampError(f"{what} differ: {one} and {other}")
     return other if isinstance(other, int) else one
@@ -157,7 +167,7 @@ def _unify_lengths(what: str, one: Length, other: Length | None) -> Length:
 def infer_grid_sample(
     node: Node, x: ValueInfo, grid: ValueInfo, new_symbol: SymbolFactory
 ) -> Shape | None:
-    """[N, C, *grid.shape[1:-1]]"""
+    """Check GridSample's inputs, and return its output shape, [N, C, *grid.shape[1:-1]]."""
     resampling.check_interpolable(node.attributes["mode"], x.dtype)
     rank = len(x.shape if x.shape is not None else grid.shape or ())
     if x.shape is None and grid.shape is None:
@@ -178,7 +188,7 @@ def infer_grid_sample(
 
 
 def infer_affine_grid(theta: ValueInfo, size: ValueInfo, new_symbol: SymbolFactory) -> Shape | None:
-    """[N, *size[2:], d] for theta of shape [N, d, d + 1]"""
+    """Return AffineGrid's output shape: [N, *size[2:], d] for theta of shape [N, d, d + 1]."""
     entries = _vector_entries("size", size)
     if theta.shape is not None and len(theta.shape) != 3:
         raise ResampError(f"theta must be [N, 2, 3] or [N, 3, 4], but is {list(theta.shape)}")
@@ -204,6 +214,7 @@ def infer_affine_grid(theta: ValueInfo, size: ValueInfo, new_symbol: SymbolFacto
 
 
 def infer_clip(node: Node, inputs: Sequence[ValueInfo | None]) -> ValueInfo:
+    """Infer Clip's output, with its values if the input and the bounds are known."""
     x, *bounds = inputs
     assert x is not None
     for name, bound in zip(("min", "max"), bounds, strict=False):

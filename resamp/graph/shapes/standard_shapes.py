@@ -1,4 +1,4 @@
-"""Output types of the other operators: onnx's rule for the node, sharpened by what we folded."""
+"""Output types of all other operators: onnx's own inference, refined by our folded constants."""
 
 import math
 import re
@@ -24,12 +24,14 @@ from resamp.graph.shapes.values import (
     to_type_proto,
 )
 
-_PLACEHOLDER_LENGTH = 2**24  # stands in for a symbol
+# Stands in for a symbolic length, and is long enough for any window.
+_PLACEHOLDER_LENGTH = 2**24
 
 
 def infer_standard_outputs(
     node: Node, inputs: Sequence[ValueInfo | None], new_symbol: SymbolFactory
 ) -> list[ValueInfo]:
+    """Infer the dtypes and shapes of a node that neither resamples nor runs other graphs."""
     if node.op == "Constant":
         return [info_from_value(node.attributes["value"])]
     if node.op == "GroupNormalization":  # onnx has no rule for it, and refuses its first form
@@ -59,7 +61,10 @@ def _infer_windowed(
     outputs: list[ValueInfo],
     new_symbol: SymbolFactory,
 ) -> list[ValueInfo]:
-    """onnx's lengths depart from its text, so those that it can tell give way to the run's."""
+    """Replace the output lengths of a convolution or a pooling with those that a run gives.
+
+    onnx's inference departs from ONNX's text here, so only its symbolic lengths are kept.
+    """
     x, kernel = inputs[0] or ValueInfo(), node.attributes.get("kernel_shape")
     if node.op in WEIGHTS_INPUT and (
         weights := (inputs[WEIGHTS_INPUT[node.op]] or ValueInfo()).static_shape
@@ -82,7 +87,11 @@ def _infer_windowed(
 def _adapt_inputs_for_onnx(
     node: Node, inputs: Sequence[ValueInfo | None]
 ) -> Sequence[ValueInfo | None]:
-    """onnx's rules refuse two things that its own test cases hold, and that runtimes run."""
+    """Rewrite two forms of input that onnx's inference refuses, though runtimes run them.
+
+    They are Range with inputs of shape [1], and Pad with int32 axes. onnx's own test cases hold
+    both.
+    """
     if node.op == "Range":
         return [
             ValueInfo(k.dtype, (), None if k.data is None else k.data.reshape(()))
@@ -98,6 +107,7 @@ def _adapt_inputs_for_onnx(
 def _infer_with_onnx(
     node: Node, inputs: Sequence[ValueInfo | None], new_symbol: SymbolFactory
 ) -> list[ValueInfo]:
+    """Run onnx's shape inference on one node."""
     # Before opset 11, onnx's rule for Squeeze passes over axes that are out of order.
     axes = node.attributes.get("axes") if node.op == "Squeeze" else None
     proto = make_standalone_node(node, **({"axes": sorted(axes)} if axes else {}))
@@ -132,7 +142,10 @@ def _describe(known: ValueInfo) -> str:
 
 
 def _infer_symbolic_shape(node: Node, inputs: list[ValueInfo]) -> Sequence[Length | None] | None:
-    """The operators that take a shape as an input, which onnx gives up on if a symbol is in it."""
+    """Infer an output shape that comes from an input's contents. Return None if unknown.
+
+    onnx gives up on these operators when there is a symbol among the contents.
+    """
     if node.op == "Range":
         start, limit, step = inputs
         symbol = limit.partial.item() if limit.partial is not None else None
@@ -157,7 +170,7 @@ def _infer_symbolic_shape(node: Node, inputs: list[ValueInfo]) -> Sequence[Lengt
 
 
 def _unchanged_lengths(node: Node, inputs: list[ValueInfo]) -> Sequence[Length | None] | None:
-    """The lengths of the axes that a Pad or a Slice leaves alone, whatever it does to others."""
+    """Return the lengths of the axes that a Pad or a Slice leaves alone, and None for others."""
     shape = inputs[0].shape
     if shape is None or len(inputs) != len(node.inputs):
         return None
@@ -171,6 +184,7 @@ def _unchanged_lengths(node: Node, inputs: list[ValueInfo]) -> Sequence[Length |
 
 
 def _broadcast_length(a: Length | None, b: Length | None) -> Length | None:
+    """Broadcast two lengths, either of which may be a symbol or unknown."""
     if a == 1 or a == b:
         return b
     if b == 1 or isinstance(a, int):
@@ -181,6 +195,7 @@ def _broadcast_length(a: Length | None, b: Length | None) -> Length | None:
 def _reshape_lengths(
     source: Sequence[Length] | None, target: list[Any], allow_zero: bool
 ) -> list[Any]:
+    """Resolve the 0s and the -1 in Reshape's target shape. None stands for an unknown length."""
     if not allow_zero:
         copies = [*(source or ()), *[None] * len(target)]
         target = [copy if n == 0 else n for n, copy in zip(target, copies, strict=False)]
@@ -188,7 +203,7 @@ def _reshape_lengths(
 
 
 def _solve_free_length(source: Sequence[Length] | None, target: list[Any]) -> Length | None:
-    """The length that -1 stands for, after cancelling the symbols that both shapes have."""
+    """Return the length that -1 stands for, after cancelling the symbols that both shapes have."""
     if source is None or None in target or 0 in target:
         return None
     symbols = Counter(n for n in source if isinstance(n, str))

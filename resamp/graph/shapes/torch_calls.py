@@ -1,4 +1,4 @@
-"""The call of ``torch.nn.functional.interpolate`` from which a Resize node was exported."""
+"""Reconstruct the call of ``torch.nn.functional.interpolate`` that a Resize was exported from."""
 
 from fractions import Fraction
 
@@ -10,8 +10,10 @@ from resamp.graph.loading.structure import Node
 from resamp.presets import torch
 from resamp.presets.resolve import resolve_spec
 
+# The ``producer_name`` of a model that torch exported.
 PRODUCER = "pytorch"
 _HALF_PIXEL_MODES = ("half_pixel", "pytorch_half_pixel")
+# The fields of a spec that are taken from the torch preset, and not from the node.
 _FIELDS_FROM_PRESET = (
     "convention",
     "coordinate_transformation_mode",
@@ -22,7 +24,7 @@ _FIELDS_FROM_PRESET = (
 
 
 def recover_scale(stored: Fraction) -> Fraction:
-    """The factor in the program, such as 0.7 or 1/3, that the export rounded to this float32."""
+    """Guess the scale in the program, such as 0.7 or 1/3, that was exported as this float32."""
     as_float32 = np.float32(float(stored))
     simple = stored.limit_denominator(1000)
     return simple if np.float32(float(simple)) == as_float32 else Fraction(str(as_float32))
@@ -33,12 +35,12 @@ def _scaled_length(length: int, stored: Fraction) -> Scaled:
     return torch.TORCH.scaled_length(length, recover_scale(stored))
 
 
-# The output lengths that torch has for a model's nodes.
+# Gives a model's nodes the output lengths that they had in torch.
 LENGTH_CONVENTION = Convention("torch", scaled_length=_scaled_length)
 
 
 def torch_spec(node: Node, spec: ResizeSpec) -> ResizeSpec | None:
-    """What torch computed; None if no call of its is exported as such a node."""
+    """Return the resize that torch computed, or None if it exports no call as such a node."""
     coordinates, rounding = spec.coordinate_transformation_mode, spec.nearest_mode
     if spec.keep_aspect_ratio_policy != "stretch":
         return None

@@ -1,4 +1,4 @@
-"""What shape inference knows about a value."""
+"""What shape inference knows about a value: its dtype, its shape, and maybe its elements."""
 
 from __future__ import annotations
 
@@ -17,16 +17,17 @@ from resamp.graph.loading.tensors import dtype_of
 
 # A length is a number or a symbol. Equal symbols are equal lengths.
 Length = int | str
+# Each call returns a new symbol, for a length that is not known.
 SymbolFactory = Callable[[], str]
-# The contents of tensors up to this many elements are followed: enough for any shape arithmetic.
+# The contents of tensors up to this size are tracked, which is enough for any shape arithmetic.
 MAX_FOLDED_ELEMENTS = 256
 
 
 @dataclass(frozen=True, eq=False)
 class ValueInfo:
-    """None stands for "not known" throughout.
+    """What is known about one value of a graph. None stands for "not known" throughout.
 
-    ``data`` is there when every element is known. ``partial`` is an object array, there when
+    ``data`` is set when every element is known. ``partial`` is an object array that is set when
     only some are: each entry is a number, the symbol of a length, or None.
     """
 
@@ -39,13 +40,14 @@ class ValueInfo:
 
     @property
     def static_shape(self) -> tuple[int, ...] | None:
-        """The shape, when it has no symbol in it."""
+        """The shape if every length in it is a number, else None."""
         if self.shape is None or any(isinstance(length, str) for length in self.shape):
             return None
         return tuple(map(int, self.shape))
 
     @property
     def is_small(self) -> bool:
+        """Whether the shape is static, and small enough for the contents to be tracked."""
         lengths = self.static_shape
         return lengths is not None and math.prod(n or 1 for n in lengths) <= MAX_FOLDED_ELEMENTS
 
@@ -55,7 +57,7 @@ class ValueInfo:
 
     @property
     def entries(self) -> Array | None:
-        """The elements in the form of ``partial``, for any small tensor."""
+        """The elements of a small tensor in the form of ``partial``. None for a large one."""
         if self.partial is not None or not self.is_small:
             return self.partial
         if self.data is not None:
@@ -64,14 +66,16 @@ class ValueInfo:
 
     @property
     def scalar(self) -> Any:
-        """The one element of a tensor that has one."""
+        """The value of a tensor that has one known element, else None."""
         return self.data.item() if self.data is not None and self.data.size == 1 else None
 
     def without_data(self) -> ValueInfo:
+        """Return the same type and shape, with nothing known of the elements."""
         return ValueInfo(self.dtype, self.shape, container=self.container)
 
 
 def info_from_value(value: Any) -> ValueInfo:
+    """Describe an actual array or sequence of arrays. Only a small array keeps its data."""
     if isinstance(value, np.ndarray):
         return ValueInfo(
             value.dtype, value.shape, value if value.size <= MAX_FOLDED_ELEMENTS else None
@@ -84,12 +88,14 @@ def info_from_value(value: Any) -> ValueInfo:
 
 
 def info_from_entries(entries: Array, dtype: np.dtype[Any]) -> ValueInfo:
+    """Describe a tensor from an object array of numbers, symbols and None."""
     if any(entry is None or isinstance(entry, str) for entry in entries.flat):
         return ValueInfo(dtype, entries.shape, partial=entries)
     return ValueInfo(dtype, entries.shape, entries.astype(dtype))
 
 
 def info_from_type(proto: onnx.TypeProto | None, new_symbol: SymbolFactory) -> ValueInfo:
+    """Describe a value from its declared type, with a new symbol for each unnamed length."""
     if proto is None or proto.WhichOneof("value") is None:
         return ValueInfo()
     if not proto.HasField("tensor_type"):
@@ -109,13 +115,14 @@ def _read_length(axis: onnx.TensorShapeProto.Dimension, new_symbol: SymbolFactor
 
 
 def to_type_proto(known: ValueInfo) -> onnx.TypeProto | None:
+    """Return the value's ONNX type, or None if even its dtype is unknown."""
     if known.dtype is None:
         return known.container
     return helper.make_tensor_type_proto(helper.np_dtype_to_tensor_dtype(known.dtype), known.shape)
 
 
 def merge_infos(one: ValueInfo, other: ValueInfo, new_symbol: SymbolFactory) -> ValueInfo:
-    """What holds for a value that may be either."""
+    """Return what holds for a value that may be either. Unequal lengths get a new symbol."""
     if one.container is not None or other.container is not None:
         if one.container == other.container:
             return one.without_data()
@@ -128,6 +135,7 @@ def merge_infos(one: ValueInfo, other: ValueInfo, new_symbol: SymbolFactory) -> 
 
 
 def _without_shapes(proto: onnx.TypeProto | None) -> onnx.TypeProto:
+    """Copy a container's type without the shape of the tensors in it."""
     inner = copy = onnx.TypeProto()
     copy.CopyFrom(proto or copy)
     while (kind := inner.WhichOneof("value")) in ("sequence_type", "optional_type"):
@@ -138,7 +146,7 @@ def _without_shapes(proto: onnx.TypeProto | None) -> onnx.TypeProto:
 
 
 def scale_symbol(symbol: str, scale: Fraction) -> str | None:
-    """floor(symbol × scale) as a formula, where that reads well."""
+    """Write floor(symbol × scale) as a formula such as "3*w//2". None if it would not be simple."""
     if scale == 1:
         return symbol
     if not symbol.isidentifier() or scale <= 0 or max(scale.numerator, scale.denominator) > 64:
