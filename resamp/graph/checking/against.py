@@ -47,6 +47,8 @@ _CANCELLING_OPS = (
 _INTERPOLATING_OPS = (*(op for op in RESAMPLING_OPS if op != "Clip"), *SAMPLING_LAYER_OPS)
 # Runtimes locate a sample in float32, so it is off by about this fraction of its axis's length.
 _POSITION_ERROR = 2**-22
+# onnxruntime's log level for fatal errors only.
+_LOG_FATAL = 4
 
 
 class NodeDifference(NamedTuple):
@@ -179,7 +181,7 @@ class Comparison:
         content = model.SerializeToString()
         if content not in self._sessions:
             options = self._runtime.SessionOptions()
-            options.log_severity_level, options.intra_op_num_threads = 4, 1
+            options.log_severity_level, options.intra_op_num_threads = _LOG_FATAL, 1
             options.enable_cpu_mem_arena = False  # or each session would keep its node's memory
             if not optimises:
                 levels = self._runtime.GraphOptimizationLevel

@@ -28,6 +28,8 @@ from resamp.steps.orient import Flip, Orient, Permute
 PAD_TYPES = {"int16": "int32", "uint16": "int32", "float16": "float32"}
 # The ``ends`` value with which a reverse Slice runs through the first element.
 REVERSE_SLICE_END = np.iinfo(np.int64).min
+# The fixed-point unit of the luma weights for 8-bit pictures.
+_LUMA_ONE = 2**16
 
 
 def trace_permute(x: GraphValue, applied: AppliedStage, step: Permute) -> StepTrace:
@@ -110,7 +112,7 @@ def trace_colour(x: GraphValue, applied: AppliedStage, step: Colour) -> StepTrac
     if conversion.source == "rgb":
         weights = np.array(LUMA_OF_BYTES, np.int32) if dtype == np.uint8 else np.array(LUMA)
         total = sum(take_samples(colours, k) * weight for k, weight in enumerate(weights))
-        colours = (total + 2**15) // 2**16 if dtype == np.uint8 else total
+        colours = (total + _LUMA_ONE // 2) // _LUMA_ONE if dtype == np.uint8 else total
     del out_names[axis : axis + 1]
     return StepTrace(colours.apply("Squeeze", x.graph.vector([axis])), names, out_names)
 

@@ -13,7 +13,7 @@ from resamp.core.coordinates import axis_maps
 from resamp.core.errors import ResampError
 from resamp.core.raster import Raster
 from resamp.graph.loading.structure import Graph, Node
-from resamp.graph.running.fitting import FittedInput
+from resamp.graph.running.fitting import MAX_CHANNELS, FittedInput
 from resamp.graph.shapes.inference import Findings
 from resamp.graph.shapes.values import ValueInfo
 
@@ -204,11 +204,11 @@ def _guess_layout(
     if volume and rank < 5 and not channels:
         return source.layout if source and len(source.layout) == rank else f"{batch}ZYX"
     first, last = shape[len(batch)], shape[-1]
-    if channels is None and (first <= 4) != (last <= 4):
-        channels = "first" if first <= 4 else "last"
+    if channels is None and (first <= MAX_CHANNELS) != (last <= MAX_CHANNELS):
+        channels = "first" if first <= MAX_CHANNELS else "last"
     elif channels is None and source is not None and "C" in source.layout:
         channels = "last" if source.layout.endswith("C") else "first"
-    elif channels is None and last <= 4:
+    elif channels is None and last <= MAX_CHANNELS:
         raise ResampError(
             f"output {name!r} of shape {list(shape)} may have its channels first or last: "
             "add `channels='first'` or `channels='last'`"

@@ -25,6 +25,8 @@ from resamp.graph.loading.tensors import dtype_of, is_numpy_dtype, read_tensor, 
 from resamp.graph.shapes.report import ValueType
 
 SUFFIXES = (".npy", ".npz", ".pb")
+# A .pb file is one protobuf message of under 2 GiB. This leaves 64 KiB for its other fields.
+_MAX_PB_BYTES = 2**31 - 2**16
 _BOOLEANS = {"true": True, "false": False}
 _NUMBER = re.compile(r"[-+]?(nan|inf|infinity|(\d+\.?\d*|\.\d+)(e[-+]?\d+)?|\d+/0*[1-9]\d*)")
 
@@ -209,7 +211,7 @@ def write_tensors(file: BinaryIO, suffix: str, values: Mapping[str, Any]) -> Non
         [(name, value)] = values.items()
         if isinstance(value, list):
             file.write(numpy_helper.from_list(value, name).SerializeToString())
-        elif not isinstance(value, np.ndarray) or value.nbytes >= 2**31 - 2**16:
+        elif not isinstance(value, np.ndarray) or value.nbytes >= _MAX_PB_BYTES:
             raise ResampError(f"output {name!r} is no tensor under 2 GiB, so .pb cannot hold it")
         else:
             file.write(numpy_helper.from_array(value, name).SerializeToString())

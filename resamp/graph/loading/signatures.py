@@ -19,6 +19,8 @@ from resamp.graph.loading.tensors import dtype_of, type_name
 # The newest opset of each domain that the installed onnx defines.
 NEWEST_OPSETS = {domain: newest for domain, (_, newest) in defs.C.schema_version_map().items()}
 _REQUIRED = defs.OpSchema.FormalParameterOption.Single
+# How alike, from 0 to 1, an operator's name must be to be suggested for an unknown one.
+_SUGGESTION_CUTOFF = 0.8
 
 
 def standard_domain(domain: str) -> str:
@@ -57,7 +59,9 @@ def find_schema(op_type: str, domain: str, opsets: dict[str, int]) -> Any:
     known = [s for s in defs.get_all_schemas_with_history() if s.domain == domain]
     if since := [s.since_version for s in known if s.name == op_type]:
         raise ResampError(f"{op_type} needs opset {min(since)}, but the model's is {version}")
-    close = difflib.get_close_matches(op_type.title(), {s.name for s in known}, n=1, cutoff=0.8)
+    close = difflib.get_close_matches(
+        op_type.title(), {s.name for s in known}, n=1, cutoff=_SUGGESTION_CUTOFF
+    )
     hint = f"did you mean {close[0]}?" if close else "only ONNX's standard operators run"
     raise ResampError(f"the operator {op_type!r} is unknown: {hint}")
 

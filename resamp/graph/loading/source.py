@@ -24,6 +24,8 @@ Source = str | os.PathLike[str] | onnx.ModelProto
 MAX_FILE_BYTES = 2**31
 # onnx's text parser recurses in C++, where too much depth is a crash and not an exception.
 MAX_BRACKET_DEPTH = 200
+# A file is binary if there is a control character among this many bytes at its start.
+_SNIFFED_BYTES = 4096
 _STRING_OR_COMMENT = re.compile(r'"(?:[^"\\]|\\.)*"|#[^\n]*')
 _CONTROL_CHARACTER = re.compile(r"[\x00-\x08\x0e-\x19\x1b-\x1f]")
 
@@ -45,7 +47,7 @@ def read_model(source: Source) -> tuple[onnx.ModelProto, Path | None]:
         raise ResampError(f"cannot read {path}: {error.strerror}") from None
     if not content.strip():
         raise ResampError(f"{path} is empty: export or copy the model again")
-    is_binary = _CONTROL_CHARACTER.search(file_text(content[:4096]))
+    is_binary = _CONTROL_CHARACTER.search(file_text(content[:_SNIFFED_BYTES]))
     model = _parse_binary(content, path) if is_binary else _parse_text(file_text(content), path)
     return _check_complete(model, str(path)), path.parent.absolute()
 

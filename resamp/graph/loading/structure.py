@@ -18,6 +18,8 @@ SAMPLING_LAYER_OPS = ("RoiAlign", "DeformConv")
 # These run other graphs. "call" stands for any call of one of the model's own functions.
 CONTROL_FLOW_OPS = ("If", "Loop", "Scan", "SequenceMap", "call")
 MAX_PROBLEMS_SHOWN = 50
+# Another library's error message is cut to this many characters.
+_MAX_ERROR_LENGTH = 300
 
 
 @dataclass(eq=False)
@@ -98,4 +100,6 @@ def summarise_error(error: BaseException) -> str:
     if isinstance(message, bytes):
         message = message.decode(errors="replace")
     text = " ".join(message.split()) or type(error).__name__
-    return text if len(text) <= 300 or isinstance(error, ResampError) else f"{text[:300]}..."
+    if len(text) <= _MAX_ERROR_LENGTH or isinstance(error, ResampError):
+        return text
+    return f"{text[:_MAX_ERROR_LENGTH]}..."

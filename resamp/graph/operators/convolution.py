@@ -29,6 +29,15 @@ LEAST_COLUMNS = 256
 _SMALL_PRODUCT = 10**6
 # The float32 elements in one cache line, and in the widest SIMD vector.
 _VECTOR_LENGTH = 16
+_CACHE_LINE_BYTES = 64
+# The fewest output points in a line for which a product for each line is worth making.
+_MIN_LINE_POINTS = 2 * _VECTOR_LENGTH
+# The elements of a block's unfolded input, in units of ``BLOCK``.
+UNFOLDED_BLOCKS = 2
+# The elements of a block's products in ConvTranspose, in the same units.
+_TRANSPOSED_BLOCKS = 3
+# A block has at least this many lines for each line of its halo, which its neighbour unfolds too.
+_LINES_PER_HALO_LINE = 4
 
 
 def conv(node: Node, x: Array, w: Array, bias: Array | None = None) -> Sequence[Array]:
@@ -70,13 +79,13 @@ def convolve(node: Node, x: Array, w: Array, bias: Array | None = None) -> Array
     if (
         first.dilation == 1
         and first.kernel > first.stride
-        and min(small_points, line_points) >= 2 * _VECTOR_LENGTH
+        and min(small_points, line_points) >= _MIN_LINE_POINTS
     ):
         _by_lines(x, w, bias, axes, y, min(small_points, max(block_points, LEAST_COLUMNS)))
     else:  # the whole image is one line
         axes = [WindowAxis(1, 1, 1, 0, 0, 1), *axes]
         x, w, y_as_line = (array[:, :, None] for array in (x, w, y))
-        _by_lines(x, w, bias, axes, y_as_line, max(2 * block_points, LEAST_COLUMNS))
+        _by_lines(x, w, bias, axes, y_as_line, max(UNFOLDED_BLOCKS * block_points, LEAST_COLUMNS))
     return y
 
 
@@ -116,7 +125,8 @@ def _by_lines(
             out += bias.reshape(groups, -1, 1, 1)
 
     inner_shape = slab_shape(y.shape[3:], max_points)
-    lines = max(2 * BLOCK // (groups * rows * math.prod(inner_shape)), 4 * first.kernel - 3)
+    min_lines = _LINES_PER_HALO_LINE * (first.kernel - 1) + 1
+    lines = max(UNFOLDED_BLOCKS * BLOCK // (groups * rows * math.prod(inner_shape)), min_lines)
     shape = (len(x), *y.shape[2:])
     run_on_threads(
         convolve_block, list(split(whole(shape), slab_shape(shape[:2], lines) + inner_shape))
@@ -127,7 +137,7 @@ def _allocate_aligned(rows: tuple[int, ...], length: int, dtype: np.dtype[Any]) 
     """Allocate an array of shape [*rows, length] in which each row starts on a cache line."""
     pitch = length + -length % _VECTOR_LENGTH
     memory = np.empty(math.prod(rows) * pitch + _VECTOR_LENGTH, dtype)
-    start = -memory.ctypes.data % 64 // dtype.itemsize
+    start = -memory.ctypes.data % _CACHE_LINE_BYTES // dtype.itemsize
     return memory[start : start - _VECTOR_LENGTH].reshape(*rows, pitch)[..., :length]
 
 
@@ -139,7 +149,7 @@ def conv_transpose(node: Node, x: Array, w: Array, bias: Array | None = None) ->
     weights = w.astype(dtype, copy=False).reshape(groups, group_channels, rows).swapaxes(1, 2)
     y = np.empty((len(x), channels, *(axis.out_length for axis in axes)), dtype)
     y[...] = 0 if bias is None else broadcast_along(bias, 1, y.ndim)
-    points = max(3 * BLOCK // max(groups * rows, 1), LEAST_COLUMNS)
+    points = max(_TRANSPOSED_BLOCKS * BLOCK // max(groups * rows, 1), LEAST_COLUMNS)
     for batch, *region in split_into_blocks((len(x), *x.shape[2:]), points):
         part = x[batch, :, *region].astype(dtype, copy=False)
         products = weights @ part.reshape(

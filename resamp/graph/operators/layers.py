@@ -13,6 +13,16 @@ from resamp.graph.loading.tensors import broadcast_along, working_dtype
 from resamp.graph.operators.error_function import error_function
 from resamp.graph.operators.windows import BLOCK, run_on_threads, split_into_blocks
 
+# ONNX's defaults for these attributes.
+_DEFAULT_EPSILON = 1e-5
+_DEFAULT_MOMENTUM = 0.9
+# What MeanVarianceNormalization adds to the standard deviation.
+_STD_EPSILON = 1e-9
+# The coefficient of x³ in Gelu's tanh approximation.
+_GELU_CUBIC = 0.044715
+# The elements in a block of Erf or Gelu, which keep several temporary arrays in the cache.
+_ELEMENTWISE_BLOCK = BLOCK // 4
+
 
 def batch_normalization(node: Node, x: Array, *statistics: Array) -> Sequence[Array]:
     attributes = node.attributes
@@ -24,14 +34,17 @@ def batch_normalization(node: Node, x: Array, *statistics: Array) -> Sequence[Ar
     )
     running = []
     if attributes.get("training_mode"):
-        reduced_axes, momentum = (0, *range(2, x.ndim)), attributes.get("momentum", 0.9)
+        reduced_axes, momentum = (
+            (0, *range(2, x.ndim)),
+            attributes.get("momentum", _DEFAULT_MOMENTUM),
+        )
         batch_statistics = [f(x.astype(np.float64), reduced_axes) for f in (np.mean, np.var)]
         running = [
             (old * momentum + new * (1 - momentum)).astype(old.dtype)
             for old, new in zip(statistics[2:], batch_statistics, strict=True)
         ]
         mean, variance = (broadcast_along(values, 1, x.ndim) for values in batch_statistics)
-    gain = scale / np.sqrt(variance + attributes.get("epsilon", 1e-5))
+    gain = scale / np.sqrt(variance + attributes.get("epsilon", _DEFAULT_EPSILON))
     y = np.empty(x.shape, working_dtype(x.dtype))
     np.multiply(x, gain.astype(y.dtype), out=y)
     y += (bias - mean * gain).astype(y.dtype)
@@ -68,7 +81,9 @@ def group_normalization(node: Node, x: Array, scale: Array, bias: Array) -> Sequ
         rows[part] for (part,) in split_into_blocks(rows.shape[:1], BLOCK // (rows.shape[1] or 1))
     ):
         row -= row.mean(1, keepdims=True)
-        row /= np.sqrt(np.square(row).mean(1, keepdims=True) + node.attributes.get("epsilon", 1e-5))
+        row /= np.sqrt(
+            np.square(row).mean(1, keepdims=True) + node.attributes.get("epsilon", _DEFAULT_EPSILON)
+        )
     y *= broadcast_along(scale.repeat(channels // scale_count), 1, x.ndim)
     y += broadcast_along(bias.repeat(channels // scale_count), 1, x.ndim)
     return [y.astype(x.dtype, copy=False)]
@@ -81,7 +96,9 @@ def mean_variance_normalization(node: Node, x: Array) -> Sequence[Array]:
     """
     axes = tuple(node.attributes.get("axes", (0, 2, 3))) or None
     y = x - x.mean(axes, np.float64, keepdims=True)
-    y /= np.sqrt(np.square(y).mean(axes, keepdims=True)) + node.attributes.get("epsilon", 1e-9)
+    y /= np.sqrt(np.square(y).mean(axes, keepdims=True)) + node.attributes.get(
+        "epsilon", _STD_EPSILON
+    )
     return [y.astype(x.dtype)]
 
 
@@ -116,7 +133,7 @@ def gelu(node: Node, x: Array) -> Sequence[Array]:
 
     def compute(values: Array) -> Array:
         if is_approximate:
-            y = np.tanh(math.sqrt(2 / math.pi) * values * (1 + 0.044715 * values * values))
+            y = np.tanh(math.sqrt(2 / math.pi) * values * (1 + _GELU_CUBIC * values * values))
         else:
             y = error_function(values * math.sqrt(0.5))
         y += 1
@@ -136,5 +153,5 @@ def _apply_in_blocks(function: Callable[[Array], Array], x: Array) -> Array:
     def fill(block: Region) -> None:
         target[block] = function(source[block].astype(dtype, copy=False))
 
-    run_on_threads(fill, split_into_blocks(source.shape, BLOCK // 4))
+    run_on_threads(fill, split_into_blocks(source.shape, _ELEMENTWISE_BLOCK))
     return y

@@ -16,6 +16,8 @@ from resamp.graph.operators.windows import BLOCK, run_on_threads, split_into_blo
 # The most samples along one side of a bin. A box that needs more is far larger than any feature
 # map.
 MAX_SAMPLES = 1024
+# The number of samples, over all its boxes and channels, that one block takes.
+_BLOCK_SAMPLES = 2 * BLOCK
 # Takes a picture and the sample points, and returns the value of each bin.
 Pool = Callable[[Array, Array], Array]
 
@@ -103,7 +105,7 @@ def _pool_boxes(
         y[members[boxes], channels] = pooled.swapaxes(0, 1)
 
     run_on_threads(
-        fill, split_into_blocks((len(members), len(picture)), 2 * BLOCK // points_per_box)
+        fill, split_into_blocks((len(members), len(picture)), _BLOCK_SAMPLES // points_per_box)
     )
 
 

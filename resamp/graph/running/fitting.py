@@ -26,6 +26,8 @@ _SYMBOLS_BY_ROLE = {
     "Y": ("h", "y", "height", "rows"),
     "X": ("w", "x", "width", "cols", "columns"),
 }
+# An axis of up to this length is taken for channels, and not for a side of a picture.
+MAX_CHANNELS = 4
 
 
 class LayoutMismatch(ResampError):
@@ -192,7 +194,7 @@ def _suggest_fix(layouts: list[str], lengths: dict[str, int], declared: tuple[An
         wanted = dict(zip(layout, declared, strict=True))
         wrong = {role for role, n in wanted.items() if isinstance(n, int) and n != lengths[role]}
         # A declared length this short is meant for channels.
-        if wrong <= set("ZYX") and all(wanted[role] > 4 for role in wrong):
+        if wrong <= set("ZYX") and all(wanted[role] > MAX_CHANNELS for role in wrong):
             size = "x".join(
                 str(wanted[r] if r in wrong else lengths[r]) for r in "XYZ" if r in wanted
             )

@@ -33,6 +33,10 @@ MAX_COMPARED_LENGTH = 2**20
 # Positions that differ by no more than this many pixels count as the same. A float32 scale alone
 # moves a position by less.
 _POSITION_TOLERANCE = 0.01
+# float32 holds every whole number up to this one.
+_MAX_EXACT_FLOAT32 = 2**24
+# A generous bound on the relative error of a product in float32.
+_FLOAT32_PRODUCT_ERROR = 1e-6
 _ONNXRUNTIME_RESIZE_DTYPES = ("float16", "float32", "int8", "int32", "uint8")
 _REMEDY_CAST = "Cast to float32 before it, and Round, Clip and Cast back after it"
 
@@ -78,7 +82,10 @@ def _exact_and_runtime_specs(spec: ResizeSpec) -> tuple[ResizeSpec, ResizeSpec]:
 def _may_round_up(length: int, scale: Fraction) -> bool:
     """Test quickly whether float32 could carry length × scale across a whole number."""
     product = length * float(scale)
-    return max(length, product) > 2**24 or 0 < -product % 1 < product * 1e-6
+    return (
+        max(length, product) > _MAX_EXACT_FLOAT32
+        or 0 < -product % 1 < product * _FLOAT32_PRODUCT_ERROR
+    )
 
 
 def length_difference(spec: ResizeSpec, shape: Sequence[int]) -> str | None:

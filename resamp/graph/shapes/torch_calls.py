@@ -12,6 +12,8 @@ from resamp.presets.resolve import resolve_spec
 
 # The ``producer_name`` of a model that torch exported.
 PRODUCER = "pytorch"
+# The largest denominator of a fraction, such as 1/3, that a program is likely to give as a scale.
+_MAX_DENOMINATOR = 1000
 _HALF_PIXEL_MODES = ("half_pixel", "pytorch_half_pixel")
 # The fields of a spec that are taken from the torch preset, and not from the node.
 _FIELDS_FROM_PRESET = (
@@ -26,7 +28,7 @@ _FIELDS_FROM_PRESET = (
 def recover_scale(stored: Fraction) -> Fraction:
     """Guess the scale in the program, such as 0.7 or 1/3, that was exported as this float32."""
     as_float32 = np.float32(float(stored))
-    simple = stored.limit_denominator(1000)
+    simple = stored.limit_denominator(_MAX_DENOMINATOR)
     return simple if np.float32(float(simple)) == as_float32 else Fraction(str(as_float32))
 
 

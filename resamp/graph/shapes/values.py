@@ -21,6 +21,8 @@ Length = int | str
 SymbolFactory = Callable[[], str]
 # The contents of tensors up to this size are tracked, which is enough for any shape arithmetic.
 MAX_FOLDED_ELEMENTS = 256
+# The largest numerator or denominator that is written in a symbolic length such as 3*w//2.
+_MAX_FORMULA_TERM = 64
 
 
 @dataclass(frozen=True, eq=False)
@@ -149,7 +151,11 @@ def scale_symbol(symbol: str, scale: Fraction) -> str | None:
     """Write floor(symbol × scale) as a formula such as "3*w//2". None if it would not be simple."""
     if scale == 1:
         return symbol
-    if not symbol.isidentifier() or scale <= 0 or max(scale.numerator, scale.denominator) > 64:
+    if (
+        not symbol.isidentifier()
+        or scale <= 0
+        or max(scale.numerator, scale.denominator) > _MAX_FORMULA_TERM
+    ):
         return None
     product = symbol if scale.numerator == 1 else f"{scale.numerator}*{symbol}"
     return product if scale.denominator == 1 else f"{product}//{scale.denominator}"
