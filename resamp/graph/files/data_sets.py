@@ -3,7 +3,7 @@
 import re
 from collections.abc import Iterator
 from pathlib import Path
-from typing import Any
+from typing import Any, NamedTuple
 
 from resamp.core.errors import ResampError
 from resamp.graph.checking.tolerances import compare_values
@@ -11,19 +11,26 @@ from resamp.graph.files.tensor_files import read_pb, read_pb_name
 from resamp.graph.running.model import Model
 
 
+class _OutputVerdict(NamedTuple):
+    """How one stored output compares. The fields are the keys of the report."""
+
+    data_set: str
+    output: str
+    passed: bool
+    detail: str
+    max_error: float | None
+
+
 def verdicts(model: Model, folder: Path, rtol: float | None, atol: float | None) -> dict[str, Any]:
     """Run the model on each data set, and report for each stored output whether it matches."""
-    keys = ("data_set", "output", "passed", "detail", "max_error")
-    results = [
-        dict(zip(keys, row, strict=True)) for row in _compare_outputs(model, folder, rtol, atol)
-    ]
+    results = [row._asdict() for row in _compare_outputs(model, folder, rtol, atol)]
     return {"passed": all(result["passed"] for result in results), "results": results}
 
 
 def _compare_outputs(
     model: Model, folder: Path, rtol: float | None, atol: float | None
-) -> Iterator[Any]:
-    """Yield the data set's name, the output's name and the verdict, for each stored output."""
+) -> Iterator[_OutputVerdict]:
+    """Run the model on each data set, and yield a verdict for each stored output."""
     for data_set in _find_data_sets(folder):
         inputs, outputs = (
             _glob_in_order(data_set, "input_*.pb"),
@@ -44,7 +51,8 @@ def _compare_outputs(
         )
         for name, path in files.items():
             expected = read_pb(path, model.outputs[name], model.limits)
-            yield data_set.name, name, *compare_values(results[name], expected, rtol, atol)
+            verdict = compare_values(results[name], expected, rtol, atol)
+            yield _OutputVerdict(data_set.name, name, *verdict)
 
 
 def _find_data_sets(folder: Path) -> list[Path]:

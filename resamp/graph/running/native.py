@@ -38,6 +38,14 @@ class LazyAffineGrid(NamedTuple):
     materialise: Callable[[], Array]
 
 
+class _PlannedResize(NamedTuple):
+    """A resize with its grid. ``key`` identifies the inputs that they were planned for."""
+
+    key: object
+    resize: ArrayResize
+    grid: ResizeGrid
+
+
 def native_operator(node: Node, graph: Graph, settings: ModelSettings) -> Operator:
     """Return the function that computes one of these nodes from its inputs."""
     if node.op == "AffineGrid":
@@ -50,7 +58,7 @@ def native_operator(node: Node, graph: Graph, settings: ModelSettings) -> Operat
 def _resize_operator(node: Node, settings: ModelSettings) -> Operator:
     """Build a Resize or Upsample, which warns once if onnxruntime's output lengths differ."""
     # Most models ask for the same resize each run, so the last one is kept with its grid.
-    last: tuple[Any, ArrayResize, ResizeGrid] | None = None
+    last: _PlannedResize | None = None
     warned = settings.convention.name != "onnx"
 
     def plan(x: Array, rest: Sequence[Array | None]) -> tuple[ArrayResize, ResizeGrid]:
@@ -69,9 +77,9 @@ def _resize_operator(node: Node, settings: ModelSettings) -> Operator:
         nonlocal last
         inputs = [v if v is None else (v.shape, v.dtype, v.tobytes()) for v in rest]
         key, current = (x.shape, x.dtype, inputs), last
-        if current is None or current[0] != key:
-            current = last = (key, *plan(x, rest))
-        return [current[1].run(x, current[2], None, settings.threads)]
+        if current is None or current.key != key:
+            current = last = _PlannedResize(key, *plan(x, rest))
+        return [current.resize.run(x, current.grid, None, settings.threads)]
 
     return resize
 
