@@ -88,18 +88,13 @@ def model_of(stages: Sequence[AppliedStage], any_size: bool = False) -> onnx.Mod
         raise ResampError(
             "a model cannot take a palette's codes midway: add `color='index'` or `color='rgb'`"
         )
-    opset = (
-        SAMPLING_OPSET
-        if any(isinstance(applied.stage.step, Sample) for applied in exported)
-        else OPSET
-    )
+    has_warp = any(isinstance(each.stage.step, Sample) for each in exported)
+    opset = SAMPLING_OPSET if has_warp else OPSET
     model, *others = (_export_stage(applied, opset) for applied in exported)
     for number, other in enumerate(others, 1):
         model = _append_model(model, other, f"step{number}_", exported[0].source.shape)
     sides = model.graph.input[0].type.tensor_type.shape.dim
-    resizes = [
-        applied.stage.details for applied in exported if isinstance(applied.stage.step, Resize)
-    ]
+    resizes = [each.stage.details for each in exported if isinstance(each.stage.step, Resize)]
     if not all(each.targets.suits_any_shape for each in resizes):
         # The resize was worked out for this shape alone, as was any crop for a bin.
         for side, length in zip(sides, exported[0].source.shape, strict=True):
@@ -240,10 +235,8 @@ def _trace_resize(x: GraphValue, applied: AppliedStage, step: Resize) -> StepTra
         rule = FitRule(
             preset(interpolation.like).open_side, False, shrinks_only=interpolation.shrinks_only
         )
-        spec, allows_any_size = (
-            with_open_side(spec.for_type(x.dtype), targets.open_side[0], rule),
-            True,
-        )
+        spec = with_open_side(spec.for_type(x.dtype), targets.open_side[0], rule)
+        allows_any_size = True
     return ResizeExport(x, source.shape, source.axes, spec, out_dtype, allows_any_size).trace()
 
 
@@ -254,18 +247,21 @@ def _check_exportable(applied: AppliedStage) -> None:
             "a model has no `color` for a palette's codes or for white-is-zero: convert the "
             "picture first"
         )
-    steps = [*applied.stage.notes, *["label mode"] * (_mode(applied.stage) == "label")]
+    steps = list(applied.stage.notes)
+    if _mode(applied.stage) == "label":
+        steps.append("label mode")
     for step in steps:
         if step not in _ALLOWED_NOTES:
             remedy = next((text for word, text in _REMEDIES.items() if word in step), "")
             raise ResampError(
                 f"an ONNX model would lack a step of this job ({step}), and give other values: "
-                + f"{remedy}, or " * bool(remedy)
-                + "write no model"
+                + (f"{remedy}, or write no model" if remedy else "write no model")
             )
 
 
 def _missing_steps(applied: AppliedStage) -> list[str]:
     """Return what the stage does that the model does not, and that its caller must do."""
     steps = [step for step in applied.stage.notes if step not in (EXPANDED_BITS, REAL_UNITS)]
-    return steps + ["EXIF rotation"] * (applied.source.metadata.get("oriented", 1) != 1)
+    if applied.source.metadata.get("oriented", 1) != 1:
+        steps.append("EXIF rotation")
+    return steps

@@ -73,14 +73,13 @@ def choose_sizings(
     theirs, ours = (
         _copied_axes(node_spec, padded, each) for each in (RUNTIME_CONVENTION, Convention())
     )
-    copies_alike = [is_copied for _, is_copied in theirs] == [is_copied for _, is_copied in ours]
-    return sized if copies_alike else None
+    return sized if theirs == ours else None
 
 
-def _copied_axes(spec: ResizeSpec, shape: Sequence[int], convention: Convention) -> list[Any]:
+def _copied_axes(spec: ResizeSpec, shape: Sequence[int], convention: Convention) -> list[bool]:
     """Return for each axis whether this convention copies it, without resampling it."""
     maps = axis_maps(spec._replace(convention=convention), shape)
-    return [(axis.out_length, axis.untouched) for axis in maps]
+    return [axis.untouched for axis in maps]
 
 
 def _can_use_size(geometry: AxisGeometry, spec: ResizeSpec, is_fixed: bool) -> bool:
@@ -100,9 +99,8 @@ def sizing_for_fit(geometry: AxisGeometry) -> AxisSizing:
     padded = geometry.length + padding
     # onnxruntime would copy an axis whose length stays, as it can at a scale near 1.
     keeps_length = np.floor(padded.astype(np.float32) * scale).astype(np.int64) == padded
-    return AxisSizing(
-        scale, padding + np.where(keeps_length, q * np.minimum(abs(p - q), 1), 0), is_trimmed=True
-    )
+    extra_padding = np.where(keeps_length, q * np.minimum(abs(p - q), 1), 0)
+    return AxisSizing(scale, padding + extra_padding, is_trimmed=True)
 
 
 def _sizing_for_scale(geometry: AxisGeometry, spec: ResizeSpec) -> AxisSizing | None:
@@ -163,12 +161,10 @@ def nearest_agrees(geometry: AxisGeometry, sizing: AxisSizing, spec: ResizeSpec)
     length = max(MAX_CHECKED_LENGTH // math.ceil(sizing.scale), int(geometry.length))
     exact_spec = spec._replace(scales=(Fraction(*map(int, geometry.ratio)),), axes=None)
     node_spec = exact_spec._replace(scales=(Fraction(float(sizing.scale)),))
+    node_specs = [node_spec._replace(convention=c) for c in (Convention(), RUNTIME_CONVENTION)]
     first, *others = (
         taps.nearest_indices(axis_maps(each, [length])[0], each)
-        for each in (
-            exact_spec,
-            *(node_spec._replace(convention=c) for c in (Convention(), RUNTIME_CONVENTION)),
-        )
+        for each in (exact_spec, *node_specs)
     )
     return all(np.array_equal(first, other) for other in others)
 
@@ -216,7 +212,7 @@ def _resize_last_axes(
     """
     graph, axes, attributes = x.graph, list(range(2, 2 + len(geometries))), _resize_attributes(spec)
     out_lengths = [geometry.out_length for geometry in geometries]
-    column = [1] * (len(geometries) == 1)
+    column = [1] if len(geometries) == 1 else []
     if sizings[0].scale is None:
         sizes = graph.vector([*batch_and_channels, *out_lengths, *column])
         return x.apply("Resize", None, None, sizes, **attributes)

@@ -132,11 +132,9 @@ class ResizeExport:
             [self.maps[axis] for axis in self.axes], sizings, spec
         )
         error = position_error * STEEPEST_SLOPE[spec.mode] * (limits.max - limits.min)
-        return (
-            sizings
-            if error + PASS_ROUNDING_ERROR * self.rounds_each_pass <= ALLOWED_ERROR
-            else None
-        )
+        if self.rounds_each_pass:
+            error += PASS_ROUNDING_ERROR
+        return sizings if error <= ALLOWED_ERROR else None
 
     def _trace_with_resize(
         self, lengths: Sequence[Any], geometries: Sequence[AxisGeometry]

@@ -153,7 +153,7 @@ class GraphBuilder:
             else self.vector([number], dtype)
             for number in numbers
         ]
-        return parts[0].apply("Concat", *parts[1:], axis=0) if parts[1:] else parts[0]
+        return parts[0].apply("Concat", *parts[1:], axis=0) if len(parts) > 1 else parts[0]
 
     def extract_nodes(
         self, output: GraphValue, name: str

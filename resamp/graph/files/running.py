@@ -79,10 +79,15 @@ def run_on_files(
     results, timings = model.run_profiled(feeds) if profile else (results or model.run(feeds), [])
     files.write(results)
     report = {"outputs": [summarise_output(*item) for item in results.items()], **comparison_report}
-    keys = ("node", "op", "engine", "calls", "ms")
-    rows = (
-        (t.node.name, t.node.proto.op_type, t.engine, t.calls, t.seconds * 1e3) for t in timings
-    )
-    return report | (
-        {"profile": [dict(zip(keys, r, strict=True)) for r in rows]} if profile else {}
-    )
+    if profile:
+        report["profile"] = [
+            {
+                "node": timing.node.name,
+                "op": timing.node.proto.op_type,
+                "engine": timing.engine,
+                "calls": timing.calls,
+                "ms": timing.seconds * 1e3,
+            }
+            for timing in timings
+        ]
+    return report

@@ -19,7 +19,7 @@ from resamp.core.raster import Raster
 from resamp.formats.common.layout import guess_axes
 from resamp.formats.common.series import Series, chosen
 from resamp.formats.io.refusals import Damaged
-from resamp.graph.loading.settings import Limits, settings_for
+from resamp.graph.loading.settings import NO_LIMITS, Limits
 from resamp.graph.loading.structure import summarise_error
 from resamp.graph.loading.tensors import dtype_of, is_numpy_dtype, read_tensor, type_name
 from resamp.graph.shapes.report import ValueType
@@ -149,7 +149,7 @@ def as_image(path: Path, series: int | str | None) -> Raster:
     listed = [Series(t.name, tuple(t.dims), "", type_name(dtype_of(t.data_type))) for t in tensors]
     tensor = tensors[chosen(str(path), listed, series)]
     try:
-        array = read_tensor(tensor, path.parent, settings_for(None, True, None).limits)
+        array = read_tensor(tensor, path.parent, NO_LIMITS)
     except ResampError as error:
         raise Damaged(str(path), error) from None
     metadata = {"format": "ONNX tensor", "axes_guessed": True}
@@ -159,7 +159,7 @@ def as_image(path: Path, series: int | str | None) -> Raster:
 
 def npz_as_image(path: Path, series: int | str | None) -> Raster:
     """Open one array of a .npz as an image, with guessed axes. Each array is a series."""
-    arrays = read_npz(path, settings_for(None, True, None).limits)
+    arrays = read_npz(path, NO_LIMITS)
     if not arrays:
         raise ResampError(f"{path} holds no array: save it again")
     listed = [Series(name, array.shape, "", array.dtype.name) for name, array in arrays.items()]

@@ -113,7 +113,8 @@ def check_types(node: Node, dtypes: Sequence[np.dtype[Any] | None]) -> None:
             continue
         element = onnx.TensorProto.DataType.Name(helper.np_dtype_to_tensor_dtype(dtype))
         if f"tensor({element.lower()})" not in formal.types:
-            codes = sorted(onnx.TensorProto.DataType.Value(t[7:-1].upper()) for t in formal.types)
+            elements = (t.removeprefix("tensor(").removesuffix(")") for t in formal.types)
+            codes = sorted(onnx.TensorProto.DataType.Value(each.upper()) for each in elements)
             raise ResampError(
                 f"its input {formal.name} is {type_name(dtype)}, but at opset {node.opsets['']} "
                 f"it must be {', '.join(type_name(dtype_of(code)) for code in codes)}: add a Cast"

@@ -25,7 +25,9 @@ def dtype_of(element_type: int) -> np.dtype[Any]:
 
 def type_name(dtype: np.dtype[Any] | None) -> str:
     """Return a dtype's name for messages, with "string" for objects and "unknown" for None."""
-    return "unknown" if dtype is None else "string" if dtype.kind == "O" else dtype.name
+    if dtype is None:
+        return "unknown"
+    return "string" if dtype.kind == "O" else dtype.name
 
 
 def is_numpy_dtype(dtype: np.dtype[Any]) -> bool:

@@ -83,7 +83,10 @@ def convolve(node: Node, x: Array, w: Array, bias: Array | None = None) -> Array
     ):
         _by_lines(x, w, bias, axes, y, min(small_points, max(block_points, LEAST_COLUMNS)))
     else:  # the whole image is one line
-        axes = [WindowAxis(1, 1, 1, 0, 0, 1), *axes]
+        unit_axis = WindowAxis(
+            kernel=1, stride=1, dilation=1, pad_before=0, pad_after=0, out_length=1
+        )
+        axes = [unit_axis, *axes]
         x, w, y_as_line = (array[:, :, None] for array in (x, w, y))
         _by_lines(x, w, bias, axes, y_as_line, max(UNFOLDED_BLOCKS * block_points, LEAST_COLUMNS))
     return y

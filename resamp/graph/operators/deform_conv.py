@@ -56,7 +56,7 @@ def deform_conv(
                     if modulation is not None:
                         samples *= modulation[item, group, :, outputs]
                     columns.append(samples)
-                unfolded = np.concatenate(columns) if columns[1:] else columns[0]
+                unfolded = np.concatenate(columns) if len(columns) > 1 else columns[0]
                 products = weights @ unfolded.reshape(groups, weights.shape[-1], -1)
                 y[item, :, outputs] = products.reshape(channels, -1)
 

@@ -90,7 +90,9 @@ def _scatter_mean(data: Array, index: tuple[Array, ...], updates: Array) -> Arra
 def unique(node: Node, x: Array) -> Sequence[Array]:
     axis = node.attributes.get("axis")
     keys = x.reshape(-1) if axis is None else _sort_keys(np.moveaxis(x, axis, 0))
-    _, firsts, inverse, counts = np.unique(keys, True, True, True)
+    _, firsts, inverse, counts = np.unique(
+        keys, return_index=True, return_inverse=True, return_counts=True
+    )
     if not node.attributes.get("sorted", 1):
         order = np.argsort(firsts)
         firsts, inverse, counts = firsts[order], np.argsort(order)[inverse], counts[order]

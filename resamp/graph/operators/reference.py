@@ -267,15 +267,17 @@ def _index_sequence(node: Node, items: list[Array], *rest: Array) -> Sequence[An
 
     The reference takes a position modulo the length, so it inserts first what belongs last.
     """
-    inserted = list(rest[: node.op == "SequenceInsert"])
+    inserted = list(rest[:1]) if node.op == "SequenceInsert" else []
     last = len(items) - 1 + len(inserted)
     position = rest[-1].item() if len(rest) > len(inserted) else last
     if not -len(items) <= position <= last:
         raise ResampError(f"position {position} is outside a sequence of {len(items)} tensors")
-    position += len(items) * (position < 0)
+    if position < 0:
+        position += len(items)
     if node.op == "SequenceAt":
         return [items[position]]
-    return [items[:position] + inserted + items[position + (not inserted) :]]
+    following = items[position:] if inserted else items[position + 1 :]
+    return [items[:position] + inserted + following]
 
 
 def _legacy_broadcast_operator(node: Node) -> Operator:

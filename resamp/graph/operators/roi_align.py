@@ -28,7 +28,8 @@ def roi_align(node: Node, x: Array, boxes: Array, batch_indices: Array) -> Seque
     bins = np.array([attributes["output_width"], attributes["output_height"]])
     corners = boxes.astype(dtype) * dtype.type(attributes["spatial_scale"])
     is_half_pixel = attributes["coordinate_transformation_mode"] == "half_pixel"
-    corners -= 0.5 * is_half_pixel
+    if is_half_pixel:
+        corners -= 0.5
     starts, sides = corners[:, :2], corners[:, 2:] - corners[:, :2]
     bin_sides = (sides if is_half_pixel else np.maximum(sides, 1)) / bins.astype(dtype)
     counts = _sample_counts(bin_sides, attributes["sampling_ratio"])

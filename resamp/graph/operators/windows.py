@@ -72,9 +72,8 @@ def window_axes(node: Node, lengths: Sequence[int], kernel: Sequence[int]) -> li
             total_pad = max((out_length - 1) * stride + span - n, 0)
         elif attributes.get("ceil_mode") and auto_pad == "NOTSET":
             out_length = -((span - n - total_pad) // stride) + 1
-            out_length -= (out_length - 1) * stride >= n + pads[
-                index
-            ]  # it would start in the padding
+            if (out_length - 1) * stride >= n + pads[index]:
+                out_length -= 1  # the last window would start in the end padding
         else:
             out_length = (n + total_pad - span) // stride + 1
         if out_length < 1 or taps < 1:
@@ -82,12 +81,14 @@ def window_axes(node: Node, lengths: Sequence[int], kernel: Sequence[int]) -> li
                 f"a window of {span} and pads of {total_pad} leave nothing of axis {index + 2}, of "
                 f"length {n}: give a larger input"
             )
-        pad_before = (total_pad + (auto_pad != "SAME_UPPER")) // 2 if is_automatic else pads[index]
-        axes.append(
-            WindowAxis(
-                taps, stride, dilations[index], pad_before, total_pad - pad_before, out_length
-            )
-        )
+        if not is_automatic:
+            pad_before = pads[index]
+        elif auto_pad == "SAME_UPPER":  # an odd total puts the extra pad at the end
+            pad_before = total_pad // 2
+        else:
+            pad_before = (total_pad + 1) // 2
+        pad_after = total_pad - pad_before
+        axes.append(WindowAxis(taps, stride, dilations[index], pad_before, pad_after, out_length))
     return axes
 
 

@@ -212,13 +212,13 @@ class Repair:
         calls = list(self._calls_from(self.model.graph.node))
         for key, (first, *_) in self._function_versions.items():
             if key not in map(function_key, calls):
+                _, original_name, _ = key
                 del functions[[function_key(each) for each in functions].index(key)]
                 for call in calls:
                     if function_key(call) == function_key(first):
-                        call.op_type = key[1]
-                next(
-                    each for each in functions if function_key(each) == function_key(first)
-                ).name = key[1]
+                        call.op_type = original_name
+                installed = next(f for f in functions if function_key(f) == function_key(first))
+                installed.name = original_name
 
     def _calls_from(self, nodes: Iterable[onnx.NodeProto]) -> Iterator[onnx.NodeProto]:
         """Yield every call of a function that can be reached from these nodes."""

@@ -57,4 +57,5 @@ def read_encoded_image(source: str | os.PathLike[str] | bytes, wanted: ValueType
     if metadata.orientation:
         warn(f"ImageDecoder does not turn {name} as its EXIF orientation says")
     content = source if isinstance(source, bytes) else Path(source).read_bytes()
-    return np.frombuffer(content, np.uint8).reshape(*[1] * (len(wanted.shape or "1") - 1), -1)
+    rank = len(wanted.shape) if wanted.shape else 1
+    return np.frombuffer(content, np.uint8).reshape(*[1] * (rank - 1), -1)

@@ -128,7 +128,7 @@ def _candidate_layouts(
     for space in (spatial, spatial[1:]) if lengths.get("Z") == 1 else (spatial,):
         without_batch = {"first": f"C{space}", "last": f"{space}C", "none": space}
         for place, item in without_batch.items():
-            if place in (channels or place, "none"):
+            if not channels or place in (channels, "none"):
                 yield from (
                     layout
                     for layout in (item, f"N{item}")
@@ -215,13 +215,11 @@ def _rescale(name: str, array: Array, image: Raster, wanted: ValueType) -> tuple
         )
     if target.kind in "iu":
         top = np.iinfo(target).max
-        return np.rint(
-            array * (top / image.full_scale)
-        ), f"0..{image.full_scale:g} mapped to 0..{top}"
+        scaled = np.rint(array * (top / image.full_scale))
+        return scaled, f"0..{image.full_scale:g} mapped to 0..{top}"
     working = np.promote_types(target, np.float32) if target.kind == "f" else np.dtype(np.float32)
-    return array.astype(working) / working.type(
-        image.full_scale
-    ), f"divided by {image.full_scale:g}"
+    scaled = array.astype(working) / working.type(image.full_scale)
+    return scaled, f"divided by {image.full_scale:g}"
 
 
 def convert_output(array: Array, dtype: np.dtype[Any], rescale: bool) -> Array:
@@ -244,7 +242,8 @@ def fit_type(name: str, array: Array, wanted: ValueType) -> Array:
     if not isinstance(target, np.dtype) or array.dtype == target:
         return array
     refusal = f"input {name!r} takes {type_name(target)}, "
-    if "O" in (array.dtype.kind, target.kind) or (array.dtype.kind == "c" != target.kind):
+    drops_imaginary = array.dtype.kind == "c" and target.kind != "c"
+    if "O" in (array.dtype.kind, target.kind) or drops_imaginary:
         raise ResampError(f"{refusal}not {type_name(array.dtype)}")
     with np.errstate(all="ignore"):
         converted = array.astype(target, order="C")

@@ -56,7 +56,9 @@ class Model:
         # A caller may override an input's default, so nothing is refused yet for a default's
         # values.
         findings = report.analyse(graph, self._declared, self.settings, self._new_symbol)
-        problems = lowered.problems + (findings.problems + findings.refusals) * checks_shapes
+        problems = list(lowered.problems)
+        if checks_shapes:
+            problems += findings.problems + findings.refusals
         self._program = Program(graph, self.settings, problems)
         raise_problems(problems)
         for warning in lowered.warnings:

@@ -141,7 +141,9 @@ def _fold_symbolic_element(op: str, entries: list[Any], dtype: np.dtype[Any]) ->
     if _is_number(symbol) and op in ("Add", "Mul", "Equal"):
         symbol, other = other, symbol
     if op == "Equal":
-        return True if symbol == other else False if _is_number(other) and other < 0 else None
+        if symbol == other:
+            return True
+        return False if _is_number(other) and other < 0 else None  # no length is negative
     if _is_number(symbol) or not _is_number(other) or not float(other).is_integer():
         return None
     if op in ("Add", "Sub") and other == 0:

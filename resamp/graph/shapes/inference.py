@@ -84,7 +84,7 @@ class ShapeInference:
     def enter_subgraph(self, node: Node, attribute: str, *, always_runs: bool) -> ShapeInference:
         """Return the pass for one of a node's subgraphs, which shares these findings."""
         prefix = f"{self.prefix}{node.name}/{attribute}/"
-        depth = self.loop_depth + (node.op not in ("If", "call"))
+        depth = self.loop_depth if node.op in ("If", "call") else self.loop_depth + 1
         always_runs, callers = self.always_runs and always_runs, (*self.callers, node)
         return replace(
             self, prefix=prefix, always_runs=always_runs, loop_depth=depth, callers=callers

@@ -348,7 +348,7 @@ def _torch_note(node_info: NodeInfo, spec: ResizeSpec, shape: list[int]) -> tupl
             )
         if torch_map.length < 2 or not 0 < torch_map.out_length <= MAX_COMPARED_LENGTH:
             continue
-        if torch_map.out_length == 1 != (node_info.output.shape or ())[axis]:
+        if torch_map.out_length == 1 and (node_info.output.shape or ())[axis] != 1:
             continue  # Only a trial is so short, and it would put a note on every halving.
         if spec.mode == "nearest":
             torch_positions = nearest_indices(torch_map, in_torch).astype(np.float64)
@@ -372,7 +372,8 @@ def _torch_note(node_info: NodeInfo, spec: ResizeSpec, shape: list[int]) -> tupl
                 f"{len(torch_positions)} differ",
                 remedy,
             )
-    for name in ("exclude_outside", *["cubic_coeff_a"] * (spec.mode == "cubic")):
+    names = ["exclude_outside", "cubic_coeff_a"] if spec.mode == "cubic" else ["exclude_outside"]
+    for name in names:
         if spec.antialias and getattr(in_torch, name) != getattr(in_runtime, name):
             return f"torch antialiases with {name}={getattr(in_torch, name):g}", remedy
     return None

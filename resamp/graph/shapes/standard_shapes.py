@@ -215,4 +215,6 @@ def _solve_free_length(source: Sequence[Length] | None, target: list[Any]) -> Le
     left = list(symbols.elements())
     if rest or min(symbols.values(), default=0) < 0:
         return None
-    return count if not left else left[0] if len(left) == 1 and count == 1 else None
+    if not left:
+        return count
+    return left[0] if len(left) == 1 and count == 1 else None
