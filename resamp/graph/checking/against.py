@@ -7,12 +7,13 @@ built up in earlier nodes is not blamed on any node.
 import functools
 from collections.abc import Mapping, Sequence
 from pathlib import Path
-from typing import Any, NamedTuple
+from typing import TYPE_CHECKING, Any, NamedTuple
 
 import numpy as np
 import onnx
 from onnx import helper
 
+from resamp.core.arrays import Array
 from resamp.core.errors import ResampError
 from resamp.graph.checking.tolerances import Verdict, compare_values, peak_magnitude, peak_tolerance
 from resamp.graph.loading.settings import ModelSettings
@@ -31,6 +32,9 @@ from resamp.graph.running.native import LazyAffineGrid
 from resamp.graph.shapes import portability
 from resamp.graph.shapes.inference import ShapeInference, make_symbol_factory
 from resamp.graph.shapes.values import ValueInfo, info_from_value, to_type_proto
+
+if TYPE_CHECKING:
+    from onnxruntime import InferenceSession
 
 # Prefixes of operators that are not compared, since no two runtimes draw the same numbers.
 _RANDOM_OPS = ("Bernoulli", "Dropout", "Multinomial", "Random")
@@ -86,7 +90,7 @@ class Comparison:
                 "`against='onnxruntime'` needs that runtime: pip install onnxruntime"
             ) from None
         self._runtime, self._rtol, self._atol = onnxruntime, rtol, atol
-        self._sessions: dict[bytes, Any] = {}
+        self._sessions: dict[bytes, InferenceSession] = {}
         self._compared: set[Node] = set()
         self._skipped: set[Node] = set()
 
@@ -176,7 +180,7 @@ class Comparison:
 
     def _get_session(
         self, model: onnx.ModelProto, optimises: bool, folder: Path | None = None
-    ) -> Any:
+    ) -> "InferenceSession":
         """Return a single-threaded onnxruntime session for a model, reusing an earlier one."""
         content = model.SerializeToString()
         if content not in self._sessions:
@@ -244,7 +248,7 @@ def _single_node_model(node: Node, given: Mapping[str, Any]) -> onnx.ModelProto:
     return helper.make_model_gen_version(graph, opset_imports=opsets)
 
 
-def _rounding_tolerance(node: Node, inputs: Sequence[Any], result: np.ndarray[Any, Any]) -> float:
+def _rounding_tolerance(node: Node, inputs: Sequence[Any], result: Array) -> float:
     """Return how far rounding alone can move any value of a node's float result."""
     fraction, magnitude = peak_tolerance(result.dtype), peak_magnitude(result)
     if node.op.startswith(_CANCELLING_OPS) or node.op in _INTERPOLATING_OPS:

@@ -4,6 +4,7 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
+from resamp.core.arrays import Array
 from resamp.graph.loading.tensors import type_name
 
 # The relative tolerance of onnx's own test runner.
@@ -22,7 +23,7 @@ class Verdict(NamedTuple):
     max_error: float | None = None
 
 
-def peak_magnitude(values: np.ndarray[Any, Any]) -> float:
+def peak_magnitude(values: Array) -> float:
     """Return the largest finite absolute value, or 0 if there is none."""
     magnitudes = np.abs(values if values.dtype.kind == "c" else values.astype(np.float64))
     return float(np.max(magnitudes, where=np.isfinite(magnitudes), initial=0))

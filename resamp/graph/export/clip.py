@@ -1,15 +1,18 @@
 """Export a clip step as a Clip node, with the arithmetic of real units and --rescale around it."""
 
 import math
+from collections.abc import Callable
 from typing import Any
 
 import numpy as np
 
+from resamp.core.arrays import Array
 from resamp.core.dtypes import convert
 from resamp.core.errors import ResampError
 from resamp.graph.export.tensors import StepTrace, symbolic_lengths
 from resamp.graph.export.values import GraphValue
 from resamp.pipeline.planning import AppliedStage
+from resamp.presets.rules import Numbers
 from resamp.steps.clip import stored_bounds
 
 # onnxruntime has no Clip for these dtypes, so each is clipped as a wider one.
@@ -22,7 +25,7 @@ def trace_clip(x: GraphValue, applied: AppliedStage) -> StepTrace:
         raise ResampError("an ONNX Clip has one pair of bounds: drop `per_channel` or `emit_onnx`")
     # The result is in real units exactly when it no longer carries the source's slope.
     is_converted = target is not None or applied.result.scaling != source.scaling
-    y: Any
+    y: Numbers
     if is_converted or (x.dtype.kind in "iu" and applied.result.dtype.kind == "f"):
         y = x.astype(np.float64)
         if source.scaling != (1, 0):
@@ -48,8 +51,11 @@ def _add_clip(x: GraphValue, low: float | None, high: float | None) -> GraphValu
 
 
 def _convert_bound(
-    value: float | None, unbounded: float, round_inward: Any, dtype: np.dtype[Any]
-) -> Any:
+    value: float | None,
+    unbounded: float,
+    round_inward: Callable[[float], int],
+    dtype: np.dtype[Any],
+) -> Array | None:
     """Convert a bound to ``dtype``, or return None for an integer bound that can be left out.
 
     For an integer dtype it is saturated, and rounded towards the inside of the range.

@@ -6,11 +6,11 @@ kernels use.
 """
 
 from collections.abc import Sequence
-from typing import Any
 
 import numpy as np
 
 from resamp.core import taps
+from resamp.core.arrays import Array
 from resamp.core.spec import AxisMap, ResizeSpec
 from resamp.graph.export.geometry import AxisGeometry
 from resamp.graph.export.tensors import unsqueeze_along
@@ -98,13 +98,13 @@ def fill_outside(
     rank: int,
     passes: Sequence[tuple[int, AxisGeometry | AxisMap]],
     spec: ResizeSpec,
-    fill: Any,
+    fill: Array,
 ) -> GraphValue:
     """Fill the outputs that tf_crop_and_resize puts outside the input.
 
     ``fill`` is the extrapolation_value, and already has x's dtype.
     """
-    y: Any = x.astype(WHERE_TYPES.get(x.dtype.name, x.dtype))
+    y: Numbers = x.astype(WHERE_TYPES.get(x.dtype.name, x.dtype))
     for axis, geometry in passes:
         outside = unsqueeze_along(
             x.graph.as_value(_outside_mask(x.graph, geometry, spec)), axis, rank

@@ -2,7 +2,6 @@
 
 import itertools
 from collections.abc import Sequence
-from typing import Any
 
 import numpy as np
 import onnx
@@ -20,7 +19,7 @@ from resamp.graph.export.values import GraphBuilder, GraphValue
 from resamp.pipeline.planning import AppliedStage
 from resamp.pipeline.step import PixelStep, Stage
 from resamp.presets.resolve import preset
-from resamp.presets.rules import FitRule
+from resamp.presets.rules import FitRule, Numbers
 from resamp.steps.argmax import Argmax
 from resamp.steps.cast import Cast
 from resamp.steps.clip import FOUND_PERCENTILES, Clip
@@ -127,7 +126,7 @@ def _export_stage(applied: AppliedStage, opset: int) -> onnx.ModelProto:
     if (mode := _mode(stage)) and FILTERS[mode].onnx is None:
         raise ResampError(f"ONNX has no `mode={mode!r}`: use linear or cubic")
     graph = GraphBuilder(dtype)
-    x: Any = graph.input
+    x: Numbers = graph.input
     if EXPANDED_BITS in stage.notes:
         x = (x.astype(np.float32) * 255).astype(np.uint8)
     y, *shapes = _trace_stage(x, applied)

@@ -12,7 +12,7 @@ from resamp.graph.export import gathers, native
 from resamp.graph.export.geometry import AxisGeometry, axis_geometries, formulas_match
 from resamp.graph.export.tensors import StepTrace, saturate, symbolic_lengths
 from resamp.graph.export.values import GraphValue
-from resamp.presets.rules import FitRule
+from resamp.presets.rules import FitRule, Numbers
 
 # The steepest slope of each filter, between samples that differ by 1.
 STEEPEST_SLOPE = {"linear": 1.0, "cubic": 1.6}
@@ -137,7 +137,7 @@ class ResizeExport:
         return sizings if error <= ALLOWED_ERROR else None
 
     def _trace_with_resize(
-        self, lengths: Sequence[Any], geometries: Sequence[AxisGeometry]
+        self, lengths: Sequence[Numbers], geometries: Sequence[AxisGeometry]
     ) -> GraphValue:
         x = self.x if self.spec.mode == "nearest" else self.x.astype(np.float32)
         if self.rounds_each_pass and self.spec.filter.overshoots:

@@ -1,10 +1,10 @@
 """Export a warp as GridSample. A grid becomes a constant, and a matrix stays a matrix."""
 
 from collections.abc import Sequence
-from typing import Any
 
 import numpy as np
 
+from resamp.core.arrays import Array
 from resamp.core.dtypes import real_for
 from resamp.core.errors import ResampError, warn
 from resamp.graph.export.tensors import ChannelsFirst, StepTrace, symbolic_lengths, unsqueeze_along
@@ -89,7 +89,7 @@ def _round_like_kernels(
 
 def _affine_grid(
     graph: GraphBuilder,
-    theta: Any,
+    theta: Array,
     spatial: Sequence[Numbers],
     align_corners: bool,
     float_type: str,
@@ -103,7 +103,7 @@ def _affine_grid(
 
 def _explicit_affine_grid(
     graph: GraphBuilder,
-    theta: Any,
+    theta: Array,
     spatial: Sequence[Numbers],
     align_corners: bool,
     float_type: str,

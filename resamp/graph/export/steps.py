@@ -3,8 +3,7 @@
 Each ``trace_`` function adds one step's nodes to the graph of x.
 """
 
-from collections.abc import Mapping, Sequence
-from typing import Any
+from collections.abc import Callable, Mapping, Sequence
 
 import numpy as np
 
@@ -80,12 +79,12 @@ def trace_colour(x: GraphValue, applied: AppliedStage, step: Colour) -> StepTrac
     # The colour axis is S, or else C if that has three or four channels. With neither, a new last
     # axis of length 1 is added.
     axis = source.axes.find("S" if "S" in source.axes or source.length("C") == 1 else "C")
-    y: Any = (x.astype(np.float32) * 255).astype(np.uint8) if x.dtype == bool else x
+    y: Numbers = (x.astype(np.float32) * 255).astype(np.uint8) if x.dtype == bool else x
     out_names = list(names)
     if axis < 0:
         y, axis = y.apply("Unsqueeze", x.graph.vector([len(names)])), len(names)
 
-    def take_samples(pixels: GraphValue, *indices: int) -> Any:
+    def take_samples(pixels: GraphValue, *indices: int) -> Numbers:
         return pixels.apply("Gather", x.graph.vector(indices), axis=axis)
 
     dtype, float_type = y.dtype, np.result_type(y.dtype, np.float32)
@@ -160,7 +159,7 @@ def trace_normalise(x: GraphValue, applied: AppliedStage, step: Normalise) -> St
     measured = [
         name for name in ("mean", "std") if name in step.found or getattr(step, name) == AUTO
     ]
-    y: Any = x.astype(real_for(x.dtype, applied.result.dtype))
+    y: Numbers = x.astype(real_for(x.dtype, applied.result.dtype))
     if source.scaling != (1, 0):
         y = y * source.scaling[0] + source.scaling[1]
     trailing_axes = 0 if binding.axis is None else len(source.shape) - 1 - binding.axis
@@ -177,13 +176,13 @@ def trace_normalise(x: GraphValue, applied: AppliedStage, step: Normalise) -> St
     return StepTrace((y - mean) / std, names, names)
 
 
-def _mean_and_std(x: Any, axes: Sequence[int]) -> tuple[Any, Any]:
+def _mean_and_std(x: Numbers, axes: Sequence[int]) -> tuple[Numbers, Numbers]:
     """Compute the mean and the standard deviation of the finite values, with 1 for a std of 0."""
     values, reduced_axes = x.astype(np.float64), x.graph.vector(axes)
     is_finite = values - values == 0
     count = is_finite.astype(np.float64).apply("ReduceSum", reduced_axes)
 
-    def average(each: Any) -> Any:
+    def average(each: Numbers) -> Numbers:
         return np.where(is_finite, each, 0).apply("ReduceSum", reduced_axes) / count  # type: ignore[attr-defined]
 
     mean = average(values).astype(x.dtype)
@@ -210,7 +209,7 @@ def _slice_spans(x: GraphValue, spans: Mapping[int, Sequence[Numbers]]) -> Graph
     return x.apply("Slice", *map(x.graph.vector, (starts, stops, list(spans))))
 
 
-TRACERS: dict[type, Any] = {
+TRACERS: dict[type, Callable[..., StepTrace]] = {
     Orient: trace_permute,
     Flip: trace_permute,
     Argmax: trace_argmax,

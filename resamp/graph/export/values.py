@@ -21,7 +21,7 @@ from resamp.presets.rules import Numbers
 # The IR version that the opsets written here need. onnxruntime refuses one newer than itself.
 IR_VERSION = 9
 
-_ARITHMETIC: dict[Any, str] = {
+_ARITHMETIC: dict[np.ufunc, str] = {
     np.add: "Add",
     np.subtract: "Sub",
     np.multiply: "Mul",
@@ -39,7 +39,7 @@ _ARITHMETIC: dict[Any, str] = {
     np.bitwise_and: "And",
     np.bitwise_or: "Or",
 }
-_PREDICATES: dict[Any, str] = {
+_PREDICATES: dict[np.ufunc, str] = {
     np.equal: "Equal",
     np.greater: "Greater",
     np.greater_equal: "GreaterOrEqual",
@@ -76,7 +76,7 @@ class GraphValue(NDArrayOperatorsMixin):
     def __bool__(self) -> bool:
         raise TypeError("a graph's value is not known yet: use np.where")
 
-    def __array_ufunc__(self, ufunc: Any, method: str, *operands: Numbers) -> GraphValue:
+    def __array_ufunc__(self, ufunc: np.ufunc, method: str, *operands: Numbers) -> GraphValue:
         dtype = _common_type(operands)
         inputs = [self.graph.as_value(operand, dtype) for operand in operands]
         if ufunc in _PREDICATES:

@@ -9,6 +9,7 @@ from typing import Any
 import numpy as np
 
 from resamp.core import description
+from resamp.core.arrays import Array
 from resamp.core.errors import ResampError
 from resamp.core.settings import note
 from resamp.formats.files.sources import open_source
@@ -138,7 +139,7 @@ class _InputReader:
         else:
             yield name, self._read_image(name, text, self.read_options)
 
-    def _read_npz(self, name: str, path: Path) -> dict[str, Any]:
+    def _read_npz(self, name: str, path: Path) -> dict[str, Array]:
         """Return the arrays of a .npz that are named like inputs, or else its only array."""
         arrays = tensor_files.read_npz(path, self.model.limits)
         names = [self.model.resolve_input(name)[0]] if name else self.model.graph.inputs
@@ -185,7 +186,7 @@ class _InputReader:
         _report_fit(name, text, found, fit)
         return fit
 
-    def _fit_array(self, name: str, text: str, array: Any) -> FittedInput:
+    def _fit_array(self, name: str, text: str, array: Array) -> FittedInput:
         fit = fitting.fit_array(name, array, self.model.resolve_input(name)[1])
         if fit.changes:
             _report_fit(

@@ -8,6 +8,7 @@ from typing import Any
 import numpy as np
 
 from resamp.core import description
+from resamp.core.arrays import Array
 from resamp.core.errors import ResampError, warn
 from resamp.core.raster import Raster
 from resamp.core.settings import note
@@ -155,7 +156,7 @@ class OutputFiles:
                 )
                 note(f"{name}: {_describe(results[name])} → {path} {stored}")
 
-    def _as_image(self, name: str, array: Any) -> Raster:
+    def _as_image(self, name: str, array: Array) -> Raster:
         return placement.as_image(name, array, *self.sources[name], self.channels)
 
     def _warn_of_lost_geometry(self, name: str, image: Raster) -> None:

@@ -4,7 +4,7 @@ from __future__ import annotations
 
 from collections.abc import Sequence
 from dataclasses import dataclass, replace
-from typing import Any
+from fractions import Fraction
 
 import numpy as np
 
@@ -36,7 +36,7 @@ class AxisOrigin:
     first: float = 0.0
     step: float = 1.0
 
-    def compose(self, first: Any, step: Any) -> AxisOrigin:
+    def compose(self, first: Fraction | int, step: Fraction | int) -> AxisOrigin:
         """Return the origin after a node whose output i reads its input at first + i × step."""
         return AxisOrigin(self.role, self.first + self.step * float(first), self.step * float(step))
 

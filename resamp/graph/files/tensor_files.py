@@ -31,7 +31,7 @@ _BOOLEANS = {"true": True, "false": False}
 _NUMBER = re.compile(r"[-+]?(nan|inf|infinity|(\d+\.?\d*|\.\d+)(e[-+]?\d+)?|\d+/0*[1-9]\d*)")
 
 
-def parse_literal(text: str) -> Any:
+def parse_literal(text: str) -> float | list[float] | None:
     """Parse a text such as 1,1,2.5,2.5 or [1, 1/3] or true. Return None for any other text."""
     plain = re.sub(r"[][()]", " ", text.replace("−", "-")).strip().removesuffix(",").lower()
     words = re.split(r"\s*,\s*|\s+", plain.strip()) if plain else []
@@ -193,7 +193,7 @@ def read_pb(path: Path, wanted: ValueType, limits: Limits) -> Any:
         ) from None
 
 
-def check_writable(suffix: str, name: str, dtype: Any) -> None:
+def check_writable(suffix: str, name: str, dtype: np.dtype[Any] | str | None) -> None:
     """Refuse a container, or a dtype that NumPy lacks, in any file but a .pb."""
     if suffix == ".pb":
         return

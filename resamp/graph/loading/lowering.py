@@ -3,7 +3,7 @@
 import graphlib
 import heapq
 from collections import ChainMap
-from collections.abc import Iterable, Iterator, Sequence
+from collections.abc import Hashable, Iterable, Iterator, Sequence
 from contextlib import contextmanager
 from pathlib import Path
 from typing import Any
@@ -12,6 +12,7 @@ import numpy as np
 import onnx
 from onnx import AttributeProto, helper
 
+from resamp.core.arrays import Array
 from resamp.core.errors import ResampError
 from resamp.graph.loading import resampling, signatures
 from resamp.graph.loading.settings import LIFT_HINT, Limits
@@ -23,6 +24,7 @@ from resamp.graph.loading.structure import (
     Node,
 )
 from resamp.graph.loading.tensors import dtype_of, read_only, read_sparse_tensor, read_tensor
+from resamp.graph.loading.walking import FunctionKey
 
 # The names of the values that a node may read: its own graph's, then each enclosing graph's.
 Scope = ChainMap[str, None]
@@ -50,9 +52,9 @@ class LoweredModel:
             (signatures.standard_domain(f.domain), f.name, f.overload): f for f in model.functions
         }
         # The functions that are being lowered, to detect recursion.
-        self._call_stack: list[tuple[str, str, str]] = []
+        self._call_stack: list[FunctionKey] = []
         # Each function body and its node count, by function, depth and attribute values.
-        self._lowered_bodies: dict[Any, tuple[Graph, int]] = {}
+        self._lowered_bodies: dict[Hashable, tuple[Graph, int]] = {}
         self._node_count = 0
         self.opsets = self._read_opsets(model.opset_import)
         try:
@@ -192,7 +194,7 @@ class LoweredModel:
         elif node.op in CONTROL_FLOW_OPS:
             _check_bodies(node)
 
-    def _lower_function(self, key: tuple[str, str, str], call: Node, depth: int) -> Graph:
+    def _lower_function(self, key: FunctionKey, call: Node, depth: int) -> Graph:
         """Lower a function's body with this call's attributes, or else its defaults."""
         function = self._functions[key]
         if key in self._call_stack:
@@ -297,7 +299,7 @@ def _substitute_attributes(graph: onnx.GraphProto, values: dict[str, AttributePr
                 _substitute_attributes(attribute.g, values)
 
 
-def _constant_value(attributes: dict[str, Any]) -> Any:
+def _constant_value(attributes: dict[str, Any]) -> Array:
     """Return a Constant node's value as a read-only array, whichever attribute holds it."""
     if len(attributes) != 1:
         raise ResampError(f"it has {len(attributes)} value attributes: give exactly one")

@@ -38,7 +38,7 @@ def opset_problems(opsets: dict[str, int]) -> Iterator[str]:
         )
 
 
-def find_schema(op_type: str, domain: str, opsets: dict[str, int]) -> Any:
+def find_schema(op_type: str, domain: str, opsets: dict[str, int]) -> defs.OpSchema:
     """Find an operator's definition at the model's opset, or raise why there is none."""
     if domain not in NEWEST_OPSETS:
         raise ResampError(

@@ -3,10 +3,10 @@
 import functools
 import math
 from collections.abc import Sequence
-from typing import Any
 
 import numpy as np
 from numpy.lib.stride_tricks import sliding_window_view
+from numpy.typing import DTypeLike
 
 from resamp.core.arrays import Array
 from resamp.core.errors import ResampError
@@ -96,7 +96,7 @@ def _count_taps(
 
 
 def _reduce_windows(
-    combine: np.ufunc, source: Array, axes: Sequence[WindowAxis], dtype: Any
+    combine: np.ufunc, source: Array, axes: Sequence[WindowAxis], dtype: DTypeLike
 ) -> Array:
     """Reduce each window of a padded source with ``combine``, one axis at a time."""
     for index, axis in enumerate(axes, start=2):

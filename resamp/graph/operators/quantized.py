@@ -1,7 +1,6 @@
 """Operators on quantized tensors."""
 
 from collections.abc import Sequence
-from typing import Any
 
 import numpy as np
 
@@ -83,5 +82,5 @@ def _subtract_zero_point(codes: Array, zero: Array | None, axis: int) -> Array:
     return np.subtract(codes, 0 if zero is None else zero, dtype=np.float64)
 
 
-def _wrap_to_int32(sums: Any) -> Array:
+def _wrap_to_int32(sums: Array) -> Array:
     return np.asarray(sums).astype(np.int64).astype(np.int32)

@@ -1,7 +1,7 @@
 """The window geometry of convolutions and poolings, for both execution and shape inference."""
 
 from collections.abc import Callable, Sequence
-from typing import Any, NamedTuple
+from typing import NamedTuple
 
 import numpy as np
 from numpy.lib.stride_tricks import as_strided
@@ -92,7 +92,9 @@ def window_axes(node: Node, lengths: Sequence[int], kernel: Sequence[int]) -> li
     return axes
 
 
-def padded_source(x: Array, axes: Sequence[WindowAxis], region: regions.Region, fill: Any) -> Array:
+def padded_source(
+    x: Array, axes: Sequence[WindowAxis], region: regions.Region, fill: float
+) -> Array:
     """Return the part of x that a region's windows cover: a view, unless it needs padding.
 
     ``region`` is in the output's spatial axes.
@@ -113,7 +115,7 @@ def padded_source(x: Array, axes: Sequence[WindowAxis], region: regions.Region, 
     return source
 
 
-def window_view(x: Array, axes: Sequence[WindowAxis], region: regions.Region, fill: Any) -> Array:
+def window_view(x: Array, axes: Sequence[WindowAxis], region: regions.Region, fill: float) -> Array:
     """Return the windows of a region of the output, as a view of [N, C, *kernel, *region]."""
     source = padded_source(x, axes, region, fill)
     axis_strides = list(zip(axes, source.strides[2:], strict=True))

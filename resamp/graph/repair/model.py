@@ -26,7 +26,7 @@ from resamp.graph.repair.resize import rewrite_resize
 from resamp.graph.repair.sample import rewrite_clip, rewrite_grid_sample
 from resamp.graph.shapes import portability, report, torch_calls
 from resamp.graph.shapes.inference import Findings, NodeInfo, make_symbol_factory
-from resamp.graph.shapes.values import ValueInfo, info_from_type, to_type_proto
+from resamp.graph.shapes.values import Length, ValueInfo, info_from_type, to_type_proto
 
 # The nodes that lead to a graph: each an If, a Loop or a call of a function.
 Callers = tuple[Node, ...]
@@ -44,7 +44,7 @@ class Repair:
         source: onnx.ModelProto,
         folder: Path | None,
         like: str | None,
-        input_shapes: Mapping[str, Sequence[Any]],
+        input_shapes: Mapping[str, Sequence[Length | None]],
         unlimited: bool = False,
         should_rewrite: Callable[[NodeInfo], bool] = lambda node_info: True,
     ) -> None:
@@ -82,7 +82,7 @@ class Repair:
                     self._declare(value, self._findings.values[value.name])
 
     def _analyse(
-        self, graph: Graph, input_shapes: Mapping[str, Sequence[Any]], with_defaults: bool
+        self, graph: Graph, input_shapes: Mapping[str, Sequence[Length | None]], with_defaults: bool
     ) -> Findings:
         """Infer the shapes and raise any problem, saying if onnxruntime's lengths avoid it."""
         findings = report.analyse_shapes(graph, input_shapes, self._settings, with_defaults)

@@ -1,7 +1,7 @@
 """The operators that run other graphs: If, Loop, Scan, SequenceMap and calls of functions."""
 
 import itertools
-from collections.abc import Callable, Mapping, Sequence
+from collections.abc import Callable, Iterator, Mapping, Sequence
 from typing import Any
 
 import numpy as np
@@ -99,7 +99,7 @@ class ControlFlowRunner:
             )
         ]
 
-    def _scan_axes_and_steps(self, side: str) -> Any:
+    def _scan_axes_and_steps(self, side: str) -> Iterator[tuple[int, int]]:
         """Yield the axis and the step, 1 or -1, of each scan "input" or scan "output"."""
         axes = self.node.attributes.get(f"scan_{side}_axes") or itertools.repeat(0)
         directions = self.node.attributes.get(f"scan_{side}_directions") or itertools.repeat(0)

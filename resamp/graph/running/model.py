@@ -33,7 +33,7 @@ class Model:
 
     def __init__(
         self,
-        proto: Any,
+        proto: onnx.ModelProto,
         folder: Path | None,
         like: str | None,
         threads: int | None,

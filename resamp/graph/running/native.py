@@ -109,7 +109,7 @@ def _affine_grid_operator(node: Node, graph: Graph, settings: ModelSettings) -> 
         if name in other.reads
     )
 
-    def affine_grid(theta: Array, size: Array) -> Sequence[Any]:
+    def affine_grid(theta: Array, size: Array) -> Sequence[Array | LazyAffineGrid]:
         lengths = size.reshape(-1).tolist()
         rank = len(lengths) - 2
         shape = (*lengths[:1], *lengths[2:], rank)

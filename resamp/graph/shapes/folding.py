@@ -123,7 +123,7 @@ def _fold_elementwise(node: Node, inputs: Sequence[ValueInfo]) -> ValueInfo:
     return info_from_entries(result, numbers.dtype)
 
 
-def _is_number(entry: Any) -> bool:
+def _is_number(entry: object) -> bool:
     return entry is not None and not isinstance(entry, str)
 
 

@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 import itertools
-from collections.abc import Mapping, Sequence
+from collections.abc import Container, Mapping, Sequence
 from dataclasses import dataclass, field, replace
 from typing import Any
 
@@ -59,7 +59,7 @@ class Findings:
     warnings: list[str] = field(default_factory=list)
 
 
-def make_symbol_factory(taken: Any = ()) -> SymbolFactory:
+def make_symbol_factory(taken: Container[object] = ()) -> SymbolFactory:
     """Return a function that gives unknown_1, unknown_2..., skipping the names in ``taken``."""
     names = (name for n in itertools.count(1) if (name := f"unknown_{n}") not in taken)
     return lambda: next(names)

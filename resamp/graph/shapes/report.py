@@ -73,7 +73,7 @@ def shape_fits(shape: Sequence[Length], declared: Sequence[Length] | None) -> bo
 
 
 def declared_inputs(
-    graph: Graph, reserved: Sequence[Any] = ()
+    graph: Graph, reserved: Sequence[Length | None] = ()
 ) -> tuple[dict[str, ValueInfo], SymbolFactory]:
     """Return the inputs as the model declares them, and a factory of unused symbols.
 
@@ -102,7 +102,7 @@ def analyse(
 
 def analyse_shapes(
     graph: Graph,
-    input_shapes: Mapping[str, Sequence[Any]],
+    input_shapes: Mapping[str, Sequence[Length | None]],
     settings: ModelSettings,
     with_defaults: bool = True,
 ) -> Findings:
@@ -125,7 +125,11 @@ def analyse_shapes(
 
 
 def infer(
-    source: Source, input_shapes: Mapping[str, Sequence[Any]], *, like: str | None, unlimited: bool
+    source: Source,
+    input_shapes: Mapping[str, Sequence[Length | None]],
+    *,
+    like: str | None,
+    unlimited: bool,
 ) -> Shapes:
     """Read and check a model, and return its shapes and notes, for ``infer_shapes``."""
     settings = settings_for(like, unlimited)

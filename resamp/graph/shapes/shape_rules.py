@@ -5,7 +5,9 @@ from dataclasses import dataclass
 from typing import Any
 
 import numpy as np
+from numpy.typing import DTypeLike
 
+from resamp.core.arrays import Array
 from resamp.core.coordinates import lengths_and_scales, named_axes, resized_axes
 from resamp.core.errors import ResampError
 from resamp.core.spec import Convention, ResizeSpec
@@ -109,7 +111,7 @@ def infer_resize(
     )
 
 
-def _is_number(entry: Any) -> bool:
+def _is_number(entry: object) -> bool:
     return isinstance(entry, int | float)
 
 
@@ -128,7 +130,9 @@ def _vector_entries(name: str, known: ValueInfo | None) -> list[Any] | None:
     return None if entries is None else entries.tolist()
 
 
-def _with_placeholders(entries: list[Any] | None, known: ValueInfo | None, default: Any) -> Any:
+def _with_placeholders(
+    entries: list[Any] | None, known: ValueInfo | None, default: DTypeLike
+) -> Array:
     """Return the entries as an array, with 1 in place of each that is not a known number."""
     dtype = default if known is None or known.dtype is None else known.dtype
     return np.array([entry if _is_number(entry) else 1 for entry in entries or ()], dtype)
