@@ -76,7 +76,7 @@ def run_on_files(
                 summarise_output(n, value_type(findings.values[n])) for n in model.graph.outputs
             ]
         }
-    results, timings = model.run_profiled(feeds) if profile else (results or model.run(feeds), [])
+    results, timings = model.profiled(feeds) if profile else (results or model.run(feeds), [])
     files.write(results)
     report = {"outputs": [summarise_output(*item) for item in results.items()], **comparison_report}
     if profile:

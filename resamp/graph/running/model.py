@@ -82,7 +82,7 @@ class Model:
 
     # The methods below serve the package and are not part of the public surface.
 
-    def run_profiled(self, inputs: Any) -> tuple[dict[str, Any], list[NodeTiming]]:
+    def profiled(self, inputs: Any) -> tuple[dict[str, Any], list[NodeTiming]]:
         """Run the model, and return its outputs with the timing of each node."""
         state = RunState(self.settings, timings={})
         return self._run(inputs, state), list((state.timings or {}).values())
