@@ -17,16 +17,16 @@ from resamp.presets.resolve import preset, resolve_spec
 from resamp.presets.rules import Call
 from resamp.steps.extent import ANCHORED_AXES, anchored_start
 
-LIKELIEST_FIRST = sorted(MODES, key=lambda mode: not FILTERS[mode].mixes)
+MODES_LIKELIEST_FIRST = sorted(MODES, key=lambda mode: not FILTERS[mode].mixes)
 COORDINATES = tuple(mode for mode in COORDINATE_MODES if mode != "tf_crop_and_resize")
-FURTHER_MODES = [mode for mode in MODES if FILTERS[mode].mixes and mode not in ONNX_MODES]
-FURTHER_COORDINATES = ("half_pixel", "half_pixel_symmetric", "align_corners")
+NON_ONNX_MODES = [mode for mode in MODES if FILTERS[mode].mixes and mode not in ONNX_MODES]
+COORDINATES_FOR_NON_ONNX_MODES = ("half_pixel", "half_pixel_symmetric", "align_corners")
 CUBIC_COEFFICIENTS = (-0.75, -0.5)
 # Scales that people type, simplest first, and how many of them are tried.
-DENOMINATORS = (1, 2, 4, 10, 3, 8, 20, 100, 6, 7, 16, 9, 12, 32, 1000)
-SCALES_TRIED = 4
+SCALE_DENOMINATORS = (1, 2, 4, 10, 3, 8, 20, 100, 6, 7, 16, 9, 12, 32, 1000)
+MAX_SCALES_TRIED = 4
 # The multiples that networks need their inputs padded to, the commonest first.
-STRIDES = (32, 64, 16)
+PADDING_MULTIPLES = (32, 64, 16)
 
 # Each setting's keyword in ``Image.resize``, in the order in which flags are printed.
 KEYWORDS = {
@@ -53,7 +53,7 @@ class Candidate:
 
 
 @dataclass(frozen=True)
-class Sizing:
+class SizeRequest:
     """One way to ask for the result's lengths: as settings, and as Resize's inputs."""
 
     settings: Mapping[str, str]
@@ -75,185 +75,203 @@ def flags(settings: Mapping[str, Any]) -> list[str]:
     return words
 
 
-def candidates(pair: Pair) -> list[Candidate]:
+def list_candidates(pair: Pair) -> list[Candidate]:
     """Those that give the result's lengths, the likelier first."""
-    styles = [*_library_styles(pair), *_onnx_styles(pair)]
+    all_filter_settings = [*_library_filter_settings(pair), *_onnx_filter_settings(pair)]
     found = (
-        candidate(pair, sizing, style, call) for sizing in sizings(pair) for style, call in styles
+        make_candidate(pair, size_request, filter_settings, call)
+        for size_request in list_size_requests(pair)
+        for filter_settings, call in all_filter_settings
     )
     kept = [each for each in found if each is not None]
-    return [each for each in kept if not _repeats_another(each, pair)]
+    return [each for each in kept if not _is_duplicate(each, pair)]
 
 
-def library_candidates(pair: Pair) -> list[Candidate]:
+def list_library_candidates(pair: Pair) -> list[Candidate]:
     """A few that stand for the rest."""
-    sizes = [each for each in sizings(pair) if "fit" not in each.settings]
+    sizes = [each for each in list_size_requests(pair) if "fit" not in each.settings]
     found = (
-        candidate(pair, size, style, call)
+        make_candidate(pair, size, filter_settings, call)
         for size in sizes[: 1 if pair.is_framed else None]
-        for style, call in _library_styles(pair)
+        for filter_settings, call in _library_filter_settings(pair)
         if call
     )
     return [each for each in found if each is not None]
 
 
-def candidate(
-    pair: Pair, sizing: Sizing, style: Mapping[str, Any], call: str | None = None
+def make_candidate(
+    pair: Pair,
+    size_request: SizeRequest,
+    filter_settings: Mapping[str, Any],
+    call: str | None = None,
 ) -> Candidate | None:
-    spec = resolve_spec(**sizing.inputs, **style).for_type(pair.source.dtype)
+    spec = resolve_spec(**size_request.inputs, **filter_settings).for_type(pair.source.dtype)
     try:
         maps = axis_maps(spec, pair.lengths)
     except ResampError:  # This convention has no result of that size.
         return None
     if tuple(axis.out_length for axis in maps) != pair.out_lengths:
         return None
-    settings = {**sizing.settings, **style}
-    if pair.resized:
-        if (anchor := _anchor_for(pair, style["like"])) is None:
+    settings = {**size_request.settings, **filter_settings}
+    if pair.resized_lengths:
+        if (anchor := _find_anchor(pair, filter_settings["like"])) is None:
             return None
-        multiple = _multiple_of(pair)
+        multiple = _find_padding_multiple(pair)
         settings |= {"multiple": multiple, "anchor": None if anchor == "center" else anchor}
-        settings["extent"] = None if multiple else _sides(pair.letters, pair.result.shape[:-1])
+        settings["extent"] = (
+            None if multiple else _format_sides(pair.letters, pair.result.shape[:-1])
+        )
     return Candidate(settings, spec, maps, call)
 
 
-def _anchor_for(pair: Pair, like: str | None) -> str | None:
+def _find_anchor(pair: Pair, like: str | None) -> str | None:
     """The one that puts the picture where it is. A corner holds for other pictures than an edge."""
-    sides = list(zip(pair.letters, pair.resized, pair.result.shape, strict=False))
+    sides = list(zip(pair.letters, pair.resized_lengths, pair.result.shape, strict=False))
     for anchor in sorted(ANCHORED_AXES, key=lambda name: (name != "center", "-" not in name)):
-        if tuple(anchored_start(anchor, preset(like), *side) for side in sides) == pair.starts:
+        if (
+            tuple(anchored_start(anchor, preset(like), *side) for side in sides)
+            == pair.extent_starts
+        ):
             return anchor
     return None
 
 
-def _multiple_of(pair: Pair) -> int | None:
+def _find_padding_multiple(pair: Pair) -> int | None:
     """The stride that explains the padding. A square is likelier to be a size of its own."""
     lengths = pair.result.shape[:-1]
-    for stride in STRIDES if len(set(lengths)) > 1 else ():
-        if tuple(-(-n // stride) * stride for n in pair.resized) == lengths:
-            return stride
+    for multiple in PADDING_MULTIPLES if len(set(lengths)) > 1 else ():
+        if tuple(-(-n // multiple) * multiple for n in pair.resized_lengths) == lengths:
+            return multiple
     return None
 
 
-def with_coefficient(cubic: Candidate, a: float) -> Candidate:
+def with_cubic_coefficient(cubic: Candidate, a: float) -> Candidate:
     settings = {**cubic.settings, "cubic_coeff_a": a}
     return Candidate(settings, cubic.spec._replace(cubic_coeff_a=a), cubic.maps)
 
 
-def _repeats_another(each: Candidate, pair: Pair) -> bool:
+def _is_duplicate(candidate: Candidate, pair: Pair) -> bool:
     """A scale that comes to out/in is the size again; pillow12 matters only where it differs."""
-    is_sized = all(axis.scale * axis.length == axis.out_length for axis in each.maps)
+    is_exact_ratio = all(axis.scale * axis.length == axis.out_length for axis in candidate.maps)
     # Before an extent, a policy says more than the size: it holds for other pictures too.
-    if is_sized and ("scale" in each.settings or ("fit" in each.settings and not pair.resized)):
+    if is_exact_ratio and (
+        "scale" in candidate.settings or ("fit" in candidate.settings and not pair.resized_lengths)
+    ):
         return True
-    if each.settings.get("like") != "pillow12":
+    if candidate.settings.get("like") != "pillow12":
         return False
-    if each.spec.mode == "nearest" or len(each.maps) < 2 or pair.source.dtype.kind == "f":
+    if candidate.spec.mode == "nearest" or len(candidate.maps) < 2 or pair.source.dtype.kind == "f":
         return True
     lengths = (*pair.lengths[-2:], *pair.out_lengths[-2:])
     old, new = (preset(name).convention.height_first for name in ("pillow12", "pillow"))
     return bool(old and new and old(*lengths) == new(*lengths))
 
 
-def _library_styles(pair: Pair) -> Iterator[tuple[dict[str, Any], str | None]]:
+def _library_filter_settings(pair: Pair) -> Iterator[tuple[dict[str, Any], str | None]]:
     for like in (*PIPELINES, *LIBRARIES):
         calls = preset(like).calls
-        for call in sorted(calls, key=lambda call: LIKELIEST_FIRST.index(call.value("mode"))):
+        for call in sorted(calls, key=lambda call: MODES_LIKELIEST_FIRST.index(call.value("mode"))):
             first = next(other for other in calls if other.value("mode") == call.value("mode"))
-            style = {"like": like, "mode": call.value("mode")}
+            filter_settings = {"like": like, "mode": call.value("mode")}
             for name in ("coordinate_transformation_mode", "antialias"):
                 if call.value(name) != first.value(name):
-                    style[name] = call.value(name)
+                    filter_settings[name] = call.value(name)
             text = call.text if len(pair.axes) < 3 else preset(like).volume_call(call)
-            if text and _adds_something(like, call, pair):
-                yield style, text
+            if text and _is_worth_trying(like, call, pair):
+                yield filter_settings, text
             elif preset(like).rounds and pair.source.dtype.kind != pair.result.dtype.kind == "f":
-                yield style, None  # for its flags, which round before a mean as no library's do
+                yield (
+                    filter_settings,
+                    None,
+                )  # for its flags, which round before a mean as no library's do
 
 
-def _adds_something(like: str, call: Call, pair: Pair) -> bool:
+def _is_worth_trying(like: str, call: Call, pair: Pair) -> bool:
     """A pipeline repeats its library, but for its crop, its letterbox or a filter of its own."""
     if like in LIBRARIES:
         return True
-    if (library := preset(like)).mode in FURTHER_MODES:
+    if (library := preset(like)).mode in NON_ONNX_MODES:
         return bool(call.value("mode") == library.mode)
-    is_cropped = any(map(int.__gt__, pair.resized, pair.result.shape))
-    return bool(pair.resized) and (library.fill is None) == is_cropped
+    is_cropped = any(map(int.__gt__, pair.resized_lengths, pair.result.shape))
+    return bool(pair.resized_lengths) and (library.fill is None) == is_cropped
 
 
-def _onnx_styles(pair: Pair) -> Iterator[tuple[dict[str, Any], None]]:
+def _onnx_filter_settings(pair: Pair) -> Iterator[tuple[dict[str, Any], None]]:
     """Without --like, alpha is premultiplied; with ``onnx`` it is plain data."""
     likes = ["onnx", None] if pair.image.alpha_index is not None else [None]
     shrinks = any(m <= n for n, m in zip(pair.lengths, pair.out_lengths, strict=True))
     for coordinates in COORDINATES:
-        place = (
+        coordinate_settings = (
             {} if coordinates == "half_pixel" else {"coordinate_transformation_mode": coordinates}
         )
         for like, antialias in itertools.product(likes, (False, True) if shrinks else (False,)):
             for edges in ({}, {"exclude_outside": True}):
-                common = {"like": like, "antialias": antialias, **place, **edges}
+                common = {"like": like, "antialias": antialias, **coordinate_settings, **edges}
                 if antialias or not edges:  # plain linear gives the same either way
                     yield {"mode": "linear", **common}, None
                 for a in CUBIC_COEFFICIENTS:
                     yield {"mode": "cubic", "cubic_coeff_a": a, **common}, None
-                is_usual = like is None and coordinates in FURTHER_COORDINATES
-                for mode in FURTHER_MODES if is_usual else ():
+                is_usual = like is None and coordinates in COORDINATES_FOR_NON_ONNX_MODES
+                for mode in NON_ONNX_MODES if is_usual else ():
                     if not FILTERS[mode].overlaps:
                         yield {"mode": mode, **common}, None
                     elif not antialias:  # which does not apply to it
                         yield {"mode": mode, **common, "antialias": None}, None
         for like, rounding in itertools.product((None, "onnxruntime"), NEAREST_MODES):
-            yield {"like": like, "mode": "nearest", "nearest_mode": rounding, **place}, None
+            yield (
+                {"like": like, "mode": "nearest", "nearest_mode": rounding, **coordinate_settings},
+                None,
+            )
 
 
-def sizings(pair: Pair) -> list[Sizing]:
+def list_size_requests(pair: Pair) -> list[SizeRequest]:
     """The size itself; an aspect policy; and the round scales that come to it."""
     letters, lengths = pair.letters, pair.out_lengths
     boxes = [(lengths, "stretch"), (lengths, "inside"), (lengths, "outside")]
-    if pair.resized:  # The short side, the long side, or the extent itself.
+    if pair.resized_lengths:  # The short side, the long side, or the extent itself.
         short, long = ((pick(lengths),) * len(lengths) for pick in (min, max))
-        own = [(pair.result.shape[:-1], fit) for fit in ("inside", "outside")]
+        extent_boxes = [(pair.result.shape[:-1], fit) for fit in ("inside", "outside")]
         usual = (long, "inside") if pair.is_padded else (short, "outside")
-        boxes = [*own, usual, boxes[0]]
-        if _multiple_of(pair):
+        boxes = [*extent_boxes, usual, boxes[0]]
+        if _find_padding_multiple(pair):
             boxes = [usual, (short, "outside"), boxes[-1]]
     found = [
-        Sizing(
-            {"size": _sides(letters, box)} | ({} if fit == "stretch" else {"fit": fit}),
+        SizeRequest(
+            {"size": _format_sides(letters, box)} | ({} if fit == "stretch" else {"fit": fit}),
             {"sizes": box, "keep_aspect_ratio_policy": FITS[fit]},
         )
         for box, fit in dict.fromkeys(boxes)
     ]
-    per_axis = [_round_scales(*each) for each in zip(pair.lengths, pair.out_lengths, strict=True)]
+    per_axis = [_simple_scales(*each) for each in zip(pair.lengths, pair.out_lengths, strict=True)]
     shared = [scale for scale in per_axis[0] if all(scale in scales for scales in per_axis)]
-    choices = [(scale,) * len(per_axis) for scale in shared[:SCALES_TRIED]]
+    choices = [(scale,) * len(per_axis) for scale in shared[:MAX_SCALES_TRIED]]
     simplest = tuple(scales[0] for scales in per_axis if scales and scales[0].denominator <= 100)
     if len(simplest) == len(per_axis) and simplest not in choices:
         choices.append(simplest)
     for scales in choices:
-        texts = list(map(_number, scales))
-        text = texts[0] if len(set(texts)) == 1 else _sides(letters, texts)
-        found.append(Sizing({"scale": text}, {"scales": scales}))
+        texts = list(map(_format_scale, scales))
+        text = texts[0] if len(set(texts)) == 1 else _format_sides(letters, texts)
+        found.append(SizeRequest({"scale": text}, {"scales": scales}))
     return found
 
 
-def _round_scales(length: int, out_length: int) -> list[Fraction]:
+def _simple_scales(length: int, out_length: int) -> list[Fraction]:
     """Simple scales that give this length, whether the product is rounded or cut."""
     low, high = Fraction(2 * out_length - 1, 2 * length), Fraction(out_length + 1, length)
     scales: dict[Fraction, None] = {}
-    for unit in DENOMINATORS:
-        first, last = math.ceil(low * unit), math.floor(high * unit)
+    for denominator in SCALE_DENOMINATORS:
+        first, last = math.ceil(low * denominator), math.floor(high * denominator)
         if last - first <= 10:
-            scales.update(dict.fromkeys(Fraction(k, unit) for k in range(first, last + 1)))
+            scales.update(dict.fromkeys(Fraction(k, denominator) for k in range(first, last + 1)))
     return list(scales)
 
 
-def _number(scale: Fraction) -> str:
+def _format_scale(scale: Fraction) -> str:
     decimal = f"{float(scale):.10g}"
     return decimal if Fraction(decimal) == scale else str(scale)
 
 
-def _sides(letters: list[str], sides: Iterable[object]) -> str:
+def _format_sides(letters: list[str], sides: Iterable[object]) -> str:
     by_letter = dict(zip(letters, map(str, sides), strict=True))
     if sorted(letters) in (["X", "Y"], ["X", "Y", "Z"]):
         return "x".join(by_letter[letter] for letter in sorted(letters))

@@ -18,16 +18,16 @@ FLOAT32_DRIFT = 2.0**-22
 # A fitted line is itself a little off.
 FIT_SLACK = 1.25
 # A line through fewer points than this proves nothing.
-FEWEST_FOR_A_LINE = 16
+MIN_PIXELS_FOR_FIT = 16
 # The line is fitted to about this many pixels, and then judged on all.
 FITTED_PIXELS = 2**16
 
 # For each channel, the slope and the intercept that take the result back to the input's units.
-Line = tuple[Array, Array]
+LinearFit = tuple[Array, Array]
 
 
 @dataclass(frozen=True)
-class Reading:
+class Postprocess:
     """One guess at what followed the resize."""
 
     channels: tuple[int, ...]  # the input's channel behind each of the result's
@@ -37,7 +37,7 @@ class Reading:
 
 
 @dataclass(frozen=True)
-class Errors:
+class ErrorStats:
     """In the input's units. The result is ``scale`` × prediction + ``offset``, by channel."""
 
     largest: float
@@ -54,22 +54,24 @@ class Errors:
         return self.largest <= self.tolerance
 
 
-def readings(pair: Pair) -> list[list[Reading]]:
+def list_postprocess_tiers(pair: Pair) -> list[list[Postprocess]]:
     """In stages, the plainest first; a stage is tried only if nothing before it fits."""
-    stored, wanted = pair.source.dtype, pair.result.dtype
-    orders = [order for order in (pair.channels, pair.swapped()) if order]
+    source_dtype, result_dtype = pair.source.dtype, pair.result.dtype
+    orders = [order for order in (pair.channels, pair.swapped_channels()) if order]
     # An integer picture may have been made float before the resize, or after it.
-    unrounded = ["float32"] if stored.kind in "iu" else []
-    plain: list[str | None] = [None]
-    if wanted != stored and (wanted.kind in "iu" or unrounded):
-        plain.append(wanted.name if wanted.kind in "iu" else "float32")
-    stages = [[Reading(order, False, dtype) for dtype in plain] for order in orders]
-    if pair.result[..., 0].size >= FEWEST_FOR_A_LINE:
-        stages += [[Reading(order, True, each) for each in (None, *unrounded)] for order in orders]
-    return stages
+    unrounded = ["float32"] if source_dtype.kind in "iu" else []
+    dtypes: list[str | None] = [None]
+    if result_dtype != source_dtype and (result_dtype.kind in "iu" or unrounded):
+        dtypes.append(result_dtype.name if result_dtype.kind in "iu" else "float32")
+    tiers = [[Postprocess(order, False, dtype) for dtype in dtypes] for order in orders]
+    if pair.result[..., 0].size >= MIN_PIXELS_FOR_FIT:
+        tiers += [
+            [Postprocess(order, True, each) for each in (None, *unrounded)] for order in orders
+        ]
+    return tiers
 
 
-def white_of(pair: Pair) -> float:
+def white_level(pair: Pair) -> float:
     """What ``mean`` and ``std`` take for 1."""
     return (
         255.0
@@ -78,59 +80,73 @@ def white_of(pair: Pair) -> float:
     )
 
 
-class Judge:
+class Scorer:
     """Compares predictions with a pair's result, or with a sample of it."""
 
     def __init__(self, pair: Pair) -> None:
-        self.stored, self.wanted = pair.source.dtype, pair.result.dtype
-        self.ceiling, self.white = pair.ceiling, white_of(pair)
+        self.source_dtype, self.result_dtype = pair.source.dtype, pair.result.dtype
+        self.ceiling, self.white = pair.ceiling, white_level(pair)
         # Gray may have been made after the resize, and rounded once more.
-        self.levels = 2.0 if "color" in pair.before else 1.0
+        self.level_tolerance = 2.0 if "color" in pair.input_settings else 1.0
         low, high = _finite_range(pair.source)
         share = max(FLOAT_AGREEMENT, max(pair.lengths) * FLOAT32_DRIFT)
         self.float_tolerance = share * (high - low) + 1e-6 * max(abs(low), abs(high))
-        if self.wanted.kind in "iu":
+        if self.result_dtype.kind in "iu":
             self.result_step = 1.0
         else:
             largest = max(map(abs, _finite_range(pair.result)))
-            self.result_step = largest * float(np.spacing(self.wanted.type(1)))
-        self.real = np.float32 if max(self.stored.itemsize, self.wanted.itemsize) <= 4 else float
+            self.result_step = largest * float(np.spacing(self.result_dtype.type(1)))
+        self.real = (
+            np.float32
+            if max(self.source_dtype.itemsize, self.result_dtype.itemsize) <= 4
+            else float
+        )
 
-    def errors(
-        self, prediction: Array, result: Array, reading: Reading, line: Line | None = None
-    ) -> Errors:
+    def measure(
+        self,
+        prediction: Array,
+        result: Array,
+        postprocess: Postprocess,
+        line: LinearFit | None = None,
+    ) -> ErrorStats:
         """Both are [..., channels]. Where the result is not finite, any prediction will do."""
-        is_rounded = np.dtype(reading.dtype or self.stored).kind in "iu"
-        level = max(self.float_tolerance, self.levels * is_rounded)
+        is_rounded = np.dtype(postprocess.dtype or self.source_dtype).kind in "iu"
+        level = max(self.float_tolerance, self.level_tolerance * is_rounded)
         result = result.reshape(-1, result.shape[-1])
         prediction = prediction.reshape(len(result), -1)
-        if reading.channels != tuple(range(prediction.shape[1])):
-            prediction = prediction[:, reading.channels]
+        if postprocess.channels != tuple(range(prediction.shape[1])):
+            prediction = prediction[:, postprocess.channels]
         with np.errstate(all="ignore"):
-            if not reading.is_normalised:
+            if not postprocess.is_normalised:
                 if self.ceiling:
                     prediction = np.minimum(prediction, self.ceiling, dtype=self.real)
-                gaps = np.subtract(prediction, result, dtype=self.real)
-                step = self.result_step if self.wanted.kind == "f" else 0
-                return Errors(*_summary(gaps, result, max(level, step)))
-            slope, intercept = line or self._line(prediction, result)
-            if self.wanted.kind in "iu":  # the result saturates, so the prediction may too
-                ends = np.outer(full_range(self.wanted), slope) + intercept
+                differences = np.subtract(prediction, result, dtype=self.real)
+                step = self.result_step if self.result_dtype.kind == "f" else 0
+                return ErrorStats(*_summarise(differences, result, max(level, step)))
+            slope, intercept = line or self._fit_line(prediction, result)
+            if self.result_dtype.kind in "iu":  # the result saturates, so the prediction may too
+                ends = np.outer(full_range(self.result_dtype), slope) + intercept
                 limits = np.where(slope == 0, [[-np.inf], [np.inf]], np.sort(ends, axis=0))
                 prediction = prediction.clip(*limits.astype(self.real))
-            gaps = result * slope.astype(self.real) + intercept.astype(self.real) - prediction
+            differences = (
+                result * slope.astype(self.real) + intercept.astype(self.real) - prediction
+            )
             tolerance = FIT_SLACK * max(level, self.result_step * float(np.abs(slope).max()))
             # A line that flattens the result would let a plain patch of the input explain anything.
-            few = result[:: len(result) // FITTED_PIXELS | 1]
-            contrast = np.abs((np.fmax.reduce(few) - np.fmin.reduce(few)) * slope).max()
+            thinned = result[:: len(result) // FITTED_PIXELS | 1]
+            contrast = np.abs((np.fmax.reduce(thinned) - np.fmin.reduce(thinned)) * slope).max()
             tolerance = min(tolerance, float(contrast) / 4 or tolerance)
             scale = 1 / np.where(slope == 0, 1, slope)
             offset = np.where(slope == 0, result[0] - intercept, -intercept * scale)
-            return Errors(
-                *_summary(gaps, result, tolerance), tuple(scale.tolist()), tuple(offset.tolist())
+            return ErrorStats(
+                *_summarise(differences, result, tolerance),
+                tuple(scale.tolist()),
+                tuple(offset.tolist()),
             )
 
-    def typed_line(self, prediction: Array, result: Array, reading: Reading) -> Line:
+    def fit_rounded_line(
+        self, prediction: Array, result: Array, postprocess: Postprocess
+    ) -> LinearFit:
         """The fitted line, with the mean and std of the fewest digits that the fit cannot tell
         from its own."""
         pixels = (each.reshape(-1, each.shape[-1]) for each in (prediction, result))
@@ -138,44 +154,46 @@ class Judge:
         stride = len(result) // FITTED_PIXELS | 1
         prediction, result = prediction[::stride], result[::stride]
         with np.errstate(all="ignore"):
-            line = self._line(prediction[:, reading.channels], result)
+            line = self._fit_line(prediction[:, postprocess.channels], result)
         if not np.isfinite(line).all():
             return line
-        allowed = FIT_SLACK * self.errors(prediction, result, reading, line).rms
+        allowed = FIT_SLACK * self.measure(prediction, result, postprocess, line).rms
         allowed += self.float_tolerance / 2000
         magnitude = math.ceil(math.log10(np.abs(line[0]).max() / self.white or 1))
         for digits in range(1, 9):
             slope, intercept = (
                 np.round(each / self.white, digits - magnitude) * self.white for each in line
             )
-            if self.errors(prediction, result, reading, (slope, intercept)).rms <= allowed:
+            if self.measure(prediction, result, postprocess, (slope, intercept)).rms <= allowed:
                 return slope, intercept
         return line
 
-    def _line(self, prediction: Array, result: Array) -> Line:
+    def _fit_line(self, prediction: Array, result: Array) -> LinearFit:
         """Least squares from the result back to the input's units, for each channel."""
         stride = len(result) // FITTED_PIXELS | 1
         x, y = (values[::stride].astype(np.float64) for values in (result, prediction))
-        counts = np.isfinite(x) & np.isfinite(y)
-        if self.wanted.kind in "iu":
-            unsaturated = counts & ~np.isin(x, full_range(self.wanted))
-            counts = np.where(unsaturated.mean(axis=0) > 0.25, unsaturated, counts)
-        mean_x, mean_y = (values.mean(axis=0, where=counts) for values in (x, y))
-        x, y = np.where(counts, x - mean_x, 0), np.where(counts, y - mean_y, 0)
+        is_used = np.isfinite(x) & np.isfinite(y)
+        if self.result_dtype.kind in "iu":
+            unsaturated = is_used & ~np.isin(x, full_range(self.result_dtype))
+            is_used = np.where(unsaturated.mean(axis=0) > 0.25, unsaturated, is_used)
+        mean_x, mean_y = (values.mean(axis=0, where=is_used) for values in (x, y))
+        x, y = np.where(is_used, x - mean_x, 0), np.where(is_used, y - mean_y, 0)
         is_flat = np.abs(x).max(axis=0) <= 1e-6 * np.abs(mean_x)
         slope = np.where(is_flat, 0, (x * y).sum(axis=0) / (x * x).sum(axis=0))
         return slope, mean_y - slope * mean_x
 
 
-def _summary(gaps: Array, result: Array, tolerance: float) -> tuple[float, float, float, int]:
-    gaps = np.abs(gaps, out=gaps).reshape(-1)
-    worst = int(gaps.argmax())
-    if not np.isfinite(gaps[worst]):
-        gaps[~np.isfinite(gaps)] = np.inf
-        gaps[~np.isfinite(result).reshape(-1)] = 0
-        worst = int(gaps.argmax())
-    rms = float(np.sqrt(np.dot(gaps, gaps) / gaps.size))
-    return float(gaps[worst]), rms, tolerance, worst // result.shape[1]
+def _summarise(
+    differences: Array, result: Array, tolerance: float
+) -> tuple[float, float, float, int]:
+    differences = np.abs(differences, out=differences).reshape(-1)
+    worst = int(differences.argmax())
+    if not np.isfinite(differences[worst]):
+        differences[~np.isfinite(differences)] = np.inf
+        differences[~np.isfinite(result).reshape(-1)] = 0
+        worst = int(differences.argmax())
+    rms = float(np.sqrt(np.dot(differences, differences) / differences.size))
+    return float(differences[worst]), rms, tolerance, worst // result.shape[1]
 
 
 def _finite_range(values: Array) -> tuple[float, float]:

@@ -5,22 +5,22 @@ from collections.abc import Callable, Iterator
 import numpy as np
 
 from resamp.core.arrays import Array
-from resamp.identification.sample import Sample
+from resamp.identification.sample import Lattice
 
 # (input indices as a row, output indices as a column, input pixels per output) -> weights
-Filter = Callable[[Array, Array, float], Array]
+WeightFunction = Callable[[Array, Array, float], Array]
 
 
 def _distance(j: Array, i: Array, step: float) -> Array:
     return j + 0.5 - (i + 0.5) * step
 
 
-def _area(j: Array, i: Array, step: float) -> Array:
+def _overlap(j: Array, i: Array, step: float) -> Array:
     return np.maximum(np.minimum(j + 1, (i + 1) * step) - np.maximum(j, i * step), 0)
 
 
-def _pooled(j: Array, i: Array, step: float) -> Array:
-    return (_area(j, i, step) > 1e-9).astype(float)
+def _average_pooling(j: Array, i: Array, step: float) -> Array:
+    return (_overlap(j, i, step) > 1e-9).astype(float)
 
 
 def _box(j: Array, i: Array, step: float) -> Array:
@@ -32,19 +32,21 @@ def _lanczos(distance: Array, lobes: int) -> Array:
     return np.sinc(distance) * np.sinc(distance / lobes) * (np.abs(distance) < lobes)
 
 
-FILTERS: dict[str, Filter] = {
-    'average pooling (torch\'s mode="area")': _pooled,
+UNSUPPORTED_FILTERS: dict[str, WeightFunction] = {
+    'average pooling (torch\'s mode="area")': _average_pooling,
     "a box filter (Pillow's BOX)": _box,
     "Lanczos (cv2.INTER_LANCZOS4)": lambda j, i, step: _lanczos(_distance(j, i, step), 4),
 }
 
 
-def predictions(sample: Sample) -> Iterator[tuple[str, Array]]:
-    pair = sample.pair
-    for name, weigh in FILTERS.items():
-        values = sample.source
-        for axis, (near, lines) in enumerate(zip(sample.near, sample.lines, strict=True)):
-            weights = weigh(near, lines[:, None], pair.lengths[axis] / pair.out_lengths[axis])
+def predict_all(lattice: Lattice) -> Iterator[tuple[str, Array]]:
+    pair = lattice.pair
+    for name, weigh in UNSUPPORTED_FILTERS.items():
+        values = lattice.source
+        for axis, (inputs, outputs) in enumerate(
+            zip(lattice.input_indices, lattice.output_indices, strict=True)
+        ):
+            weights = weigh(inputs, outputs[:, None], pair.lengths[axis] / pair.out_lengths[axis])
             totals = weights.sum(axis=1, keepdims=True)
             weights = weights / np.where(totals == 0, 1, totals)
             values = np.moveaxis(np.tensordot(weights, values, (1, axis)), 0, axis)

@@ -23,10 +23,10 @@ from resamp.pipeline.stream import load
 from resamp.steps.assembly import assemble_steps
 from resamp.steps.axes import spatial_axes
 
-_FEWEST_TO_TELL_GRAY = 64
+_MIN_PIXELS_FOR_GRAY_TEST = 64
 
 
-class Unrelated(ResampError):
+class UnrelatedImagesError(ResampError):
     """No resize gives the result's axes and channels."""
 
 
@@ -42,11 +42,11 @@ class Pair:
     # A result stored in 12 bits was saturated here, below its type's limit.
     ceiling: float | None = None
     # The settings that led to ``image``, and those that arrange an output as the result is.
-    before: Mapping[str, str] = field(default_factory=dict)
-    after: Mapping[str, str] = field(default_factory=dict)
+    input_settings: Mapping[str, str] = field(default_factory=dict)
+    layout_settings: Mapping[str, str] = field(default_factory=dict)
     # With an extent: the lengths of the resize, and its index at which the result starts.
-    resized: tuple[int, ...] = ()
-    starts: tuple[int, ...] = ()
+    resized_lengths: tuple[int, ...] = ()
+    extent_starts: tuple[int, ...] = ()
 
     @property
     def lengths(self) -> tuple[int, ...]:
@@ -54,26 +54,26 @@ class Pair:
 
     @property
     def out_lengths(self) -> tuple[int, ...]:
-        return self.resized or self.result.shape[:-1]
+        return self.resized_lengths or self.result.shape[:-1]
 
     @property
     def letters(self) -> list[str]:
         return [self.image.axes[axis] for axis in self.axes]
 
     @property
-    def window(self) -> Region:
+    def content_region(self) -> Region:
         """The part of the result that is no padding."""
-        starts = self.starts or [0] * len(self.axes)
+        starts = self.extent_starts or [0] * len(self.axes)
         sides = zip(starts, self.result.shape, self.out_lengths, strict=False)
         return tuple(overlap(*side)[1] for side in sides)
 
     @property
     def is_framed(self) -> bool:
-        return bool(self.resized) or bool(self.before.keys() - {"color"})
+        return bool(self.resized_lengths) or bool(self.input_settings.keys() - {"color"})
 
     @property
     def is_padded(self) -> bool:
-        return self.result[self.window].size < self.result.size
+        return self.result[self.content_region].size < self.result.size
 
     @cached_property
     def ranges(self) -> tuple[Array, Array]:
@@ -83,38 +83,42 @@ class Pair:
         least = np.array([np.fmin.reduce(channel) for channel in channels])
         return least, np.array([np.fmax.reduce(channel) for channel in channels])
 
-    def extended(self, lengths: tuple[int, ...], starts: tuple[int, ...]) -> Pair:
-        return replace(self, resized=lengths, starts=starts)
+    def with_extent(self, lengths: tuple[int, ...], starts: tuple[int, ...]) -> Pair:
+        return replace(self, resized_lengths=lengths, extent_starts=starts)
 
-    def cropped(self, lengths: tuple[int, ...], starts: tuple[int, ...]) -> Pair:
+    def with_crop(self, lengths: tuple[int, ...], starts: tuple[int, ...]) -> Pair:
         """The flags crop before they flip, so they count a mirrored axis from its other end."""
-        spans, flag = [], []
-        for letter, start, n, whole in sorted(
+        spans, flag_spans = [], []
+        for letter, start, n, full_length in sorted(
             zip(self.letters, starts, lengths, self.lengths, strict=True)
         ):
             axis = letter.lower()
-            first = whole - start - n if axis in self.before.get("flip", "") else start
+            first = (
+                full_length - start - n if axis in self.input_settings.get("flip", "") else start
+            )
             spans.append(f"{axis}={start}:{start + n}")
-            flag.append(f"{axis}={first}:{first + n}")
-        return self._after({"crop": ",".join(spans)}, {"crop": ",".join(flag)})
+            flag_spans.append(f"{axis}={first}:{first + n}")
+        return self._with_steps({"crop": ",".join(spans)}, {"crop": ",".join(flag_spans)})
 
-    def cropped_to_foreground(self, margin: int) -> Pair:
+    def with_foreground_crop(self, margin: int) -> Pair:
         steps = {"crop_to": "nonzero"} | ({"margin": str(margin)} if margin else {})
-        return self._after(steps, steps)
+        return self._with_steps(steps, steps)
 
-    def flipped(self, letters: str) -> Pair:
-        return self._after({"flip": letters}, {"flip": letters}) if letters else self
+    def with_flip(self, letters: str) -> Pair:
+        return self._with_steps({"flip": letters}, {"flip": letters}) if letters else self
 
-    def _after(self, steps: Mapping[str, str], settings: Mapping[str, str]) -> Pair:
-        image = _converted(self.image, **steps)
-        source = self.arranged(np.asarray(image.data))
-        return replace(self, image=image, source=source, before={**self.before, **settings})
+    def _with_steps(self, steps: Mapping[str, str], settings: Mapping[str, str]) -> Pair:
+        image = _apply_options(self.image, **steps)
+        source = self.arrange(np.asarray(image.data))
+        return replace(
+            self, image=image, source=source, input_settings={**self.input_settings, **settings}
+        )
 
-    def arranged(self, data: Array) -> Array:
+    def arrange(self, data: Array) -> Array:
         """An array with the input's axes, as [*spatial, channels]."""
-        return _arranged(data, self.axes)
+        return _arrange(data, self.axes)
 
-    def swapped(self) -> tuple[int, ...] | None:
+    def swapped_channels(self) -> tuple[int, ...] | None:
         """The channels with red and blue exchanged, if they can be colours."""
         if len(self.channels) not in (3, 4) or self.channels[0] == self.channels[2]:
             return None
@@ -129,44 +133,57 @@ def make_pair(source: Raster, result: Raster) -> Pair:
             raise ResampError(f"the {role} is empty ({shape_text(image.shape)})")
         if image.dtype.kind == "f" and not np.isfinite(np.asarray(image.data)).any():
             raise ResampError(f"the {role} has no finite value, so there is nothing to compare")
-    source = _without_false_depth(source)
+    source = _ignore_single_slice(source)
     if result.scaling not in (source.scaling, (1, 0)):
         slope, intercept = result.scaling
         result = result.with_real_values(np.asarray(result.data, np.float32) * slope + intercept)
-    pair = _paired(source, result)
+    pair = _match_axes(source, result)
     is_coloured = source.length("S") in (3, 4) and source.metadata.color in (None, "rgb")
     if is_coloured and (pair is None or (_is_gray(pair.result) and not _is_gray(pair.source))):
-        gray = _paired(_converted(source, color="gray"), result)
-        pair = replace(gray, before={"color": "gray"}) if gray else pair
+        gray = _match_axes(_apply_options(source, color="gray"), result)
+        pair = replace(gray, input_settings={"color": "gray"}) if gray else pair
     if pair:
         return pair
-    own, other = (f"{shape_text(each.shape)} {each.axes}" for each in (source, result))
-    raise Unrelated(
-        f"No resize makes {other} from {own}: their channels or spatial axes differ. "
+    source_text, result_text = (
+        f"{shape_text(each.shape)} {each.axes}" for each in (source, result)
+    )
+    raise UnrelatedImagesError(
+        f"No resize makes {result_text} from {source_text}: their channels or spatial axes differ. "
         "If the axes are wrong, name them with `layout` and `result_layout`."
     )
 
 
-def _paired(source: Raster, result: Raster) -> Pair | None:
+def _match_axes(source: Raster, result: Raster) -> Pair | None:
     axes = spatial_axes(source.axes)
-    values = _arranged(np.asarray(source.data), axes)
+    values = _arrange(np.asarray(source.data), axes)
     count = values.shape[-1]
-    options: dict[tuple[int, ...], tuple[str, ...]] = {tuple(range(count)): ()}
+    channel_maps: dict[tuple[int, ...], tuple[str, ...]] = {tuple(range(count)): ()}
     if source.alpha_index == count - 1:
-        options[tuple(range(count - 1))] = ("The result has no alpha.",)
+        channel_maps[tuple(range(count - 1))] = ("The result has no alpha.",)
     if count == 1:
-        options[0, 0, 0] = ("The result repeats the gray in three channels.",)
+        channel_maps[0, 0, 0] = ("The result repeats the gray in three channels.",)
     ceiling = result.full_scale if "bits" in result.metadata else None
-    for channels, notes in options.items():
-        places = _places(result, "".join(source.axes[axis] for axis in axes), len(channels))
-        if places is not None:
-            found = np.ascontiguousarray(_arranged(np.asarray(result.data), places))
-            after = _layout(source, axes, result, places, len(channels))
-            return Pair(source, axes, values, found, channels, notes, ceiling, after=after)
+    for channels, notes in channel_maps.items():
+        result_axes = _find_spatial_axes(
+            result, "".join(source.axes[axis] for axis in axes), len(channels)
+        )
+        if result_axes is not None:
+            result_values = np.ascontiguousarray(_arrange(np.asarray(result.data), result_axes))
+            layout_settings = _layout_settings(source, axes, result, result_axes, len(channels))
+            return Pair(
+                source,
+                axes,
+                values,
+                result_values,
+                channels,
+                notes,
+                ceiling,
+                layout_settings=layout_settings,
+            )
     return None
 
 
-def _converted(image: Raster, **steps: Any) -> Raster:
+def _apply_options(image: Raster, **steps: Any) -> Raster:
     result = apply_steps(assemble_steps(ResizeOptions(steps | {"nodata": "none"})).steps, image)
     return replace(result, data=load(result.data))
 
@@ -177,45 +194,49 @@ def _is_gray(values: Array) -> bool:
         return False
     pixels = values.reshape(-1, values.shape[-1])[:: values.size // 2**16 + 1, :3].astype(float)
     pixels = pixels[np.isfinite(pixels).all(axis=1)]
-    if len(pixels) < _FEWEST_TO_TELL_GRAY:
+    if len(pixels) < _MIN_PIXELS_FOR_GRAY_TEST:
         return False
-    strengths = np.linalg.svd(pixels - pixels.mean(axis=0), compute_uv=False)
-    return bool(strengths[1] < 1e-3 * strengths[0])
+    singular_values = np.linalg.svd(pixels - pixels.mean(axis=0), compute_uv=False)
+    return bool(singular_values[1] < 1e-3 * singular_values[0])
 
 
-def _layout(
-    source: Raster, axes: tuple[int, ...], result: Raster, places: tuple[int, ...], channels: int
+def _layout_settings(
+    source: Raster,
+    axes: tuple[int, ...],
+    result: Raster,
+    result_axes: tuple[int, ...],
+    channels: int,
 ) -> dict[str, str]:
     """How a tensor differs from the input in its axes. A file format arranges its own."""
     others = [letter for k, letter in enumerate(source.axes) if k not in axes]
     is_tensor = result.metadata.format in (None, "npy")
-    is_alike = (places, len(result.shape)) == (axes, len(source.shape))
+    is_alike = (result_axes, len(result.shape)) == (axes, len(source.shape))
     if not is_tensor or is_alike or others not in ([], ["C"], ["S"]):
         return {}
     letters = ["Q"] * len(result.shape)
-    spare = [k for k, n in enumerate(result.shape) if k not in places and n == channels]
-    for place, letter in zip(
-        (*places, *spare[-1:]), (*(source.axes[k] for k in axes), "C"), strict=False
+    channel_axes = [k for k, n in enumerate(result.shape) if k not in result_axes and n == channels]
+    for result_axis, letter in zip(
+        (*result_axes, *channel_axes[-1:]), (*(source.axes[k] for k in axes), "C"), strict=False
     ):
-        letters[place] = letter
+        letters[result_axis] = letter
     return {"to_layout": "".join(letters)}
 
 
-def _without_false_depth(image: Raster) -> Raster:
+def _ignore_single_slice(image: Raster) -> Raster:
     """A single slice is a picture, as it is to ``resamp resize --scale``."""
     if "Z" in image.axes and "X" in image.axes and image.length("Z") == 1:
         return replace(image, axes=image.axes.replace("Z", "Q"))
     return image
 
 
-def _arranged(data: Array, axes: tuple[int, ...]) -> Array:
+def _arrange(data: Array, axes: tuple[int, ...]) -> Array:
     if data.dtype.kind == "b":
         data = data * np.uint8(255)
     moved = np.moveaxis(data, axes, range(len(axes)))
     return moved.reshape(*moved.shape[: len(axes)], -1)
 
 
-def _places(result: Raster, letters: str, channels: int) -> tuple[int, ...] | None:
+def _find_spatial_axes(result: Raster, letters: str, channels: int) -> tuple[int, ...] | None:
     """Its spatial axes: by their names, or else as a tensor's with the channels first or last."""
     data, rank = np.asarray(result.data), len(letters)
     choices = []

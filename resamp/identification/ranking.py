@@ -13,29 +13,29 @@ from resamp.core.text import in_words
 from resamp.identification import foreign
 from resamp.identification.candidates import (
     Candidate,
-    candidates,
-    library_candidates,
-    with_coefficient,
+    list_candidates,
+    list_library_candidates,
+    with_cubic_coefficient,
 )
-from resamp.identification.errors import readings
-from resamp.identification.frames import framed, reframed
+from resamp.identification.errors import list_postprocess_tiers
+from resamp.identification.frames import guess_framings, guess_rare_framings
 from resamp.identification.jpeg import SavedJpeg
-from resamp.identification.pair import Unrelated, make_pair
-from resamp.identification.report import Match, Report, make_match, misrounds
+from resamp.identification.pair import UnrelatedImagesError, make_pair
+from resamp.identification.report import Match, Report, make_match, rounds_differently
 from resamp.identification.search import Outcome, Search, Trial
 
 MISSES_SHOWN = 3
 # A reading with more freedom must cut the error this much to be taken for the nearest miss.
 CLEARLY_BETTER = 0.5
 # Rounding noise alone must not put a mix of attributes above a library's own call.
-UNNAMED_HANDICAP = 1.02
+NON_LIBRARY_PENALTY = 1.02
 # Crops and paddings are searched if they come this near to the best of them, up to a count.
-FRAME_SLACK, FRAMES_SEARCHED = 1.25, 3
+FRAMING_SLACK, MAX_FRAMINGS_SEARCHED = 1.25, 3
 
 
 class _Attempt(NamedTuple):
     search: Search
-    options: list[Candidate]
+    candidates: list[Candidate]
     found: list[Outcome]
     trials: list[Trial]
 
@@ -44,67 +44,67 @@ def ranked_matches(
     source: Raster,
     result: Raster,
     threads: int | None,
-    reading_flags: Sequence[str],
+    input_flags: Sequence[str],
     jpeg: SavedJpeg | None,
 ) -> Report:
     """Rank the conventions that explain ``result``. Both images are in memory."""
     with warnings.catch_warnings():
         warnings.simplefilter("ignore", ResampWarning)  # advice on resizes that nobody asked for
-        return _report(source, result, threads, reading_flags, jpeg)
+        return _build_report(source, result, threads, input_flags, jpeg)
 
 
-def _report(
+def _build_report(
     source: Raster,
     result: Raster,
     threads: int | None,
-    reading_flags: Sequence[str],
+    input_flags: Sequence[str],
     jpeg: SavedJpeg | None,
 ) -> Report:
     try:
         pair = make_pair(source, result)
-    except Unrelated as reason:
+    except UnrelatedImagesError as reason:
         return Report([], [], [str(reason)])
     if source.metadata.nodata is not None:  # No convention knows of holes.
-        reading_flags = [*reading_flags, "--nodata", "none"]
+        input_flags = [*input_flags, "--nodata", "none"]
     jpeg = jpeg if pair.source.dtype == np.uint8 else None
     attempts, plain = [], Search(pair, threads, jpeg)
     for each in itertools.chain(_likely_searches(plain), _rarer_searches(plain)):
-        attempts.append(_attempt(each))
+        attempts.append(_run_search(each))
         if attempts[-1].found:
             break
-    search, options, found, trials = min(attempts, key=_promise)
+    search, candidates, found, trials = min(attempts, key=_attempt_sort_key)
     pair = search.pair
-    rest = search.measured(_nearest_misses(trials, found))
+    rest = search.run_all(_nearest_misses(trials, found))
     found += [outcome for outcome in rest if outcome.errors.fits]
     notes = list(pair.notes)
     if jpeg:
         notes.append("The result is a JPEG: errors are in its luma, beyond what saving explains.")
-    notes += _hidden_filters(found, bool(jpeg))
+    notes += _ambiguous_filter_notes(found, bool(jpeg))
     if search.unchecked and found:
         notes.append(
             f"{search.unchecked} more conventions come close on a sample, and were not run."
         )
     if not found:
-        notes.append(_why_nothing_fits(search, trials[0], result))
-    order = {candidate: place for place, candidate in enumerate(options)}
+        notes.append(_explain_failure(search, trials[0], result))
+    order = {candidate: position for position, candidate in enumerate(candidates)}
 
-    def ranked(outcomes: list[Outcome]) -> list[Match]:
+    def to_matches(outcomes: list[Outcome]) -> list[Match]:
         matches = []
-        for outcome in sorted(outcomes, key=_rank):
-            members = [(trial.candidate, trial.reading) for trial in outcome.trials]
+        for outcome in sorted(outcomes, key=_outcome_sort_key):
+            members = [(trial.candidate, trial.postprocess) for trial in outcome.trials]
             members.sort(
                 key=lambda member: (not member[0].call, order[member[0]], bool(member[1].dtype))
             )
-            matches.append(make_match(members, outcome.errors, pair, reading_flags))
+            matches.append(make_match(members, outcome.errors, pair, input_flags))
         return matches
 
     misses = [outcome for outcome in rest if not outcome.errors.fits]
-    matches = ranked(found)
+    matches = to_matches(found)
     if matches and "--mean" in matches[0].flags:
-        best = min(found, key=_rank).trials
-        if all(misrounds(trial.candidate, trial.reading, pair) for trial in best):
+        best = min(found, key=_outcome_sort_key).trials
+        if all(rounds_differently(trial.candidate, trial.postprocess, pair) for trial in best):
             notes.append("The result was rounded before the mean, which these flags leave out.")
-    return Report(matches, ranked(misses), notes)
+    return Report(matches, to_matches(misses), notes)
 
 
 def _likely_searches(plain: Search) -> Iterator[Search]:
@@ -112,61 +112,67 @@ def _likely_searches(plain: Search) -> Iterator[Search]:
     nearest = _probe(plain)
     if is_likely := nearest is None or nearest.may_fit:
         yield plain
-    probed, hopes = [], 0
-    for pair in framed(plain.pair):
+    probed, promising = [], 0
+    for pair in guess_framings(plain.pair):
         if trial := _probe(search := Search(pair, plain.threads, plain.jpeg)):
-            if trial.may_fit and not plain.jpeg and (hopes := hopes + 1) <= FRAMES_SEARCHED:
+            if (
+                trial.may_fit
+                and not plain.jpeg
+                and (promising := promising + 1) <= MAX_FRAMINGS_SEARCHED
+            ):
                 yield search
             else:
                 probed.append((trial.errors.rms, search))
-    limit = FRAME_SLACK * min((rms for rms, _ in probed), default=0)
+    limit = FRAMING_SLACK * min((rms for rms, _ in probed), default=0)
     if nearest and not is_likely:
-        probed.append((nearest.errors.rms / FRAME_SLACK, plain))
+        probed.append((nearest.errors.rms / FRAMING_SLACK, plain))
         limit = min(limit, nearest.errors.rms)
     probed.sort(key=lambda pair: pair[0])
     yield from (
         each
-        for place, (rms, each) in enumerate(probed)
-        if each is plain or (rms <= limit and place < FRAMES_SEARCHED)
+        for position, (rms, each) in enumerate(probed)
+        if each is plain or (rms <= limit and position < MAX_FRAMINGS_SEARCHED)
     )
 
 
 def _rarer_searches(plain: Search) -> Iterator[Search]:
     """Those with a flip, an anchor or a crop to the foreground that fit on a sample."""
-    searches = (Search(pair, plain.threads, plain.jpeg) for pair in reframed(plain.pair))
+    searches = (Search(pair, plain.threads, plain.jpeg) for pair in guess_rare_framings(plain.pair))
     probed = ((search, trial) for search in searches if (trial := _probe(search)))
     if plain.jpeg:  # Its noise drowns the sample.
         likely = [search for search, _ in sorted(probed, key=lambda pair: pair[1].errors.rms)]
         yield from likely[:1]
     else:
-        yield from itertools.islice((s for s, trial in probed if trial.may_fit), FRAMES_SEARCHED)
+        yield from itertools.islice(
+            (s for s, trial in probed if trial.may_fit), MAX_FRAMINGS_SEARCHED
+        )
 
 
 def _probe(search: Search) -> Trial | None:
     """The nearest of the libraries' calls, under the freest readings."""
-    freest = [stage[0] for stage in readings(search.pair)[-2:]]
-    return next(iter(search.sift(library_candidates(search.pair), freest)), None)
+    most_flexible = [tier[0] for tier in list_postprocess_tiers(search.pair)[-2:]]
+    return next(iter(search.screen(list_library_candidates(search.pair), most_flexible)), None)
 
 
-def _attempt(search: Search) -> _Attempt:
-    options = candidates(search.pair)
-    found, trials = _explain(search, options)
-    if not found and not search.jpeg and (tuned := _other_coefficients(search, trials)):
-        found, _ = _explain(search, tuned)
-        options += tuned
+def _run_search(search: Search) -> _Attempt:
+    candidates = list_candidates(search.pair)
+    found, trials = _search_tiers(search, candidates)
+    if not found and not search.jpeg and (tuned := _tune_cubic_coefficients(search, trials)):
+        found, _ = _search_tiers(search, tuned)
+        candidates += tuned
         if found:
-            trials = search.sift(options, [found[0].trials[0].reading])
-    return _Attempt(search, options, found, trials)
+            trials = search.screen(candidates, [found[0].trials[0].postprocess])
+    return _Attempt(search, candidates, found, trials)
 
 
-def _promise(attempt: _Attempt) -> tuple[bool, float]:
-    favour = 1 if attempt.search.pair.is_framed else CLEARLY_BETTER
-    return not attempt.found, attempt.trials[0].errors.rms * favour
+def _attempt_sort_key(attempt: _Attempt) -> tuple[bool, float]:
+    weight = 1 if attempt.search.pair.is_framed else CLEARLY_BETTER
+    return not attempt.found, attempt.trials[0].errors.rms * weight
 
 
-def _hidden_filters(found: Sequence[Outcome], is_jpeg: bool) -> list[str]:
+def _ambiguous_filter_notes(found: Sequence[Outcome], is_jpeg: bool) -> list[str]:
     """A note, if noise leaves the filter in doubt. An exact match leaves none."""
-    ranked = sorted(found, key=_rank)
+    ranked = sorted(found, key=_outcome_sort_key)
     rivals = [o for o in ranked if is_jpeg or o.errors.rms < ranked[0].errors.rms / CLEARLY_BETTER]
     modes = list(dict.fromkeys(outcome.trials[0].candidate.spec.mode for outcome in rivals))
     if len(modes) < 2:
@@ -175,36 +181,38 @@ def _hidden_filters(found: Sequence[Outcome], is_jpeg: bool) -> list[str]:
     return [f"{noise} hides the difference between {in_words(modes, 'and')}: any of them fits."]
 
 
-def _rank(outcome: Outcome) -> tuple[float, float]:
+def _outcome_sort_key(outcome: Outcome) -> tuple[float, float]:
     is_a_call = any(trial.candidate.call for trial in outcome.trials)
-    return outcome.errors.rms * (1 if is_a_call else UNNAMED_HANDICAP), outcome.errors.largest
+    return outcome.errors.rms * (1 if is_a_call else NON_LIBRARY_PENALTY), outcome.errors.largest
 
 
-def _explain(search: Search, options: Sequence[Candidate]) -> tuple[list[Outcome], list[Trial]]:
+def _search_tiers(
+    search: Search, candidates: Sequence[Candidate]
+) -> tuple[list[Outcome], list[Trial]]:
     """What fits, and the trials of its stage; failing that, of the stage that came nearest."""
     nearest: list[Trial] = []
-    for stage in readings(search.pair):
-        if search.jpeg and stage[0].is_normalised:
+    for tier in list_postprocess_tiers(search.pair):
+        if search.jpeg and tier[0].is_normalised:
             break
-        trials = search.sift(options, stage)
-        if found := search.fitting(trials):
+        trials = search.screen(candidates, tier)
+        if found := search.find_fits(trials):
             return found, trials
         if not nearest or trials[0].errors.rms < CLEARLY_BETTER * nearest[0].errors.rms:
             nearest = trials
     return [], nearest
 
 
-def _other_coefficients(search: Search, trials: Sequence[Trial]) -> list[Candidate]:
+def _tune_cubic_coefficients(search: Search, trials: Sequence[Trial]) -> list[Candidate]:
     """The best few cubics, each with the coefficient that suits it, to the nearest 0.01."""
     tuned: list[Candidate] = []
     for trial in [trial for trial in trials if trial.candidate.spec.mode == "cubic"][:16]:
         if trial.candidate.call:
             continue
         best = -0.75
-        for stride in (0.25, 0.05, 0.01):
-            values = [round(best + stride * k, 2) for k in range(-3, 4)]
-            tried = [with_coefficient(trial.candidate, a) for a in values]
-            winner = search.sift(tried, [trial.reading])[0]
+        for spacing in (0.25, 0.05, 0.01):
+            values = [round(best + spacing * k, 2) for k in range(-3, 4)]
+            tried = [with_cubic_coefficient(trial.candidate, a) for a in values]
+            winner = search.screen(tried, [trial.postprocess])[0]
             best = winner.candidate.spec.cubic_coeff_a
         if winner.may_fit and all(each.settings != winner.candidate.settings for each in tuned):
             tuned.append(winner.candidate)
@@ -229,11 +237,11 @@ def _nearest_misses(trials: Sequence[Trial], found: Sequence[Outcome]) -> list[T
     return chosen
 
 
-def _why_nothing_fits(search: Search, best: Trial, result: Raster) -> str:
-    sample, reading = search.sample, best.reading
+def _explain_failure(search: Search, best: Trial, result: Raster) -> str:
+    lattice, postprocess = search.lattice, best.postprocess
     errors = {
-        name: search.judge.errors(prediction, sample.result, reading)
-        for name, prediction in foreign.predictions(sample)
+        name: search.scorer.measure(prediction, lattice.result, postprocess)
+        for name, prediction in foreign.predict_all(lattice)
     }
     name = min(errors, key=lambda name: np.nan_to_num(errors[name].rms, nan=np.inf))
     if errors[name].rms <= 0.6 * max(errors[name].tolerance, search.pair.source.dtype.kind in "iu"):

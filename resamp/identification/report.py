@@ -7,7 +7,7 @@ from typing import Any
 from resamp.core.choices import LIBRARIES, PIPELINES
 from resamp.core.filters import FILTERS, MODES
 from resamp.identification.candidates import Candidate, flag_of, flags
-from resamp.identification.errors import Errors, Reading, white_of
+from resamp.identification.errors import ErrorStats, Postprocess, white_level
 from resamp.identification.pair import Pair
 from resamp.options.values import MEAN
 from resamp.presets.resolve import preset
@@ -57,44 +57,48 @@ class Report(list[Match]):
 
 
 def make_match(
-    members: Sequence[tuple[Candidate, Reading]],
-    errors: Errors,
+    members: Sequence[tuple[Candidate, Postprocess]],
+    errors: ErrorStats,
     pair: Pair,
-    reading_flags: Sequence[str],
+    input_flags: Sequence[str],
 ) -> Match:
     """The members come simplest first."""
-    white = white_of(pair)
+    white = white_level(pair)
     lines = list(zip(errors.scale or (), errors.offset or (), strict=True))
     mean = [-offset / (scale * white) for scale, offset in lines]
     std = [1 / (scale * white) for scale, _ in lines]
-    around = {**pair.before, **pair.after}
-    if pair.channels == (0, 0, 0) and "color" not in around:
-        around["color"] = "rgb"
-    reading = members[0][1]
-    if reading.channels == (2, 1, 0) and pair.source.shape[-1] == 3:
-        around["color"] = "bgr"
+    surrounding = {**pair.input_settings, **pair.layout_settings}
+    if pair.channels == (0, 0, 0) and "color" not in surrounding:
+        surrounding["color"] = "rgb"
+    postprocess = members[0][1]
+    if postprocess.channels == (2, 1, 0) and pair.source.shape[-1] == 3:
+        surrounding["color"] = "bgr"
     # For each of the result's channels, the one that the flags' output has it in.
-    places = (0, 1, 2) if around.get("color") in ("rgb", "bgr") else reading.channels
-    count = 3 if around.get("color") in ("rgb", "bgr") else pair.source.shape[-1]
-    normalising = _normalising(mean, std, reading, pair, places, count)
+    output_channels = (
+        (0, 1, 2) if surrounding.get("color") in ("rgb", "bgr") else postprocess.channels
+    )
+    count = 3 if surrounding.get("color") in ("rgb", "bgr") else pair.source.shape[-1]
+    normalisation = _normalisation_settings(mean, std, postprocess, pair, output_channels, count)
     fill = errors.fill
     if isinstance(fill, tuple):
-        fill = ",".join(str(each) for _, each in sorted(zip(places, fill, strict=True)))
-    if fill == MEAN and not normalising:
+        fill = ",".join(str(each) for _, each in sorted(zip(output_channels, fill, strict=True)))
+    if fill == MEAN and not normalisation:
         fill = None
     # The flags of some libraries round before they normalise, and those of others cannot.
-    faithful = [each for each in members if not (normalising and misrounds(*each, pair))]
+    reproducing = [
+        each for each in members if not (normalisation and rounds_differently(*each, pair))
+    ]
     ways = []
     for member in members:
-        stand_in = member if member in faithful or not faithful else faithful[0]
+        stand_in = member if member in reproducing or not reproducing else reproducing[0]
         if stand_in is not member and not member[0].call:
             continue
-        candidate, own_reading = stand_in
-        own_fill = preset(candidate.settings.get("like")).fill or 0
-        settings: dict[str, Any] = {**candidate.settings, **around}
-        settings |= {"fill": None if fill == own_fill else fill}
-        settings.update(normalising or dict[str, Any](dtype=own_reading.dtype))
-        words = [*flags(settings), *reading_flags]
+        candidate, member_postprocess = stand_in
+        default_fill = preset(candidate.settings.get("like")).fill or 0
+        settings: dict[str, Any] = {**candidate.settings, **surrounding}
+        settings |= {"fill": None if fill == default_fill else fill}
+        settings.update(normalisation or dict[str, Any](dtype=member_postprocess.dtype))
+        words = [*flags(settings), *input_flags]
         ways.append(Way(words, member[0].settings.get("like"), member[0].call))
     libraries = {way.like for way in ways if way.call}
     if all(way.like == "onnxruntime" for way in ways):  # its float32 ties, under other attributes
@@ -114,14 +118,14 @@ def make_match(
         mean=mean or None,
         std=std or None,
         ways=ways,
-        unsettled=_unsettled(specs),
+        unsettled=_unsettled_flags(specs),
     )
 
 
-def _normalising(
+def _normalisation_settings(
     mean: list[float],
     std: list[float],
-    reading: Reading,
+    postprocess: Postprocess,
     pair: Pair,
     channels: Sequence[int],
     count: int,
@@ -129,7 +133,7 @@ def _normalising(
     """The settings, for an output of so many channels. None give integers, or drop a channel."""
     if not mean or pair.result.dtype.kind != "f" or min(std) <= 0:
         return {}
-    slope, intercept = (1, 0) if reading.dtype else pair.image.scaling
+    slope, intercept = (1, 0) if postprocess.dtype else pair.image.scaling
     texts = (
         (f"{round(m * slope + intercept, 12) + 0.0:.8g}", f"{s * slope:.8g}")
         for m, s in zip(mean, std, strict=True)
@@ -142,20 +146,22 @@ def _normalising(
     return dict(zip(("mean", "std"), map(",".join, lists), strict=True))
 
 
-def misrounds(candidate: Candidate, reading: Reading, pair: Pair) -> bool:
+def rounds_differently(candidate: Candidate, postprocess: Postprocess, pair: Pair) -> bool:
     can_round = pair.source.dtype.kind in "iu" and candidate.spec.filter.mixes
-    return can_round and preset(candidate.settings.get("like")).rounds != (reading.dtype is None)
+    return can_round and preset(candidate.settings.get("like")).rounds != (
+        postprocess.dtype is None
+    )
 
 
-def _unsettled(specs: Sequence[Any]) -> dict[str, list[Any]]:
-    mixing = [name for name in MODES if FILTERS[name].mixes]
+def _unsettled_flags(specs: Sequence[Any]) -> dict[str, list[Any]]:
+    blending_modes = [name for name in MODES if FILTERS[name].mixes]
     modes_of = {
         "mode": MODES,
         "coordinate_transformation_mode": MODES,
         "nearest_mode": ("nearest",),
         "cubic_coeff_a": ("cubic",),
-        "antialias": mixing,
-        "exclude_outside": mixing,
+        "antialias": blending_modes,
+        "exclude_outside": blending_modes,
     }
     found = {
         flag_of(name): list(dict.fromkeys(getattr(s, name) for s in specs if s.mode in modes))

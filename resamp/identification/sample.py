@@ -23,92 +23,102 @@ BANDS = {1: 200, 2: 12, 3: 4}
 
 
 @dataclass(frozen=True, eq=False)
-class Table:
+class AxisTaps:
     """The taps of one axis's sampled outputs, as [outputs, taps]."""
 
     axis: int
-    places: Array  # among the inputs that the sample holds
+    positions: Array  # among the inputs that the sample holds
     weights: Array
 
-    def applied(self, values: Array) -> Array:
+    def apply(self, values: Array) -> Array:
         before, after = values.shape[: self.axis], values.shape[self.axis + 1 :]
         stacked = values.reshape(math.prod(before), values.shape[self.axis], -1)
-        sums = np.einsum("ok,boka->boa", self.weights, stacked.take(self.places, axis=1))
+        sums = np.einsum("ok,boka->boa", self.weights, stacked.take(self.positions, axis=1))
         return sums.reshape(*before, len(self.weights), *after)
 
 
-class Sample:
+class Lattice:
     def __init__(self, pair: Pair, lines: Sequence[Array] | None = None) -> None:
         """``lines`` are the sampled indices of each axis, within the pair's window."""
         self.pair = pair
-        content = pair.result[pair.window]
-        lines = lines or _telling_lines(content)
+        content = pair.result[pair.content_region]
+        lines = lines or _choose_lines(content)
         self.result = content[np.ix_(*lines)]
-        starts = pair.starts or [0] * len(lines)
-        self.lines = [line + max(start, 0) for line, start in zip(lines, starts, strict=True)]
-        self.near = [
+        starts = pair.extent_starts or [0] * len(lines)
+        self.output_indices = [
+            line + max(start, 0) for line, start in zip(lines, starts, strict=True)
+        ]
+        self.input_indices = [
             _inputs_near(*each)
-            for each in zip(self.lines, pair.lengths, pair.out_lengths, strict=True)
+            for each in zip(self.output_indices, pair.lengths, pair.out_lengths, strict=True)
         ]
         real = np.float32 if pair.source.dtype.itemsize <= 2 else np.float64
         source = pair.source
-        for axis, near in enumerate(self.near):
-            source = source.take(near, axis)
+        for axis, inputs in enumerate(self.input_indices):
+            source = source.take(inputs, axis)
         self.source = np.nan_to_num(source.astype(real), copy=False, posinf=0, neginf=0)
-        self._tables: dict[Hashable, Table] = {}
-        self._tables_of: dict[Candidate, list[Table]] = {}
-        self._passes: dict[Hashable, Array] = {}
+        self._tables: dict[Hashable, AxisTaps] = {}
+        self._tables_by_candidate: dict[Candidate, list[AxisTaps]] = {}
+        self._pass_results: dict[Hashable, Array] = {}
 
-    def around(self, pixel: int) -> Sample:
+    def around(self, pixel: int) -> Lattice:
         """The sample of just this pixel of the result, or the nearest that is no padding."""
-        place = zip(
-            np.unravel_index(pixel, self.pair.result.shape[:-1]), self.pair.window, strict=True
+        position = zip(
+            np.unravel_index(pixel, self.pair.result.shape[:-1]),
+            self.pair.content_region,
+            strict=True,
         )
-        return Sample(self.pair, [np.clip([k], s.start, s.stop - 1) - s.start for k, s in place])
+        return Lattice(
+            self.pair, [np.clip([k], s.start, s.stop - 1) - s.start for k, s in position]
+        )
 
     def predict(self, candidate: Candidate, dtype: str | None) -> Array:
         """The candidate's output on the lattice, as if made with this --dtype."""
-        spec, stored = candidate.spec, self.pair.source.dtype
-        out_dtype = np.dtype(dtype or stored)
+        spec, source_dtype = candidate.spec, self.pair.source.dtype
+        out_dtype = np.dtype(dtype or source_dtype)
         is_rounded = out_dtype.kind in "iu"
-        in_passes = spec.convention.rounds_between_passes and is_rounded and stored.kind in "iu"
-        order = pass_order(spec, candidate.maps) if in_passes else ()
+        rounds_each_pass = (
+            spec.convention.rounds_between_passes and is_rounded and source_dtype.kind in "iu"
+        )
+        order = pass_order(spec, candidate.maps) if rounds_each_pass else ()
         values, tables = self.source, self._tables_for(candidate)
-        done: tuple[Hashable, ...] = (in_passes, spec.convention.passes_keep_fractions)
+        key: tuple[Hashable, ...] = (rounds_each_pass, spec.convention.passes_keep_fractions)
         for axis in (*order, *(k for k in range(len(tables)) if k not in order)):
-            done = (*done, tables[axis])
-            if done not in self._passes:
-                values = tables[axis].applied(values)
-                if in_passes:
-                    values = _saturated(values, stored, spec.convention.passes_keep_fractions)
-                self._passes[done] = values
-            values = self._passes[done]
+            key = (*key, tables[axis])
+            if key not in self._pass_results:
+                values = tables[axis].apply(values)
+                if rounds_each_pass:
+                    values = _saturate(values, source_dtype, spec.convention.passes_keep_fractions)
+                self._pass_results[key] = values
+            values = self._pass_results[key]
         if spec.convention.clamps:
             values = values.clip(*self.pair.ranges)
         if dtype:  # --dtype gives real units
             values = values * self.pair.image.scaling[0] + self.pair.image.scaling[1]
-        return _saturated(values, out_dtype) if is_rounded else values
+        return _saturate(values, out_dtype) if is_rounded else values
 
-    def _tables_for(self, candidate: Candidate) -> list[Table]:
-        if candidate not in self._tables_of:
-            spec = _filter_of(candidate.spec)
-            self._tables_of[candidate] = [
+    def _tables_for(self, candidate: Candidate) -> list[AxisTaps]:
+        if candidate not in self._tables_by_candidate:
+            spec = _filter_only_spec(candidate.spec)
+            self._tables_by_candidate[candidate] = [
                 self._table(axis, axis_map, spec) for axis, axis_map in enumerate(candidate.maps)
             ]
-        return self._tables_of[candidate]
+        return self._tables_by_candidate[candidate]
 
-    def _table(self, axis: int, axis_map: AxisMap, spec: ResizeSpec) -> Table:
+    def _table(self, axis: int, axis_map: AxisMap, spec: ResizeSpec) -> AxisTaps:
         if known := self._tables.get((axis, axis_map, spec)):
             return known
-        lines, near = self.lines[axis], self.near[axis]
+        lines, inputs = self.output_indices[axis], self.input_indices[axis]
         start, weights = taps.axis_taps(axis_map, spec, lines[0], lines[-1] + 1)
         start, weights = start[lines - lines[0]], weights[lines - lines[0]]
-        places = np.searchsorted(near, start[:, None] + np.arange(weights.shape[1]))
-        table = Table(axis, places.clip(0, len(near) - 1), weights.astype(self.source.dtype))
+        positions = np.searchsorted(inputs, start[:, None] + np.arange(weights.shape[1]))
+        table = AxisTaps(
+            axis, positions.clip(0, len(inputs) - 1), weights.astype(self.source.dtype)
+        )
         return self._tables.setdefault((axis, axis_map, spec), table)
 
 
-def _filter_of(spec: ResizeSpec) -> ResizeSpec:
+def _filter_only_spec(spec: ResizeSpec) -> ResizeSpec:
     """The spec without what its axis maps already say, so that equal tables are made once."""
     if spec.mode == "nearest" and spec.convention.nearest_indices:
         return spec
@@ -121,12 +131,12 @@ def _filter_of(spec: ResizeSpec) -> ResizeSpec:
     )
 
 
-def _saturated(values: Array, dtype: np.dtype, keeps_fractions: bool = False) -> Array:
+def _saturate(values: Array, dtype: np.dtype, keeps_fractions: bool = False) -> Array:
     values = values if keeps_fractions else np.rint(values)
     return values.clip(np.iinfo(dtype).min, np.iinfo(dtype).max)
 
 
-def _telling_lines(result: Array) -> list[Array]:
+def _choose_lines(result: Array) -> list[Array]:
     """Both edges of each axis, where conventions differ most, and the roughest lines."""
     rank, lines = result.ndim - 1, []
     for axis, length in enumerate(result.shape[:-1]):

@@ -15,10 +15,10 @@ from resamp.core.arrays import Array
 from resamp.core.coordinates import pass_order
 from resamp.core.dtypes import DType, convert
 from resamp.identification.candidates import KEYWORDS, Candidate
-from resamp.identification.errors import Errors, Judge, Line, Reading
+from resamp.identification.errors import ErrorStats, LinearFit, Postprocess, Scorer
 from resamp.identification.jpeg import SavedJpeg
 from resamp.identification.pair import Pair
-from resamp.identification.sample import Sample
+from resamp.identification.sample import Lattice
 from resamp.options.operations import ResizeOptions
 from resamp.options.values import MEAN
 from resamp.pipeline.planning import apply_steps
@@ -26,26 +26,26 @@ from resamp.pipeline.stream import load
 from resamp.steps.assembly import assemble_resize
 
 # The sample's arithmetic may round a tie the other way, so it rejects only beyond this.
-SAMPLE_SLACK = 2.0
+LATTICE_SLACK = 2.0
 # Real resizes are limited to about this many elements in all, but there are always a few.
-WORK = 2 * 10**8
-FEWEST_RUNS = 4
+MAX_ELEMENTS_RESIZED = 2 * 10**8
+MIN_RUNS = 4
 # A JPEG's noise drowns the sample: those within this factor of its best rms are run, up to a count.
 JPEG_SLACK = 1.15
-JPEG_RUNS = 24
+MAX_JPEG_RUNS = 24
 JPEG_TINT = 4  # levels by which saving may part the channels of a gray padding
-LINE_EFFORT = 3  # judging a run with a scale and an offset takes this much longer
+LINEAR_FIT_COST = 3  # judging a run with a scale and an offset takes this much longer
 
 
 @dataclass(frozen=True, eq=False)
 class Trial:
     candidate: Candidate
-    reading: Reading
-    errors: Errors  # on the sample
+    postprocess: Postprocess
+    errors: ErrorStats  # on the sample
 
     @property
     def may_fit(self) -> bool:
-        return self.errors.largest <= SAMPLE_SLACK * self.errors.tolerance
+        return self.errors.largest <= LATTICE_SLACK * self.errors.tolerance
 
 
 @dataclass(eq=False)
@@ -53,54 +53,62 @@ class Outcome:
     """One output, and all the trials that give it."""
 
     output: Array
-    errors: Errors
+    errors: ErrorStats
     trials: list[Trial] = field(default_factory=list)
 
 
 class Search:
     def __init__(self, pair: Pair, threads: int | None, jpeg: SavedJpeg | None = None) -> None:
         self.pair, self.threads, self.jpeg = pair, threads, jpeg
-        self.judge, self.sample = Judge(pair), Sample(pair)
-        self.runs_allowed = max(WORK // (pair.source.size // 4 + pair.result.size), FEWEST_RUNS)
+        self.scorer, self.lattice = Scorer(pair), Lattice(pair)
+        self.runs_allowed = max(
+            MAX_ELEMENTS_RESIZED // (pair.source.size // 4 + pair.result.size), MIN_RUNS
+        )
         self.unchecked = 0
 
-    def sift(self, candidates: Iterable[Candidate], readings: Sequence[Reading]) -> list[Trial]:
+    def screen(
+        self, candidates: Iterable[Candidate], postprocesses: Sequence[Postprocess]
+    ) -> list[Trial]:
         """Every trial, the best on the sample first."""
         trials = [
-            Trial(candidate, reading, self._on_sample(self.sample, candidate, reading))
+            Trial(
+                candidate,
+                postprocess,
+                self._measure_on_lattice(self.lattice, candidate, postprocess),
+            )
             for candidate in candidates
-            for reading in readings
+            for postprocess in postprocesses
         ]
         return sorted(trials, key=lambda trial: float(f"{trial.errors.rms:.3g}"))
 
-    def fitting(self, trials: Sequence[Trial]) -> list[Outcome]:
+    def find_fits(self, trials: Sequence[Trial]) -> list[Outcome]:
         """The outcomes that explain the whole result."""
         if self.jpeg:
-            return self._fitting_jpeg(trials)
-        waiting = self._by_tables(trial for trial in trials if trial.may_fit)
+            return self._find_jpeg_fits(trials)
+        waiting = self._group_by_taps(trial for trial in trials if trial.may_fit)
         found: list[Outcome] = []
-        effort = LINE_EFFORT if trials[0].reading.is_normalised else 1
-        for _ in range(max(self.runs_allowed // effort, FEWEST_RUNS)):
+        cost_per_run = LINEAR_FIT_COST if trials[0].postprocess.is_normalised else 1
+        for _ in range(max(self.runs_allowed // cost_per_run, MIN_RUNS)):
             if not waiting:
                 break
             outcome = self._run(waiting.pop(0))
             if outcome.errors.fits:
                 self._merge(found, outcome)
-            elif not outcome.trials[0].reading.is_normalised:
+            elif not outcome.trials[0].postprocess.is_normalised:
                 # Where one convention went wrong, its near relations are likely to as well.
-                spot = self.sample.around(outcome.errors.worst_pixel)
-                waiting = [group for group in waiting if self._retried(spot, group[0]).may_fit]
+                worst_spot = self.lattice.around(outcome.errors.worst_pixel)
+                waiting = [group for group in waiting if self._retry(worst_spot, group[0]).may_fit]
         self.unchecked = sum(map(len, waiting))
         return found
 
-    def _fitting_jpeg(self, trials: Sequence[Trial]) -> list[Outcome]:
+    def _find_jpeg_fits(self, trials: Sequence[Trial]) -> list[Outcome]:
         limit = JPEG_SLACK * trials[0].errors.rms
-        groups = self._by_tables(trial for trial in trials if trial.errors.rms <= limit)
+        groups = self._group_by_taps(trial for trial in trials if trial.errors.rms <= limit)
         groups.sort(key=lambda group: not any(trial.candidate.call for trial in group))
         # The best of each filter comes first, to learn whether the file tells them apart.
         leaders = list({group[0].candidate.spec.mode: group for group in groups[::-1]}.values())
         groups.sort(key=lambda group: group not in leaders)
-        runs = min(self.runs_allowed, JPEG_RUNS)
+        runs = min(self.runs_allowed, MAX_JPEG_RUNS)
         found: list[Outcome] = []
         for outcome in map(self._run, groups[:runs]):
             if outcome.errors.fits:
@@ -108,33 +116,37 @@ class Search:
         self.unchecked = sum(map(len, groups[runs:]))
         return found
 
-    def measured(self, trials: Iterable[Trial]) -> list[Outcome]:
+    def run_all(self, trials: Iterable[Trial]) -> list[Outcome]:
         """The outcomes of these trials, whether they fit or not."""
         found: list[Outcome] = []
-        for group in self._by_tables(trials)[: self.runs_allowed]:
+        for group in self._group_by_taps(trials)[: self.runs_allowed]:
             self._merge(found, self._run(group))
         return found
 
-    def _retried(self, sample: Sample, trial: Trial) -> Trial:
-        errors = self._on_sample(sample, trial.candidate, trial.reading)
-        return Trial(trial.candidate, trial.reading, errors)
+    def _retry(self, lattice: Lattice, trial: Trial) -> Trial:
+        errors = self._measure_on_lattice(lattice, trial.candidate, trial.postprocess)
+        return Trial(trial.candidate, trial.postprocess, errors)
 
-    def _on_sample(self, sample: Sample, candidate: Candidate, reading: Reading) -> Errors:
-        result, image = sample.result, self.pair.image
+    def _measure_on_lattice(
+        self, lattice: Lattice, candidate: Candidate, postprocess: Postprocess
+    ) -> ErrorStats:
+        result, image = lattice.result, self.pair.image
         if self._premultiplies(candidate):  # the sample does not, which is the same where opaque
-            alpha = sample.predict(candidate, "float32")[..., image.alpha_index, None]
-            is_colour = np.array(reading.channels) != image.alpha_index
+            alpha = lattice.predict(candidate, "float32")[..., image.alpha_index, None]
+            is_colour = np.array(postprocess.channels) != image.alpha_index
             result = np.where(
                 is_colour & (abs(alpha / image.full_scale - 1) > 1e-5), np.nan, result
             )
-        return self.judge.errors(sample.predict(candidate, reading.dtype), result, reading)
+        return self.scorer.measure(
+            lattice.predict(candidate, postprocess.dtype), result, postprocess
+        )
 
     def _premultiplies(self, candidate: Candidate) -> bool:
         like = candidate.settings.get("like") or "pillow"
         has_alpha = self.pair.image.alpha_index is not None
         return has_alpha and candidate.spec.mode != "nearest" and like.startswith("pillow")
 
-    def _by_tables(self, trials: Iterable[Trial]) -> list[list[Trial]]:
+    def _group_by_taps(self, trials: Iterable[Trial]) -> list[list[Trial]]:
         """Trials with the same taps and the same rounding need only one run."""
         groups: dict[Hashable, list[Trial]] = {}
         for trial in trials:
@@ -145,39 +157,39 @@ class Search:
                     digest.update(np.ascontiguousarray(table).data)
             passes = spec.convention.rounds_between_passes and pass_order(spec, maps)
             alpha = self._premultiplies(trial.candidate) and trial.candidate.settings.get("like")
-            key = digest.digest(), passes, alpha, spec.convention.clamps, trial.reading
+            key = digest.digest(), passes, alpha, spec.convention.clamps, trial.postprocess
             groups.setdefault(key, []).append(trial)
         return list(groups.values())
 
     def _run(self, group: list[Trial]) -> Outcome:
-        candidate, reading = group[0].candidate, group[0].reading
+        candidate, postprocess = group[0].candidate, group[0].postprocess
         keywords = {KEYWORDS[name]: value for name, value in candidate.settings.items()}
-        options = ResizeOptions(keywords | {"dtype": reading.dtype, "nodata": "none"})
-        made = apply_steps(assemble_resize(options).steps, self.pair.image, self.threads)
-        output = self.pair.arranged(load(made.data))
-        window, result, line = self.pair.window, self.pair.result, None
-        if reading.is_normalised:
-            line = self.judge.typed_line(output[window], result[window], reading)
-        judged, fill = output, None
+        options = ResizeOptions(keywords | {"dtype": postprocess.dtype, "nodata": "none"})
+        resized = apply_steps(assemble_resize(options).steps, self.pair.image, self.threads)
+        output = self.pair.arrange(load(resized.data))
+        region, result, line = self.pair.content_region, self.pair.result, None
+        if postprocess.is_normalised:
+            line = self.scorer.fit_rounded_line(output[region], result[region], postprocess)
+        compared, fill = output, None
         if self.pair.is_padded:
-            fill, pixel = self._padding(output.dtype, line)
-            judged = np.empty(result.shape, np.result_type(output.dtype, pixel.dtype))
-            judged[...], judged[window] = pixel, output[window][..., reading.channels]
-            reading = replace(reading, channels=tuple(range(result.shape[-1])))
+            fill, pixel = self._infer_fill(output.dtype, line)
+            compared = np.empty(result.shape, np.result_type(output.dtype, pixel.dtype))
+            compared[...], compared[region] = pixel, output[region][..., postprocess.channels]
+            postprocess = replace(postprocess, channels=tuple(range(result.shape[-1])))
         if self.jpeg:
-            errors = self.jpeg.errors(judged, reading)
+            errors = self.jpeg.measure(compared, postprocess)
         else:
-            errors = self.judge.errors(judged, result, reading, line)
+            errors = self.scorer.measure(compared, result, postprocess, line)
         return Outcome(output, replace(errors, fill=fill), group)
 
-    def _padding(
-        self, dtype: DType, line: Line | None
+    def _infer_fill(
+        self, dtype: DType, line: LinearFit | None
     ) -> tuple[float | tuple[float, ...] | str, Array]:
         """The fill that suits the result's padding, and its value in each channel."""
-        exact = self._padded_with if line is None else self._padded_with * line[0] + line[1]
-        slack = self.judge.float_tolerance + (self.pair.source.dtype.kind in "iu") / 2
+        exact = self._padding_colour if line is None else self._padding_colour * line[0] + line[1]
+        slack = self.scorer.float_tolerance + (self.pair.source.dtype.kind in "iu") / 2
         is_gray = np.ptp(exact) <= slack + JPEG_TINT * bool(self.jpeg)
-        if line is not None and not self._padded_with.any() and np.abs(exact).max() > slack:
+        if line is not None and not self._padding_colour.any() and np.abs(exact).max() > slack:
             return MEAN, exact.astype(np.float32)
         pixel = np.array(
             [float(f"{each:.6g}") for each in ([np.median(exact)] if is_gray else exact)]
@@ -187,22 +199,25 @@ class Search:
         return pixel.item() if is_gray else tuple(pixel.tolist()), pixel.astype(dtype)
 
     @cached_property
-    def _padded_with(self) -> Array:
+    def _padding_colour(self) -> Array:
         is_padding = np.ones(self.pair.result.shape[:-1], bool)
-        is_padding[self.pair.window] = False
+        is_padding[self.pair.content_region] = False
         return np.median(self.pair.result[is_padding].astype(np.float64), axis=0)
 
     def _merge(self, found: list[Outcome], new: Outcome) -> None:
         """Join an outcome with the same output, but for float rounding; else stand alone."""
-        noise = 0.0 if new.output.dtype.kind in "iu" else self.judge.float_tolerance / 50
+        noise = 0.0 if new.output.dtype.kind in "iu" else self.scorer.float_tolerance / 50
         for old in found:
             is_close = abs(old.errors.rms - new.errors.rms) <= noise
-            is_alike = is_close and old.trials[0].reading.channels == new.trials[0].reading.channels
-            if is_alike and _equal(old.output, new.output, noise):
+            is_alike = (
+                is_close
+                and old.trials[0].postprocess.channels == new.trials[0].postprocess.channels
+            )
+            if is_alike and _are_equal(old.output, new.output, noise):
                 old.trials += new.trials
                 return
         found.append(new)
 
 
-def _equal(a: Array, b: Array, noise: float) -> bool:
+def _are_equal(a: Array, b: Array, noise: float) -> bool:
     return np.array_equal(a, b) or (noise > 0 and np.allclose(a, b, 0, noise, equal_nan=True))

@@ -18,7 +18,7 @@ from resamp.kernels.compiler.build import Entry, entry, step
 from resamp.kernels.compiler.cpu import Target
 from resamp.kernels.compiler.datatypes import I64, Pointer
 from resamp.kernels.compiler.memory import invoke
-from resamp.kernels.compiler.records import SEAT_WORDS
+from resamp.kernels.compiler.records import THREAD_SLOT_WORDS
 from resamp.kernels.compiler.vector import Typed, operation
 
 ENTRY, JOB, SOURCE, OUT, EXTRA, SCRATCH, SCRATCH_SIZE, THREADS, GRAIN = range(9)
@@ -32,12 +32,12 @@ def fetch_and_add(pointer: Any, amount: Any) -> Typed:
 
 
 @operation
-def peek(pointer: Any) -> Typed:
+def load_atomic(pointer: Any) -> Typed:
     return types.int64, lambda builder, word: builder.load_atomic(word, "acquire", 8, typ=I64)
 
 
 @operation
-def change(pointer: Any, old: Any, new: Any) -> Typed:
+def compare_and_swap(pointer: Any, old: Any, new: Any) -> Typed:
     """Replace the word if it is ``old``, and say whether it was."""
 
     def emitter(builder: Any, word: Any, expected: Any, value: Any) -> Any:
@@ -47,26 +47,26 @@ def change(pointer: Any, old: Any, new: Any) -> Typed:
 
 
 @step
-def seat_of(board: Pointer, thread: int) -> Pointer:
-    return board + (thread + 1) * SEAT_WORDS
+def thread_slot(control: Pointer, thread: int) -> Pointer:
+    return control + (thread + 1) * THREAD_SLOT_WORDS
 
 
 @step
-def work(board: Pointer, thread: int) -> None:
-    scratch = board[SCRATCH] + thread * board[SCRATCH_SIZE]
-    for turn in range(board[THREADS]):
-        seat = seat_of(board, (thread + turn) % board[THREADS])
+def run_units(control: Pointer, thread: int) -> None:
+    scratch = control[SCRATCH] + thread * control[SCRATCH_SIZE]
+    for turn in range(control[THREADS]):
+        slot = thread_slot(control, (thread + turn) % control[THREADS])
         while True:
-            first = fetch_and_add(seat + NEXT, board[GRAIN])
-            if first >= seat[END]:
+            first = fetch_and_add(slot + NEXT, control[GRAIN])
+            if first >= slot[END]:
                 break
-            last = min(first + board[GRAIN], seat[END])
+            last = min(first + control[GRAIN], slot[END])
             invoke(
-                board[ENTRY],
-                board[JOB],
-                board[SOURCE],
-                board[OUT],
-                board[EXTRA],
+                control[ENTRY],
+                control[JOB],
+                control[SOURCE],
+                control[OUT],
+                control[EXTRA],
                 scratch,
                 first,
                 last,
@@ -78,30 +78,30 @@ def member(target: Target) -> Entry:
     serves offers until it has looked ``last`` times in vain. ``pause`` lets other threads run."""
 
     @entry("int64", int, int, int, int)
-    def run(board: Pointer, thread: int, pause: int, first: int, last: int) -> None:
+    def run(control: Pointer, thread: int, yield_cpu: int, first: int, last: int) -> None:
         if thread:
-            state = seat_of(board, thread) + STATE
-            patience = last
-            while patience:
-                if peek(state) == OFFERED and change(state, OFFERED, BUSY):
-                    work(board, thread)
-                    change(state, BUSY, IDLE)
-                    patience = last
-                invoke(pause)
-                patience -= 1
+            state = thread_slot(control, thread) + STATE
+            polls_left = last
+            while polls_left:
+                if load_atomic(state) == OFFERED and compare_and_swap(state, OFFERED, BUSY):
+                    run_units(control, thread)
+                    compare_and_swap(state, BUSY, IDLE)
+                    polls_left = last
+                invoke(yield_cpu)
+                polls_left -= 1
             return
-        threads = board[THREADS]
+        threads = control[THREADS]
         for other in range(threads):
-            seat = seat_of(board, other)
-            seat[NEXT] = first + (last - first) * other // threads
-            seat[END] = first + (last - first) * (other + 1) // threads
+            slot = thread_slot(control, other)
+            slot[NEXT] = first + (last - first) * other // threads
+            slot[END] = first + (last - first) * (other + 1) // threads
         for other in range(1, threads):
-            change(seat_of(board, other) + STATE, IDLE, OFFERED)
-        work(board, 0)
+            compare_and_swap(thread_slot(control, other) + STATE, IDLE, OFFERED)
+        run_units(control, 0)
         for other in range(1, threads):
-            state = seat_of(board, other) + STATE
-            change(state, OFFERED, IDLE)
-            while peek(state) != IDLE:
-                invoke(pause)
+            state = thread_slot(control, other) + STATE
+            compare_and_swap(state, OFFERED, IDLE)
+            while load_atomic(state) != IDLE:
+                invoke(yield_cpu)
 
     return run

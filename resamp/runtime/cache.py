@@ -50,10 +50,10 @@ def kernel(name: str, *options: Any) -> int:
 
 def folders() -> list[str]:
     """Where the cache may lie, best first."""
-    return list(map(_own_part, _homes()))
+    return list(map(_private_folder, _base_folders()))
 
 
-def _own_part(folder: str) -> str:
+def _private_folder(folder: str) -> str:
     """A folder that others can write to, as under umask 002, gets a private one inside it."""
     with contextlib.suppress(OSError):
         if not _is_private(os.stat(folder)):
@@ -61,7 +61,7 @@ def _own_part(folder: str) -> str:
     return folder
 
 
-def _homes() -> list[str]:
+def _base_folders() -> list[str]:
     if chosen := os.environ.get("RESAMP_CACHE_DIR"):
         return [chosen]
     home = os.environ.get("XDG_CACHE_HOME") or os.environ.get("LOCALAPPDATA")
@@ -140,35 +140,37 @@ def writable_folder() -> str:
         try:
             os.makedirs(folder, 0o700, exist_ok=True)
             if _is_private(os.stat(folder)):
-                _store(os.path.join(folder, f"resamp_trial_{0:016}{SUFFIX}"), b"\0", keep=False)
+                _write_atomically(
+                    os.path.join(folder, f"resamp_trial_{0:016}{SUFFIX}"), b"\0", keep=False
+                )
                 return folder
             causes.append(f"{folder} (others can write to it)")
         except OSError as error:
-            causes.append(f"{folder} ({_cause(error)})")
-    raise _not_kept(" or ".join(causes) or "any folder")
+            causes.append(f"{folder} ({_describe_error(error)})")
+    raise _cannot_store_error(" or ".join(causes) or "any folder")
 
 
-def _cause(error: OSError) -> str:
+def _describe_error(error: OSError) -> str:
     return "it is a file" if isinstance(error, FileExistsError) else str(error.strerror).lower()
 
 
-def _not_kept(where: str) -> ResampError:
+def _cannot_store_error(where: str) -> ResampError:
     return ResampError(
         f"cannot keep kernels in {where}, so each run compiles them again: "
         "set RESAMP_CACHE_DIR to a folder of your own"
     )
 
 
-def _store(path: str, content: bytes, keep: bool = True) -> None:
-    draft = f"{path}.{os.urandom(6).hex()}"
+def _write_atomically(path: str, content: bytes, keep: bool = True) -> None:
+    temporary = f"{path}.{os.urandom(6).hex()}"
     try:
-        with open(draft, "xb", opener=lambda name, flags: os.open(name, flags, 0o600)) as file:
+        with open(temporary, "xb", opener=lambda name, flags: os.open(name, flags, 0o600)) as file:
             file.write(content)
         if keep:
-            os.replace(draft, path)
+            os.replace(temporary, path)
     finally:
         with contextlib.suppress(OSError):
-            os.remove(draft)
+            os.remove(temporary)
 
 
 @functools.cache
@@ -176,7 +178,9 @@ def _warn_once(message: str) -> None:
     warn(message)
 
 
-def _made(name: str, options: tuple[Any, ...], target: cpu.Target, symbol: str) -> bytes:
+def _compile_and_store(
+    name: str, options: tuple[Any, ...], target: cpu.Target, symbol: str
+) -> bytes:
     """Compile the code, and store it if that can be done; resamp works without."""
     loader.require_executable_memory()
     try:
@@ -188,9 +192,9 @@ def _made(name: str, options: tuple[Any, ...], target: cpu.Target, symbol: str) 
     code = _compile(name, options, target, symbol)
     try:
         if folder:
-            _store(os.path.join(folder, symbol + SUFFIX), _checksum(symbol, code) + code)
+            _write_atomically(os.path.join(folder, symbol + SUFFIX), _checksum(symbol, code) + code)
     except OSError as error:
-        _warn_once(str(_not_kept(f"{folder} ({_cause(error)})")))
+        _warn_once(str(_cannot_store_error(f"{folder} ({_describe_error(error)})")))
     return code
 
 
@@ -218,4 +222,4 @@ def _compile(name: str, options: tuple[Any, ...], target: cpu.Target, symbol: st
 def _load(target: cpu.Target, name: str, options: tuple[Any, ...]) -> int:
     digest = _hash(_sources_hash() + repr((target, name, options)).encode())
     symbol = f"resamp_{name.replace('.', '_')}_{digest.hex()}"
-    return loader.load(_fetch(symbol) or _made(name, options, target, symbol), symbol)
+    return loader.load(_fetch(symbol) or _compile_and_store(name, options, target, symbol), symbol)

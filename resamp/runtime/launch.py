@@ -9,7 +9,7 @@ import numpy as np
 
 from resamp.core.arrays import Array
 from resamp.kernels.compiler.records import Packed, address
-from resamp.runtime import pool as pools
+from resamp.runtime import pool as kernel_pools
 from resamp.runtime.threads import default_threads
 
 _function_at = functools.cache(ctypes.CFUNCTYPE(None, *[ctypes.c_int64] * 7))
@@ -18,18 +18,18 @@ _function_at = functools.cache(ctypes.CFUNCTYPE(None, *[ctypes.c_int64] * 7))
 COST_PER_THREAD = 40_000  # less than this is not worth waking a thread for
 _COST_PER_CLAIM = 15_000
 COST_BETWEEN_SIGNALS = 200_000_000  # Python sees Ctrl-C only between calls
-_SCRATCH_ALLOWANCE = 8 << 20
+_SCRATCH_ALLOWANCE_BYTES = 8 << 20
 SCRATCH_KEPT = 4 << 20
 
 
-class _Scratch(threading.local):
+class _ThreadScratch(threading.local):
     """Each thread's scratch memory: an array, and the aligned address within it."""
 
     size = -1
     memory: tuple[Array, int]
 
 
-_scratch = _Scratch()
+_scratch = _ThreadScratch()
 
 
 def aligned(size: int) -> tuple[Array, int]:
@@ -58,46 +58,50 @@ class Launch:
     """
 
     def __init__(
-        self, kernel: int, job: Any, units: int, cost: float, scratch: int = 0, moved: int = 0
+        self, kernel: int, job: Any, units: int, cost: float, scratch: int = 0, bytes_moved: int = 0
     ) -> None:
         self.units = units
         self._kernel, self._function = kernel, _function_at(kernel)
         self._packed = None if isinstance(job, int) else Packed(job)
         self._job = self._packed.address if self._packed else job
-        self._scratch = (scratch + 127) & -128
+        self._scratch_bytes = (scratch + 127) & -128
         unit_cost = max(cost / max(units, 1), 1)
         self._grain = max(1, int(_COST_PER_CLAIM / unit_cost))
-        self._round = max(1, int(COST_BETWEEN_SIGNALS / unit_cost))
-        room = (_SCRATCH_ALLOWANCE + moved // 8) // max(self._scratch, 1)
-        worth = int(cost // COST_PER_THREAD)
-        self.most_threads = max(1, min(units, worth, room, pools.MOST_THREADS))
-        self._is_small = worth < 2 and self._scratch <= SCRATCH_KEPT
+        self._units_between_signals = max(1, int(COST_BETWEEN_SIGNALS / unit_cost))
+        threads_that_fit = (_SCRATCH_ALLOWANCE_BYTES + bytes_moved // 8) // max(
+            self._scratch_bytes, 1
+        )
+        threads_worth_waking = int(cost // COST_PER_THREAD)
+        self.max_threads = max(
+            1, min(units, threads_worth_waking, threads_that_fit, kernel_pools.MAX_THREADS)
+        )
+        self._is_small = threads_worth_waking < 2 and self._scratch_bytes <= SCRATCH_KEPT
 
     def __call__(self, source: Array, out: Array, threads: int | None, extra: int = 0) -> None:
         if self._is_small:
-            _held, place = _scratch_memory(self._scratch)
+            _keep_alive, scratch_address = _scratch_memory(self._scratch_bytes)
             self._function(
                 self._job,
                 address(source),
                 address(out),
                 extra,
-                place,
+                scratch_address,
                 0,
                 self.units,
             )
             return
-        threads = min(threads or default_threads(), self.most_threads)
-        _held, place = _scratch_memory(threads * self._scratch)
-        arguments = (self._job, address(source), address(out), extra, place)
-        pool, first = pools.pool, 0
+        threads = min(threads or default_threads(), self.max_threads)
+        _keep_alive, scratch_address = _scratch_memory(threads * self._scratch_bytes)
+        arguments = (self._job, address(source), address(out), extra, scratch_address)
+        pool, first = kernel_pools.pool, 0
         while first < self.units:
             # While another thread's call has the pool, the CPUs are busy anyway.
             if threads > 1 and not pool.taken.locked():
-                last = min(first + self._round * threads, self.units)
-                call = (self._kernel, *arguments, self._scratch, threads, self._grain)
+                last = min(first + self._units_between_signals * threads, self.units)
+                call = (self._kernel, *arguments, self._scratch_bytes, threads, self._grain)
                 with pool.taken:
-                    pool.lead(call, threads, first, last)
+                    pool.run(call, threads, first, last)
             else:
-                last = min(first + self._round, self.units)
+                last = min(first + self._units_between_signals, self.units)
                 self._function(*arguments, first, last)
             first = last

@@ -17,12 +17,12 @@ from resamp.kernels.compiler import cpu
 
 _ELF_64_LITTLE_ENDIAN = b"\x7fELF\x02\x01"
 _X86_64 = 62
-_SYMBOLS, _RELOCATIONS = 2, 4  # kinds of section
+_SYMBOL_TABLE, _RELOCATIONS = 2, 4  # kinds of section
 _WRITABLE, _LOADED = 1, 2  # their flags
 _RELATIVE_32 = (2, 4)  # R_X86_64_PC32 and R_X86_64_PLT32
 _GLOBAL_FUNCTION = 0x12
 # LLVM turns plain loops into calls of these, on some CPUs and not on others.
-_FROM_C = (b"memset", b"memcpy", b"memmove")
+_C_FUNCTIONS = (b"memset", b"memcpy", b"memmove")
 _JUMP_TO_NEXT_WORD = b"\xff\x25\0\0\0\0"
 
 
@@ -34,7 +34,7 @@ class _Section(NamedTuple):
     start: int
     size: int
     link: int
-    patches: int
+    patched_section: int
     alignment: int
     entry_size: int
 
@@ -42,12 +42,12 @@ class _Section(NamedTuple):
 def link(code: bytes) -> tuple[bytearray, int] | None:
     """An image that runs at any page, and where its function starts; None if that takes LLVM."""
     try:
-        return _linked(code)
+        return _link_elf(code)
     except (struct.error, IndexError, KeyError, ValueError, OverflowError):  # not as we know it
         return None
 
 
-def _linked(code: bytes) -> tuple[bytearray, int] | None:
+def _link_elf(code: bytes) -> tuple[bytearray, int] | None:
     if not code.startswith(_ELF_64_LITTLE_ENDIAN) or struct.unpack_from("<H", code, 18) != (
         _X86_64,
     ):
@@ -59,47 +59,61 @@ def _linked(code: bytes) -> tuple[bytearray, int] | None:
     ]
     contents = [code[section.start : section.start + section.size] for section in sections]
 
-    image, places = bytearray(), {}
+    image, section_offsets = bytearray(), {}
     for number, section in enumerate(sections):
         if section.flags & _WRITABLE or section.alignment > mmap.PAGESIZE:
             return None
         if section.flags & _LOADED:
             image += bytes(-len(image) % max(section.alignment, 1))
-            places[number] = len(image)
+            section_offsets[number] = len(image)
             image += contents[number]
 
     kinds = [section.kind for section in sections]
-    symbols, names = [], contents[sections[kinds.index(_SYMBOLS)].link]
-    for at, kind, home, value in struct.iter_unpack("<IBxHQ8x", contents[kinds.index(_SYMBOLS)]):
-        if not home and (name := names[at : names.index(0, at)]) in _FROM_C:
+    symbols, names = [], contents[sections[kinds.index(_SYMBOL_TABLE)].link]
+    for name_offset, kind, section_number, value in struct.iter_unpack(
+        "<IBxHQ8x", contents[kinds.index(_SYMBOL_TABLE)]
+    ):
+        if (
+            not section_number
+            and (name := names[name_offset : names.index(0, name_offset)]) in _C_FUNCTIONS
+        ):
             function = ctypes.cast(ctypes.CDLL(None)[name.decode()], ctypes.c_void_p)
-            home = -len(places)  # a section of our own, which holds a jump
-            places[home] = len(image)
+            section_number = -len(section_offsets)  # a section of our own, which holds a jump
+            section_offsets[section_number] = len(image)
             image += _JUMP_TO_NEXT_WORD + bytes(function)
-        symbols.append((kind, home, value))
+        symbols.append((kind, section_number, value))
     for section, content in zip(sections, contents, strict=True):
-        if section.kind == _RELOCATIONS and section.patches in places:
+        if section.kind == _RELOCATIONS and section.patched_section in section_offsets:
             for offset, kind, symbol, addend in struct.iter_unpack("<QIIq", content):
-                _, home, value = symbols[symbol]
-                if kind not in _RELATIVE_32 or home not in places:
+                _, section_number, value = symbols[symbol]
+                if kind not in _RELATIVE_32 or section_number not in section_offsets:
                     return None
-                here = places[section.patches] + offset
-                struct.pack_into("<i", image, here, places[home] + value + addend - here)
-    starts = [places[home] + value for kind, home, value in symbols if kind == _GLOBAL_FUNCTION]
+                patch_offset = section_offsets[section.patched_section] + offset
+                struct.pack_into(
+                    "<i",
+                    image,
+                    patch_offset,
+                    section_offsets[section_number] + value + addend - patch_offset,
+                )
+    starts = [
+        section_offsets[section_number] + value
+        for kind, section_number, value in symbols
+        if kind == _GLOBAL_FUNCTION
+    ]
     return image, starts[0]
 
 
-def _executable(pages: mmap.mmap) -> int | None:
+def _make_executable(pages: mmap.mmap) -> int | None:
     """Make the pages executable and give their address, if the system allows it."""
     address = ctypes.addressof(ctypes.c_char.from_buffer(pages))
     place = ctypes.c_void_p(address), ctypes.c_size_t(len(pages))
     return None if ctypes.CDLL(None).mprotect(*place, mmap.PROT_READ | mmap.PROT_EXEC) else address
 
 
-def _map(image: bytearray) -> int | None:
+def _map_executable(image: bytearray) -> int | None:
     pages = mmap.mmap(-1, len(image), flags=mmap.MAP_PRIVATE)
     pages.write(image)
-    if address := _executable(pages):
+    if address := _make_executable(pages):
         _keep_for_ever(pages)
     return address
 
@@ -111,7 +125,7 @@ def _keep_for_ever(owner: Any) -> None:
 
 @functools.cache
 def _engine() -> Any:
-    llvm = cpu.binding()
+    llvm = cpu.load_llvm()
     engine = llvm.create_mcjit_compiler(llvm.parse_assembly(""), cpu.GENERIC.machine())
     _keep_for_ever(engine)
     return engine
@@ -119,7 +133,9 @@ def _engine() -> Any:
 
 def require_executable_memory() -> None:
     """LLVM does not say when it is refused: the call of its code would crash."""
-    if hasattr(mmap, "PROT_EXEC") and not _executable(mmap.mmap(-1, 1, flags=mmap.MAP_PRIVATE)):
+    if hasattr(mmap, "PROT_EXEC") and not _make_executable(
+        mmap.mmap(-1, 1, flags=mmap.MAP_PRIVATE)
+    ):
         raise ResampError(
             "this system forbids executable memory, which resamp's compiled kernels need: "
             "allow it (systemd's MemoryDenyWriteExecute=no, SELinux's execmem), or run elsewhere"
@@ -129,7 +145,7 @@ def require_executable_memory() -> None:
 def load_with_llvm(code: bytes, symbol: str) -> int:
     require_executable_memory()
     engine = _engine()
-    engine.add_object_file(cpu.binding().ObjectFileRef.from_data(code))
+    engine.add_object_file(cpu.load_llvm().ObjectFileRef.from_data(code))
     engine.finalize_object()
     return engine.get_function_address(symbol)
 
@@ -137,6 +153,6 @@ def load_with_llvm(code: bytes, symbol: str) -> int:
 def load(code: bytes, symbol: str) -> int:
     """The address of the object code's one function."""
     linked = link(code) if hasattr(mmap, "PROT_EXEC") else None
-    if linked and (address := _map(linked[0])):
+    if linked and (address := _map_executable(linked[0])):
         return address + linked[1]
     return load_with_llvm(code, symbol)

@@ -39,21 +39,23 @@ class _Arena:
 
     def __init__(self, size: int, scratch: int) -> None:
         self._tables, self.address = launch.aligned(size)
-        self._scratch, place = launch.aligned(scratch)
+        self._scratch, scratch_address = launch.aligned(scratch)
         self.words = (ctypes.c_int64 * (requests.SCRATCH + 1)).from_address(self.address)
-        self.words[:3] = size, place, scratch  # type: ignore[call-overload]
+        self.words[:3] = size, scratch_address, scratch  # type: ignore[call-overload]
         self.is_kept = size <= _LARGEST_KEPT
-        self.planned: Any = None
+        self.planned_for: Any = None
         self.launch: launch.Launch | None = None
 
 
-_free: list[_Arena] = []  # taking one and putting it back are atomic, so threads need no lock
+_free_arenas: list[
+    _Arena
+] = []  # taking one and putting it back are atomic, so threads need no lock
 
 
 def forget_tables() -> None:
     """Have the next call plan again, even if it repeats the last."""
-    for arena in _free:
-        arena.planned = None
+    for arena in _free_arenas:
+        arena.planned_for = None
 
 
 def most_cost(threads: int) -> int:
@@ -69,15 +71,15 @@ def plan_and_run(
     out: Array,
     threads: int,
     extra: int = 0,
-    is_remembered: bool = True,
+    can_reuse_plan: bool = True,
 ) -> bool:
     """False if the planner declines. A call that ``is_remembered`` need not be planned again."""
     try:
-        arena = _free.pop()
+        arena = _free_arenas.pop()
     except IndexError:
         arena = _Arena(_SMALLEST, launch.SCRATCH_KEPT // 4)
     key, outcome = (planner[1], tile, axes), requests.READY
-    while arena.planned != key or not is_remembered:
+    while arena.planned_for != key or not can_reuse_plan:
         words, arena.launch = arena.words, None
         words[EXTRA], words[USED] = extra, requests.HEAD_BYTES
         _planner_at(planner[0])(
@@ -85,13 +87,13 @@ def plan_and_run(
         )
         outcome = words[OUTCOME]
         if outcome <= requests.READY:
-            arena.planned = key if is_remembered else None
+            arena.planned_for = key if can_reuse_plan else None
             break
-        arena.planned = None
+        arena.planned_for = None
         if outcome == requests.LACKS_KERNEL:
             planner[2].load(words[KERNEL])
         elif outcome == requests.NOT_PLAIN:
-            _free.append(arena)
+            _free_arenas.append(arena)
             return False
         else:
             arena = _Arena(words[USED] * 5 // 4, words[requests.SCRATCH_SIZE])
@@ -103,5 +105,5 @@ def plan_and_run(
             )
         arena.launch(source, out, threads, extra)
     if arena.is_kept:
-        _free.append(arena)
+        _free_arenas.append(arena)
     return True

@@ -9,13 +9,13 @@ import threading
 from typing import Any
 
 from resamp.core.forks import cached_property
-from resamp.kernels.compiler.records import SEAT_WORDS
+from resamp.kernels.compiler.records import THREAD_SLOT_WORDS
 from resamp.runtime import cache
 
-MOST_THREADS = 256
+MAX_THREADS = 256
 # A helper looks for the next call this often (about 0.1 ms) before it sleeps. Waking it takes
 # half as long, and returning to Python at once would fight the caller for the GIL.
-_PATIENCE = 300
+_POLLS_BEFORE_SLEEP = 300
 
 
 class KernelPool:
@@ -23,41 +23,41 @@ class KernelPool:
 
     def __init__(self) -> None:
         self.taken = threading.Lock()
-        self._board = (ctypes.c_int64 * (SEAT_WORDS * (MOST_THREADS + 1)))()
-        self._bells: list[threading.Lock] = []
+        self._control = (ctypes.c_int64 * (THREAD_SLOT_WORDS * (MAX_THREADS + 1)))()
+        self._wake_locks: list[threading.Lock] = []
 
     @cached_property
     def _member(self) -> Any:
         function = ctypes.CFUNCTYPE(None, *[ctypes.c_int64] * 5)(cache.kernel("pool.member"))
-        return functools.partial(function, ctypes.addressof(self._board))
+        return functools.partial(function, ctypes.addressof(self._control))
 
     @cached_property
-    def _pause(self) -> int:
+    def _yield_cpu(self) -> int:
         if sys.platform == "win32":
             return ctypes.cast(ctypes.windll.kernel32.SwitchToThread, ctypes.c_void_p).value or 0
         return ctypes.cast(ctypes.CDLL(None).sched_yield, ctypes.c_void_p).value or 0
 
-    def lead(self, call: tuple[int, ...], threads: int, first: int, last: int) -> None:
+    def run(self, call: tuple[int, ...], threads: int, first: int, last: int) -> None:
         """Run the call over these units. The caller holds ``taken``."""
         member = self._member
         with contextlib.suppress(RuntimeError):  # out of threads: the others do the work
-            while len(self._bells) < threads - 1:
-                self._hire()
-        for bell in self._bells[: threads - 1]:
-            if bell.locked():
-                bell.release()
-        self._board[: len(call)] = call  # type: ignore[call-overload]
-        member(0, self._pause, first, last)
+            while len(self._wake_locks) < threads - 1:
+                self._start_helper()
+        for wake_lock in self._wake_locks[: threads - 1]:
+            if wake_lock.locked():
+                wake_lock.release()
+        self._control[: len(call)] = call  # type: ignore[call-overload]
+        member(0, self._yield_cpu, first, last)
 
-    def _hire(self) -> None:
-        bell, seat = threading.Lock(), len(self._bells) + 1
+    def _start_helper(self) -> None:
+        wake_lock, thread_number = threading.Lock(), len(self._wake_locks) + 1
 
         def serve() -> None:
-            while bell.acquire():
-                self._member(seat, self._pause, 0, _PATIENCE)
+            while wake_lock.acquire():
+                self._member(thread_number, self._yield_cpu, 0, _POLLS_BEFORE_SLEEP)
 
-        threading.Thread(target=serve, name=f"resamp-{seat}", daemon=True).start()
-        self._bells.append(bell)
+        threading.Thread(target=serve, name=f"resamp-{thread_number}", daemon=True).start()
+        self._wake_locks.append(wake_lock)
 
 
 pool = KernelPool()

@@ -14,20 +14,20 @@ from contextlib import suppress
 from typing import Any, BinaryIO, NoReturn, TypeVar
 
 from resamp.core.errors import ResampError
-from resamp.runtime.threads import OWN_THREAD
+from resamp.runtime.threads import THREAD_NAME_PREFIX
 
 Item = TypeVar("Item")
 Result = TypeVar("Result")
 
 # A worker is given more items at a time until they take about this many seconds.
-_ROUND_TIME = 0.02
+_BATCH_SECONDS = 0.02
 
 
 def can_fork() -> bool:
     """A child has only the thread that forked, so no thread of the host's may be at work."""
     others = set(threading.enumerate()) - {threading.main_thread()}
     is_main = threading.current_thread() is threading.main_thread()
-    are_ours = all(thread.name.startswith(OWN_THREAD) for thread in others)
+    are_ours = all(thread.name.startswith(THREAD_NAME_PREFIX) for thread in others)
     return sys.platform == "linux" and is_main and are_ours
 
 
@@ -44,15 +44,15 @@ def map_unordered(
         while waiting or busy:
             while waiting and idle:
                 worker = idle.pop()
-                count = min(worker.appetite, -(-len(waiting) // (2 * processes)))
-                worker.give([waiting.popleft() for _ in range(count)])
-                busy[worker.answers.fileno()] = worker
-                poller.register(worker.answers, select.POLLIN)
+                count = min(worker.batch_size, -(-len(waiting) // (2 * processes)))
+                worker.send_batch([waiting.popleft() for _ in range(count)])
+                busy[worker.result_pipe.fileno()] = worker
+                poller.register(worker.result_pipe, select.POLLIN)
             results = []
             for descriptor, _ in poller.poll():
                 poller.unregister(descriptor)
                 idle.append(worker := busy.pop(descriptor))
-                results += worker.take()
+                results += worker.receive_results()
             yield from results
     finally:
         for worker in workers:
@@ -64,82 +64,85 @@ def map_unordered(
 class _Worker:
     """A child that answers each list of numbers with the list of their results."""
 
-    def __init__(self, function: Callable[[int], Any], elders: Sequence["_Worker"]) -> None:
-        self.appetite, self._asked_at = 1, 0.0
-        (own_orders, self._orders), (self.answers, own_answers) = _pipe(), _pipe()
+    def __init__(self, function: Callable[[int], Any], siblings: Sequence["_Worker"]) -> None:
+        self.batch_size, self._sent_at = 1, 0.0
+        (child_tasks, self._task_pipe), (self.result_pipe, child_results) = (
+            _open_pipe(),
+            _open_pipe(),
+        )
         # The child must not take a signal for its parent's before it is ready to leave on its own.
-        allowed = signal.pthread_sigmask(signal.SIG_BLOCK, signal.valid_signals())
+        signal_mask = signal.pthread_sigmask(signal.SIG_BLOCK, signal.valid_signals())
         try:
             with warnings.catch_warnings():
                 warnings.simplefilter("ignore", DeprecationWarning)  # of our threads and BLAS's
-                self._id = os.fork()
-            if not self._id:
-                _serve(function, own_orders, own_answers, [self, *elders], allowed)
+                self._pid = os.fork()
+            if not self._pid:
+                _serve(function, child_tasks, child_results, [self, *siblings], signal_mask)
         finally:
-            own_orders.close()
-            own_answers.close()
-            signal.pthread_sigmask(signal.SIG_SETMASK, allowed)
+            child_tasks.close()
+            child_results.close()
+            signal.pthread_sigmask(signal.SIG_SETMASK, signal_mask)
 
-    def give(self, numbers: list[int]) -> None:
-        self._asked_at = time.monotonic()
+    def send_batch(self, numbers: list[int]) -> None:
+        self._sent_at = time.monotonic()
         with suppress(BrokenPipeError):  # ``take`` will tell.
-            _send(self._orders, numbers)
+            _send(self._task_pipe, numbers)
 
-    def take(self) -> list[Any]:
+    def receive_results(self) -> list[Any]:
         try:
-            results = pickle.load(self.answers)
+            results = pickle.load(self.result_pipe)
         except (EOFError, pickle.UnpicklingError):
             raise ResampError(
                 "a worker process was killed, as happens when memory runs out: go on with "
                 "`skip_existing` and fewer `threads`"
             ) from None
-        is_quick = time.monotonic() - self._asked_at < _ROUND_TIME
-        self.appetite = 2 * len(results) if is_quick else -(-len(results) // 2)
+        is_quick = time.monotonic() - self._sent_at < _BATCH_SECONDS
+        self.batch_size = 2 * len(results) if is_quick else -(-len(results) // 2)
         return results
 
     def close(self) -> None:
-        for pipe in (self._orders, self.answers):
+        for pipe in (self._task_pipe, self.result_pipe):
             with suppress(BrokenPipeError):
                 pipe.close()
 
     def stop(self) -> None:
         self.close()
         with suppress(ProcessLookupError):
-            os.kill(self._id, signal.SIGTERM)
+            os.kill(self._pid, signal.SIGTERM)
 
     def wait(self) -> None:
         with suppress(ChildProcessError):  # The host may reap its children itself.
-            os.waitpid(self._id, 0)
+            os.waitpid(self._pid, 0)
 
 
 def _serve(
     function: Callable[[int], Any],
-    orders: BinaryIO,
-    answers: BinaryIO,
-    others: Sequence[_Worker],
-    allowed: Any,
+    task_pipe: BinaryIO,
+    result_pipe: BinaryIO,
+    workers: Sequence[_Worker],
+    signal_mask: Any,
 ) -> NoReturn:
     """It ends when its parent closes the pipes or dies, or on a signal."""
     try:
-        for worker in others:
+        for worker in workers:
             worker.close()
         for number in signal.valid_signals():
             if callable(signal.getsignal(number)):  # The parent decides what a signal means.
                 signal.signal(number, signal.SIG_IGN)
-        signal.signal(signal.SIGTERM, _unwind)
-        signal.pthread_sigmask(signal.SIG_SETMASK, allowed)
+        signal.signal(signal.SIGTERM, _exit_on_signal)
+        signal.pthread_sigmask(signal.SIG_SETMASK, signal_mask)
         while True:
-            _send(answers, [function(number) for number in pickle.load(orders)])
+            _send(result_pipe, [function(number) for number in pickle.load(task_pipe)])
     finally:
         os._exit(0)
 
 
-def _unwind(number: int, frame: object) -> None:
+def _exit_on_signal(number: int, frame: object) -> None:
     signal.signal(signal.SIGTERM, signal.SIG_IGN)
     raise SystemExit
 
 
-def _pipe() -> tuple[BinaryIO, BinaryIO]:
+def _open_pipe() -> tuple[BinaryIO, BinaryIO]:
     reading, writing = os.pipe()
     return open(reading, "rb"), open(writing, "wb")
 

@@ -17,23 +17,23 @@ from resamp.runtime import cgroups
 Item = TypeVar("Item")
 Result = TypeVar("Result")
 
-_MOST_WORKERS = 8
+_MAX_CODEC_THREADS = 8
 # How the name of a thread begins that a forked child does not need, and whose locks it never takes.
-OWN_THREAD = "resamp"
+THREAD_NAME_PREFIX = "resamp"
 
 
 @functools.cache
 def _cpu_quota() -> float:
     """The CPUs that the tightest of our control groups allows."""
-    least = math.inf
+    smallest = math.inf
     for folder in cgroups.folders("cpu"):
         names = ("cpu.max", "cpu.cfs_quota_us", "cpu.cfs_period_us")
         words = " ".join(line for name in names for line in cgroups.lines(f"{folder}/{name}"))
         with contextlib.suppress(ValueError):  # no limit is "max" or -1
             quota, period = map(int, words.split())
             if quota > 0:
-                least = min(least, math.ceil(quota / period))
-    return least
+                smallest = min(smallest, math.ceil(quota / period))
+    return smallest
 
 
 def default_threads() -> int:
@@ -49,12 +49,14 @@ def default_threads() -> int:
 
 def codec_threads(threads: int | None = None) -> int:
     """How many threads code pieces of a file. Each holds a piece, and they share the GIL."""
-    return min(threads or default_threads(), _MOST_WORKERS)
+    return min(threads or default_threads(), _MAX_CODEC_THREADS)
 
 
 def start_thread(work: Callable[[], None]) -> threading.Thread:
     """It runs under the caller's settings."""
-    thread = threading.Thread(target=copy_context().run, args=(work,), name=OWN_THREAD, daemon=True)
+    thread = threading.Thread(
+        target=copy_context().run, args=(work,), name=THREAD_NAME_PREFIX, daemon=True
+    )
     thread.start()
     return thread
 
@@ -114,7 +116,7 @@ def read_ahead(items: Iterator[Item]) -> Iterator[Item]:
         return list(itertools.islice(items, 1))
 
     with ThreadPoolExecutor(1) as pool:
-        coming = pool.submit(copy_context().run, take_one)
-        while made := coming.result():
-            coming = pool.submit(copy_context().run, take_one)
-            yield made.pop()
+        future = pool.submit(copy_context().run, take_one)
+        while taken := future.result():
+            future = pool.submit(copy_context().run, take_one)
+            yield taken.pop()

@@ -17,75 +17,83 @@ from resamp.kernels.compiler.cpu import Target
 from resamp.kernels.compiler.datatypes import PointerType, RecordType
 
 
-def _extreme(sign: str) -> Any:
+def _make_min_or_max(comparison: str) -> Any:
     """``min`` or ``max`` of numbers. Numba's own are compiled anew for each kind of call."""
 
-    def typer(typing_context: Any, *kinds: Any) -> Any:
-        kind = typing_context.unify_types(*kinds)
+    def typer(typing_context: Any, *arg_types: Any) -> Any:
+        result_type = typing_context.unify_types(*arg_types)
 
         def lower(context: Any, builder: Any, signature: Any, packed: Any) -> Any:
-            compare = builder.fcmp_ordered if isinstance(kind, types.Float) else builder.icmp_signed
+            compare = (
+                builder.fcmp_ordered
+                if isinstance(result_type, types.Float)
+                else builder.icmp_signed
+            )
             best, *others = (
-                context.cast(builder, builder.extract_value(*packed, k), given, kind)
-                for k, given in enumerate(kinds)
+                context.cast(builder, builder.extract_value(*packed, k), arg_type, result_type)
+                for k, arg_type in enumerate(arg_types)
             )
             for other in others:
-                best = builder.select(compare(sign, other, best), other, best)
+                best = builder.select(compare(comparison, other, best), other, best)
             return best
 
-        return kind(types.StarArgTuple.from_types(kinds)), lower
+        return result_type(types.StarArgTuple.from_types(arg_types)), lower
 
     return intrinsic(typer)
 
 
 @intrinsic
-def _whole(typing_context: Any, kind: Any) -> Any:
-    return types.int64(kind), lambda context, builder, _, args: context.cast(
-        builder, *args, kind, types.int64
+def _to_int64(typing_context: Any, arg_type: Any) -> Any:
+    return types.int64(arg_type), lambda context, builder, _, args: context.cast(
+        builder, *args, arg_type, types.int64
     )
 
 
-_BUILTINS = {"min": _extreme("<"), "max": _extreme(">"), "int": _whole}
+_BUILTINS = {"min": _make_min_or_max("<"), "max": _make_min_or_max(">"), "int": _to_int64}
 
 
-def _plainly(function: Callable[..., Any], kinds: tuple[Any, ...], inlined: bool) -> Any:
-    dispatcher = njit(kinds, error_model="numpy", boundscheck=False, forceinline=inlined)(function)
-    return dispatcher.overloads[kinds]
+def _lower_with_njit(
+    function: Callable[..., Any], arg_types: tuple[Any, ...], inlined: bool
+) -> Any:
+    dispatcher = njit(arg_types, error_model="numpy", boundscheck=False, forceinline=inlined)(
+        function
+    )
+    return dispatcher.overloads[arg_types]
 
 
-_lowering: ContextVar[Callable[..., Any]] = ContextVar("lowering", default=_plainly)
+_lowering: ContextVar[Callable[..., Any]] = ContextVar("lowering", default=_lower_with_njit)
 
 
-def _lower(function: Callable[..., Any], kinds: tuple[Any, ...], inlined: bool = True) -> Any:
-    names = function.__globals__ | _BUILTINS
-    function = FunctionType(function.__code__, names, closure=function.__closure__)
-    return _lowering.get()(function, kinds, inlined)
+def _lower(function: Callable[..., Any], arg_types: tuple[Any, ...], inlined: bool = True) -> Any:
+    namespace = function.__globals__ | _BUILTINS
+    function = FunctionType(function.__code__, namespace, closure=function.__closure__)
+    return _lowering.get()(function, arg_types, inlined)
 
 
-def _lower_leanly(outer: "Entry") -> Any:
+def _lower_with_lean_compiler(kernel: "Entry") -> Any:
     from resamp.kernels.compiler import lean
 
     _lowering.set(lean.lower)
-    with lean.quickly():
-        return _lower(outer.function, outer.kinds)
+    with lean.skip_unneeded_work():
+        return _lower(kernel.function, kernel.arg_types)
 
 
 def step(function: Callable[..., Any], inlined: bool = True) -> Any:
     """Mark a function that kernels call. It is inlined, and specialised for its arguments."""
     lowered: dict[tuple[Any, ...], Any] = {}
 
-    def typer(typing_context: Any, *kinds: Any) -> Any:
-        if kinds not in lowered:
-            lowered[kinds] = _lower(function, kinds, inlined)
-        result = lowered[kinds]
+    def typer(typing_context: Any, *arg_types: Any) -> Any:
+        if arg_types not in lowered:
+            lowered[arg_types] = _lower(function, arg_types, inlined)
+        result = lowered[arg_types]
 
         def lower(context: Any, builder: Any, signature: Any, packed: Any) -> Any:
             context.add_linking_libs([result.library])
-            args = [builder.extract_value(*packed, k) for k in range(len(kinds))]
+            args = [builder.extract_value(*packed, k) for k in range(len(arg_types))]
             call = context.call_internal_no_propagate  # steps cannot raise
             return call(builder, result.fndesc, result.signature, args)[1]
 
-        return result.signature.return_type(types.StarArgTuple.from_types(kinds)), lower
+        return result.signature.return_type(types.StarArgTuple.from_types(arg_types)), lower
 
     typer.__name__ = function.__name__
     return intrinsic(typer)
@@ -99,7 +107,7 @@ def shared_step(function: Callable[..., Any]) -> Any:
 @dataclass(frozen=True)
 class Entry:
     function: Callable[..., Any]
-    kinds: tuple[Any, ...]
+    arg_types: tuple[Any, ...]
     unrolled: bool
 
 
@@ -112,37 +120,37 @@ def entry(
     ``unrolled`` lets LLVM unroll its loops.
     """
 
-    def kind(argument: Any) -> Any:
+    def numba_type(argument: Any) -> Any:
         if argument is int:
             return types.int64
         return PointerType(argument) if isinstance(argument, str) else RecordType(argument, real)
 
-    return lambda function: Entry(function, tuple(map(kind, arguments)), unrolled)
+    return lambda function: Entry(function, tuple(map(numba_type, arguments)), unrolled)
 
 
 @global_compiler_lock
 def optimised_module(name: str, options: tuple[Any, ...], target: Target, symbol: str) -> Any:
     """The kernel "module.factory" as an LLVM module that exports one C function."""
-    module_name, factory = name.split(".")
+    module_name, factory_name = name.split(".")
     [module] = (each for each in module_paths() if each.endswith(f".{module_name}"))
-    kernel = getattr(importlib.import_module(module), factory)
-    outer: Entry = kernel(target, *options)
+    factory = getattr(importlib.import_module(module), factory_name)
+    kernel: Entry = factory(target, *options)
     try:
-        result = copy_context().run(_lower_leanly, outer)
+        result = copy_context().run(_lower_with_lean_compiler, kernel)
     except Exception:  # Numba's internals have moved; a fault of the kernel's own recurs here
-        result = _lower(outer.function, outer.kinds)
+        result = _lower(kernel.function, kernel.arg_types)
     module = llvm.parse_assembly(result.library.get_llvm_str())
-    inner = result.fndesc.llvm_func_name
+    inner_name = result.fndesc.llvm_func_name
     # Numba's own convention returns a status, and the result and any exception through pointers.
-    value, exception, *kinds = (each.type for each in module.get_function(inner).arguments)
-    arguments = ", ".join(f"{kind} %a{k}" for k, kind in enumerate(kinds))
+    value, exception, *arg_types = (each.type for each in module.get_function(inner_name).arguments)
+    arguments = ", ".join(f"{arg_type} %a{k}" for k, arg_type in enumerate(arg_types))
     wrapper = llvm.parse_assembly(f"""
-        declare i32 @"{inner}"({value}, {exception}, {arguments})
+        declare i32 @"{inner_name}"({value}, {exception}, {arguments})
         define void @"{symbol}"({arguments}) #0 {{
             %room = alloca i64
             %value = bitcast i64* %room to {value}
             %exception = bitcast i64* %room to {exception}
-            call i32 @"{inner}"({value} %value, {exception} %exception, {arguments})
+            call i32 @"{inner_name}"({value} %value, {exception} %exception, {arguments})
             ret void
         }}
         attributes #0 = {{ nounwind "no-builtins" "prefer-vector-width"="512" }}
@@ -155,7 +163,7 @@ def optimised_module(name: str, options: tuple[Any, ...], target: Target, symbol
     tuning = llvm.create_pipeline_tuning_options(speed_level=2)
     # The kernels say themselves what is a vector; LLVM's guesses would only cost compile time.
     tuning.loop_vectorization = tuning.slp_vectorization = tuning.loop_interleaving = False
-    tuning.loop_unrolling = outer.unrolled
+    tuning.loop_unrolling = kernel.unrolled
     # A named CPU would have LLVM unroll long loops too, which only bloats them.
     passes = llvm.create_pass_builder(target._replace(name="generic").machine(), tuning)
     passes.getModulePassManager().run(module, passes)

@@ -13,7 +13,7 @@ from numpy._core._multiarray_umath import __cpu_features__ as _features
 from resamp.core.errors import ResampError
 
 # These come with the levels' names, but a virtual machine may hide them, and they gain us nothing.
-_UNUSED = "-bmi,-bmi2,-lzcnt,-movbe"
+_DISABLED_FEATURES = "-bmi,-bmi2,-lzcnt,-movbe"
 
 
 class Target(NamedTuple):
@@ -33,14 +33,14 @@ class Target(NamedTuple):
         return self.vector_bytes // (8 if real == "float64" else 4)
 
     def machine(self) -> Any:
-        llvm = binding()
-        kind = llvm.Target.from_triple(llvm.get_process_triple())
-        is_x86 = kind.name.startswith("x86")
+        llvm = load_llvm()
+        llvm_target = llvm.Target.from_triple(llvm.get_process_triple())
+        is_x86 = llvm_target.name.startswith("x86")
         if is_x86 and sys.platform == "linux":  # as ``runtime.loader`` wants it
             reloc, model = "pic", "small"
         else:
             reloc, model = "static" if is_x86 else "default", "jitdefault"
-        return kind.create_target_machine(
+        return llvm_target.create_target_machine(
             self.name, self.features, opt=2, reloc=reloc, codemodel=model, jit=True
         )
 
@@ -48,12 +48,14 @@ class Target(NamedTuple):
 GENERIC = Target("generic", "", 16)
 NEON = Target("generic", "+neon", 16)
 SSE4 = Target("x86-64-v2", "+ssse3,+sse4.1", 16)
-AVX2 = Target("x86-64-v3", f"{SSE4.features},+avx2,+fma,{_UNUSED}", 32)
-AVX512 = Target("x86-64-v4", f"{SSE4.features},+avx2,+fma,+avx512f,+avx512bw,{_UNUSED}", 64)
+AVX2 = Target("x86-64-v3", f"{SSE4.features},+avx2,+fma,{_DISABLED_FEATURES}", 32)
+AVX512 = Target(
+    "x86-64-v4", f"{SSE4.features},+avx2,+fma,+avx512f,+avx512bw,{_DISABLED_FEATURES}", 64
+)
 
 
 @functools.cache
-def binding() -> Any:
+def load_llvm() -> Any:
     """llvmlite, ready for use. Its import is deferred because it loads all of LLVM."""
     import llvmlite.binding as llvm
 
@@ -64,8 +66,8 @@ def binding() -> Any:
 
 def usable_targets() -> dict[str, Target]:
     """What this CPU can run, the best last."""
-    narrow = SSE4 if _features.get("SSE42") else NEON if _features.get("ASIMD") else GENERIC
-    targets = {"generic": narrow}
+    baseline = SSE4 if _features.get("SSE42") else NEON if _features.get("ASIMD") else GENERIC
+    targets = {"generic": baseline}
     if _features.get("AVX2") and _features.get("FMA3"):
         # "wide" has the vectors of AVX-512 in the instructions of AVX2, to test that width here.
         targets |= {"wide": AVX2._replace(vector_bytes=64), "avx2": AVX2}

@@ -68,7 +68,7 @@ class RecordType(types.Type):
 
     def field(self, name: str) -> tuple[int, types.Type]:
         """A field's position in words, and its type."""
-        position, kind = records.layout(self.record)[name]
+        position, kind = records.field_layout(self.record)[name]
         if kind in records.RECORDS:
             return position, RecordType(records.RECORDS[kind], self.real)
         if kind in ("int", "float"):
@@ -79,7 +79,7 @@ class RecordType(types.Type):
 @register_model(VectorType)
 @register_model(PointerType)
 @register_model(RecordType)
-class _Model(models.PrimitiveModel):
+class _DataModel(models.PrimitiveModel):
     def __init__(self, manager: Any, kind: Any) -> None:
         super().__init__(manager, kind, kind.llvm)
 
@@ -122,7 +122,7 @@ def _lower_field(context: Any, builder: Any, record: RecordType, words: Any, nam
     return value
 
 
-def _scalar(pointer: PointerType) -> types.Type:
+def _scalar_type(pointer: PointerType) -> types.Type:
     """Integers of every width are read as int64, so that index arithmetic has one type."""
     return getattr(types, pointer.element) if is_real(pointer.element) else types.int64
 
@@ -145,21 +145,21 @@ def _lower_advance(context: Any, builder: Any, signature: Any, args: Any) -> Any
 
 @lower_builtin(operator.add, RecordType, types.Integer)
 def _lower_next_record(context: Any, builder: Any, signature: Any, args: Any) -> Any:
-    words = len(records.layout(signature.args[0].record))
+    words = len(records.field_layout(signature.args[0].record))
     return builder.gep(args[0], [builder.mul(args[1], I64(words))])
 
 
 @type_callable(operator.getitem)
-def _type_get(context: Any) -> Any:
+def _type_getitem(context: Any) -> Any:
     def typer(pointer: Any, index: Any) -> Any:
         if isinstance(pointer, PointerType) and isinstance(index, types.Integer):
-            return _scalar(pointer)(pointer, types.int64)
+            return _scalar_type(pointer)(pointer, types.int64)
 
     return typer
 
 
 @lower_builtin(operator.getitem, PointerType, types.Integer)
-def _lower_get(context: Any, builder: Any, signature: Any, args: Any) -> Any:
+def _lower_getitem(context: Any, builder: Any, signature: Any, args: Any) -> Any:
     element = signature.args[0].element
     value = builder.load(builder.gep(args[0], [args[1]]), align=1)
     if is_real(element):
@@ -168,16 +168,16 @@ def _lower_get(context: Any, builder: Any, signature: Any, args: Any) -> Any:
 
 
 @type_callable(operator.setitem)
-def _type_set(context: Any) -> Any:
+def _type_setitem(context: Any) -> Any:
     def typer(pointer: Any, index: Any, value: Any) -> Any:
         if isinstance(pointer, PointerType):
-            return types.none(pointer, types.int64, _scalar(pointer))
+            return types.none(pointer, types.int64, _scalar_type(pointer))
 
     return typer
 
 
 @lower_builtin(operator.setitem, PointerType, types.Integer, types.Number)
-def _lower_set(context: Any, builder: Any, signature: Any, args: Any) -> Any:
+def _lower_setitem(context: Any, builder: Any, signature: Any, args: Any) -> Any:
     element = signature.args[0].element
     value = args[2] if is_real(element) else builder.trunc(args[2], storage(element))
     builder.store(value, builder.gep(args[0], [args[1]]), align=1)

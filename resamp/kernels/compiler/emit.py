@@ -27,22 +27,24 @@ def constant(value: Value, number: float) -> Value:
 
 
 def call(builder: Builder, name: str, result: ir.Type, *args: Value) -> Value:
-    kind = ir.FunctionType(result, [arg.type for arg in args])
-    return builder.call(cgutils.get_or_insert_function(builder.module, kind, name), args)
+    function_type = ir.FunctionType(result, [arg.type for arg in args])
+    return builder.call(cgutils.get_or_insert_function(builder.module, function_type, name), args)
 
 
-def suffix(kind: ir.VectorType) -> str:
+def intrinsic_suffix(vector_type: ir.VectorType) -> str:
     """How the name of an LLVM intrinsic spells a vector type."""
-    return f"v{kind.count}{kind.element.intrinsic_name}"
+    return f"v{vector_type.count}{vector_type.element.intrinsic_name}"
 
 
 def lanewise(builder: Builder, name: str, *args: Value) -> Value:
-    return call(builder, f"llvm.{name}.{suffix(args[0].type)}", args[0].type, *args)
+    return call(builder, f"llvm.{name}.{intrinsic_suffix(args[0].type)}", args[0].type, *args)
 
 
-def shuffle(builder: Builder, first: Value, second: Value, picks: Iterable[int]) -> Value:
-    picks = list(picks)
-    return builder.shuffle_vector(first, second, ir.Constant(ir.VectorType(I32, len(picks)), picks))
+def shuffle(builder: Builder, first: Value, second: Value, indices: Iterable[int]) -> Value:
+    indices = list(indices)
+    return builder.shuffle_vector(
+        first, second, ir.Constant(ir.VectorType(I32, len(indices)), indices)
+    )
 
 
 def join(builder: Builder, parts: Sequence[Value]) -> Value:
@@ -60,8 +62,8 @@ def broadcast(builder: Builder, scalar: Value, lanes: int) -> Value:
     return shuffle(builder, vector, vector, [0] * lanes)
 
 
-def read(builder: Builder, pointer: Value, kind: ir.Type) -> Value:
-    return builder.load(builder.bitcast(pointer, kind.as_pointer()), align=1)
+def read(builder: Builder, pointer: Value, value_type: ir.Type) -> Value:
+    return builder.load(builder.bitcast(pointer, value_type.as_pointer()), align=1)
 
 
 def write(builder: Builder, pointer: Value, value: Value, align: int = 1) -> Value:
@@ -86,9 +88,9 @@ def convert(builder: Builder, value: Value, source: str, target: str) -> Value:
     """Change the element type. A finite real becomes an integer half to even, saturating."""
     if source == target:
         return value
-    kind = like(value, storage(target))
+    vector_type = like(value, storage(target))
     if is_real(source) and is_real(target):
-        return (builder.fpext if target == "float64" else builder.fptrunc)(value, kind)
+        return (builder.fpext if target == "float64" else builder.fptrunc)(value, vector_type)
     if source in _WIDEN:
         return convert(builder, _WIDEN[source](builder, value), "float32", target)
     if target in _NARROW:
@@ -97,14 +99,14 @@ def convert(builder: Builder, value: Value, source: str, target: str) -> Value:
         return _round_to_integer(builder, value, source, target)
     extend = builder.sext if source.startswith("int") else builder.zext
     if not is_real(target):
-        narrows = kind.element.width < value.type.element.width
-        return (builder.trunc if narrows else extend)(value, kind)
+        narrows = vector_type.element.width < value.type.element.width
+        return (builder.trunc if narrows else extend)(value, vector_type)
     if value.type.element.width < 32:
-        return builder.sitofp(extend(value, like(value, I32)), kind)
-    return (builder.sitofp if source.startswith("int") else builder.uitofp)(value, kind)
+        return builder.sitofp(extend(value, like(value, I32)), vector_type)
+    return (builder.sitofp if source.startswith("int") else builder.uitofp)(value, vector_type)
 
 
-def saturated(builder: Builder, value: Value, low: int, high: int) -> Value:
+def clamp(builder: Builder, value: Value, low: int, high: int) -> Value:
     value = lanewise(builder, "smax", value, constant(value, low))
     return lanewise(builder, "smin", value, constant(value, high))
 
@@ -116,23 +118,28 @@ def nearest_words(builder: Builder, value: Value) -> Value:
         return builder.fptosi(lanewise(builder, "rint", value), words)
     # The fence keeps LLVM from folding a load into SSE's conversion, which needs it aligned.
     value = lanewise(builder, "arithmetic.fence", value)
-    return call(builder, f"llvm.lrint.{suffix(words)}.{suffix(value.type)}", words, value)
+    return call(
+        builder,
+        f"llvm.lrint.{intrinsic_suffix(words)}.{intrinsic_suffix(value.type)}",
+        words,
+        value,
+    )
 
 
 def _round_to_integer(builder: Builder, value: Value, source: str, target: str) -> Value:
-    kind = like(value, storage(target))
-    bits, signed = kind.element.width, target.startswith("int")
+    vector_type = like(value, storage(target))
+    bits, signed = vector_type.element.width, target.startswith("int")
     low, high = (-(2 ** (bits - 1)), 2 ** (bits - 1) - 1) if signed else (0, 2**bits - 1)
     if source == "float32" and bits < 32:
         # Saturating after the conversion becomes the CPU's packing instructions.
-        return builder.trunc(saturated(builder, nearest_words(builder, value), low, high), kind)
+        return builder.trunc(clamp(builder, nearest_words(builder, value), low, high), vector_type)
     value = lanewise(builder, "rint", value)
     if bits == 64:
-        name = f"llvm.fpto{'s' if signed else 'u'}i.sat.{suffix(kind)}.{suffix(value.type)}"
-        return call(builder, name, kind, value)
+        name = f"llvm.fpto{'s' if signed else 'u'}i.sat.{intrinsic_suffix(vector_type)}.{intrinsic_suffix(value.type)}"
+        return call(builder, name, vector_type, value)
     for comparison, limit in ((">", constant(value, low)), ("<", constant(value, high))):
         value = builder.select(builder.fcmp_ordered(comparison, value, limit), value, limit)
-    return (builder.fptosi if signed else builder.fptoui)(value, kind)
+    return (builder.fptosi if signed else builder.fptoui)(value, vector_type)
 
 
 # The 16-bit floats go through integer arithmetic: on a CPU without instructions for them, LLVM
@@ -142,36 +149,42 @@ def _round_to_integer(builder: Builder, value: Value, source: str, target: str) 
 def _from_float16(builder: Builder, halves: Value) -> Value:
     bits = builder.zext(halves, like(halves, I32))
     sign = builder.shl(builder.and_(bits, constant(bits, 0x8000)), constant(bits, 16))
-    size = builder.and_(bits, constant(bits, 0x7FFF))
-    moved = builder.shl(size, constant(bits, 13))
-    normal = builder.add(moved, constant(bits, (127 - 15) << 23))
-    endless = builder.or_(moved, constant(bits, 0x7F800000))
-    counted = builder.sitofp(size, like(bits, F32))
-    tiny = builder.bitcast(builder.fmul(counted, constant(counted, 2.0**-24)), bits.type)
-    result = builder.select(builder.icmp_signed("<", size, constant(bits, 0x0400)), tiny, normal)
-    result = builder.select(builder.icmp_signed("<", size, constant(bits, 0x7C00)), result, endless)
-    return builder.bitcast(builder.or_(result, sign), counted.type)
+    magnitude = builder.and_(bits, constant(bits, 0x7FFF))
+    widened = builder.shl(magnitude, constant(bits, 13))
+    normal = builder.add(widened, constant(bits, (127 - 15) << 23))
+    non_finite = builder.or_(widened, constant(bits, 0x7F800000))
+    as_real = builder.sitofp(magnitude, like(bits, F32))
+    subnormal = builder.bitcast(builder.fmul(as_real, constant(as_real, 2.0**-24)), bits.type)
+    result = builder.select(
+        builder.icmp_signed("<", magnitude, constant(bits, 0x0400)), subnormal, normal
+    )
+    result = builder.select(
+        builder.icmp_signed("<", magnitude, constant(bits, 0x7C00)), result, non_finite
+    )
+    return builder.bitcast(builder.or_(result, sign), as_real.type)
 
 
-def _drop_bits(builder: Builder, bits: Value, count: int) -> Value:
+def _shift_right_rounding(builder: Builder, bits: Value, count: int) -> Value:
     """Shift right, rounding half to even."""
     odd = builder.and_(builder.lshr(bits, constant(bits, count)), constant(bits, 1))
-    nudged = builder.add(builder.add(bits, odd), constant(bits, (1 << (count - 1)) - 1))
-    return builder.lshr(nudged, constant(bits, count))
+    biased = builder.add(builder.add(bits, odd), constant(bits, (1 << (count - 1)) - 1))
+    return builder.lshr(biased, constant(bits, count))
 
 
 def _to_float16(builder: Builder, value: Value) -> Value:
     bits = builder.bitcast(value, like(value, I32))
     sign = builder.and_(builder.lshr(bits, constant(bits, 16)), constant(bits, 0x8000))
     magnitude = lanewise(builder, "fabs", value)
-    size = builder.bitcast(magnitude, bits.type)
-    normal = _drop_bits(builder, builder.sub(size, constant(bits, (127 - 15) << 23)), 13)
+    magnitude_bits = builder.bitcast(magnitude, bits.type)
+    normal = _shift_right_rounding(
+        builder, builder.sub(magnitude_bits, constant(bits, (127 - 15) << 23)), 13
+    )
     normal = lanewise(builder, "umin", normal, constant(bits, 0x7C00))
     # Beside 0.5 a float32 steps by 2**-24, as a subnormal float16 does, so the sum rounds it.
-    tiny = builder.bitcast(builder.fadd(magnitude, constant(value, 0.5)), bits.type)
-    tiny = builder.sub(tiny, constant(bits, 0x3F000000))
-    is_tiny = builder.fcmp_ordered("<", magnitude, constant(value, 2.0**-14))
-    result = builder.select(is_tiny, tiny, normal)
+    subnormal = builder.bitcast(builder.fadd(magnitude, constant(value, 0.5)), bits.type)
+    subnormal = builder.sub(subnormal, constant(bits, 0x3F000000))
+    is_subnormal = builder.fcmp_ordered("<", magnitude, constant(value, 2.0**-14))
+    result = builder.select(is_subnormal, subnormal, normal)
     is_nan = builder.fcmp_unordered("uno", value, value)
     result = builder.select(is_nan, constant(bits, 0x7E00), result)
     return builder.trunc(builder.or_(result, sign), like(value, I16))
@@ -183,7 +196,7 @@ def _from_bfloat16(builder: Builder, halves: Value) -> Value:
 
 
 def _to_bfloat16(builder: Builder, value: Value) -> Value:
-    result = _drop_bits(builder, builder.bitcast(value, like(value, I32)), 16)
+    result = _shift_right_rounding(builder, builder.bitcast(value, like(value, I32)), 16)
     is_nan = builder.fcmp_unordered("uno", value, value)
     return builder.trunc(builder.select(is_nan, constant(result, 0x7FC0), result), like(value, I16))
 

@@ -17,7 +17,7 @@ from resamp.kernels.compiler import emit
 from resamp.kernels.compiler.datatypes import MASK, is_real, storage, storage_size
 
 Operand: TypeAlias = "Lanes | float"
-_HALVES = ("float16", "bfloat16")
+_16_BIT_FLOATS = ("float16", "bfloat16")
 
 
 class Lanes:
@@ -32,9 +32,9 @@ class Lanes:
 
     @property
     def is_float(self) -> bool:
-        return is_real(self.element) or self.element in _HALVES
+        return is_real(self.element) or self.element in _16_BIT_FLOATS
 
-    def _made(self, value: emit.Value, element: str | None = None) -> Lanes:
+    def _with_value(self, value: emit.Value, element: str | None = None) -> Lanes:
         return Lanes(self.builder, value, element or self.element)
 
     def alike(self, other: Operand) -> Lanes:
@@ -42,11 +42,11 @@ class Lanes:
         if isinstance(other, Lanes):
             return other.cast(self.element)
         number = float(other) if is_real(self.element) else other
-        return self._made(emit.constant(self.value, number))
+        return self._with_value(emit.constant(self.value, number))
 
     def _binary(self, for_integers: str, for_reals: str, other: Operand) -> Lanes:
         instruction = getattr(self.builder, for_reals if is_real(self.element) else for_integers)
-        return self._made(instruction(self.value, self.alike(other).value))
+        return self._with_value(instruction(self.value, self.alike(other).value))
 
     def __add__(self, other: Operand) -> Lanes:
         return self._binary("add", "fadd", other)
@@ -76,27 +76,27 @@ class Lanes:
         return self._binary("xor", "", other)
 
     def __invert__(self) -> Lanes:
-        return self._made(self.builder.not_(self.value))
+        return self._with_value(self.builder.not_(self.value))
 
-    def __lshift__(self, places: Operand) -> Lanes:
-        return self._binary("shl", "", places)
+    def __lshift__(self, bits: Operand) -> Lanes:
+        return self._binary("shl", "", bits)
 
-    def __rshift__(self, places: Operand) -> Lanes:
-        return self._binary("ashr" if self.element.startswith("int") else "lshr", "", places)
+    def __rshift__(self, bits: Operand) -> Lanes:
+        return self._binary("ashr" if self.element.startswith("int") else "lshr", "", bits)
 
     def __abs__(self) -> Lanes:
-        return self._made(emit.lanewise(self.builder, "fabs", self.value))
+        return self._with_value(emit.lanewise(self.builder, "fabs", self.value))
 
-    def _compare(self, sign: str, other: Operand) -> Lanes:
-        if self.element in _HALVES:
-            return self.cast("float32")._compare(sign, other)
+    def _compare(self, comparison: str, other: Operand) -> Lanes:
+        if self.element in _16_BIT_FLOATS:
+            return self.cast("float32")._compare(comparison, other)
         if is_real(self.element):
             compare = self.builder.fcmp_ordered
         elif self.element.startswith("int"):
             compare = self.builder.icmp_signed
         else:
             compare = self.builder.icmp_unsigned
-        return self._made(compare(sign, self.value, self.alike(other).value), MASK)
+        return self._with_value(compare(comparison, self.value, self.alike(other).value), MASK)
 
     def __lt__(self, other: Operand) -> Lanes:
         return self._compare("<", other)
@@ -118,18 +118,20 @@ class Lanes:
 
     def unless(self, mask: Lanes, other: Operand) -> Lanes:
         """These values, but the other's where the mask is set."""
-        return self._made(self.builder.select(mask.value, self.alike(other).value, self.value))
+        return self._with_value(
+            self.builder.select(mask.value, self.alike(other).value, self.value)
+        )
 
     def unless_rarely(self, mask: Lanes, make_other: Callable[[], Lanes]) -> Lanes:
         """As ``unless``, but the other values are computed only if some lane needs them."""
-        builder, usual = self.builder, self.builder.block
+        builder, usual_block = self.builder, self.builder.block
         bits = mask.bit_mask()
         with builder.if_then(builder.icmp_unsigned("!=", bits, bits.type(0)), likely=False):
-            mended, rare = self.unless(mask, make_other()), builder.block
+            replaced, rare_block = self.unless(mask, make_other()), builder.block
         result = builder.phi(self.value.type)
-        result.add_incoming(self.value, usual)
-        result.add_incoming(mended.value, rare)
-        return self._made(result)
+        result.add_incoming(self.value, usual_block)
+        result.add_incoming(replaced.value, rare_block)
+        return self._with_value(result)
 
     def at_least(self, bound: Operand) -> Lanes:
         """NaN stays NaN."""
@@ -141,24 +143,26 @@ class Lanes:
     def multiply_add(self, factor: Operand, addend: Operand) -> Lanes:
         """Rounded once where the CPU can."""
         operands = self.value, self.alike(factor).value, self.alike(addend).value
-        return self._made(emit.lanewise(self.builder, "fmuladd", *operands))
+        return self._with_value(emit.lanewise(self.builder, "fmuladd", *operands))
 
     def sqrt(self) -> Lanes:
-        return self._made(emit.lanewise(self.builder, "sqrt", self.value))
+        return self._with_value(emit.lanewise(self.builder, "sqrt", self.value))
 
     def with_sign_of(self, other: Lanes) -> Lanes:
-        return self._made(emit.lanewise(self.builder, "copysign", self.value, other.value))
+        return self._with_value(emit.lanewise(self.builder, "copysign", self.value, other.value))
 
     def view(self, element: str) -> Lanes:
         """The same bits, as another element of the same size."""
-        return self._made(
+        return self._with_value(
             self.builder.bitcast(self.value, emit.like(self.value, storage(element))), element
         )
 
     def view_as_longer(self, element: str) -> Lanes:
         """The same bits, as fewer integers of a greater size."""
-        kind = emit.vector_of(element, self.count * self._size // storage_size(element))
-        return self._made(self.builder.bitcast(self.value, kind), element)
+        vector_type = emit.vector_of(
+            element, self.count * self._element_size // storage_size(element)
+        )
+        return self._with_value(self.builder.bitcast(self.value, vector_type), element)
 
     def bit_mask(self) -> emit.Value:
         """For a mask: a scalar of 64 bits, with bit k set if lane k is."""
@@ -167,9 +171,14 @@ class Lanes:
 
     def wrap(self, element: str) -> Lanes:
         """Change the type with no check of the range: an integer keeps its low bits."""
-        if not (self.is_float or "float" in element) and storage_size(element) == self._size:
+        if (
+            not (self.is_float or "float" in element)
+            and storage_size(element) == self._element_size
+        ):
             return self.view(element)
-        return self._made(emit.convert(self.builder, self.value, self.element, element), element)
+        return self._with_value(
+            emit.convert(self.builder, self.value, self.element, element), element
+        )
 
     def cast(self, element: str) -> Lanes:
         """Change the type as ``core.dtypes.convert`` does.
@@ -178,36 +187,38 @@ class Lanes:
         """
         if element == self.element:
             return self
-        if self.element in _HALVES:
+        if self.element in _16_BIT_FLOATS:
             return self.wrap("float32").cast(element)
-        if element in _HALVES and self.element == "float64":
-            return self._rounded_to_odd().wrap(element)
+        if element in _16_BIT_FLOATS and self.element == "float64":
+            return self._round_to_odd().wrap(element)
         if "float" in element:
             return self.wrap(element)
         limits = np.iinfo(element)
         if not self.is_float:
-            own = np.iinfo(self.element)
-            inside = self.at_least(max(own.min, limits.min)).at_most(min(own.max, limits.max))
-            return inside.wrap(element)
+            source_limits = np.iinfo(self.element)
+            clamped = self.at_least(max(source_limits.min, limits.min)).at_most(
+                min(source_limits.max, limits.max)
+            )
+            return clamped.wrap(element)
         if limits.bits > 16:
             double = self.wrap("float64")
             return double.unless(double.is_nan(), 0).wrap(element)
-        inside = self.unless(self.is_nan(), 0) if limits.min else self
-        inside = inside.unless(~(inside > limits.min), limits.min).at_most(limits.max)
-        return inside._nearest_word().wrap(element)
+        clamped = self.unless(self.is_nan(), 0) if limits.min else self
+        clamped = clamped.unless(~(clamped > limits.min), limits.min).at_most(limits.max)
+        return clamped._round_to_int32().wrap(element)
 
     @property
-    def _size(self) -> int:
+    def _element_size(self) -> int:
         return storage_size(self.element)
 
-    def _nearest_word(self) -> Lanes:
+    def _round_to_int32(self) -> Lanes:
         """A real within the range of int32, rounded half to even."""
         if self.element == "float32":
-            return self._made(emit.nearest_words(self.builder, self.value), "int32")
+            return self._with_value(emit.nearest_words(self.builder, self.value), "int32")
         # Beside this number a float64 steps by 1, so the sum's low bits are the rounded value.
         return (self + 1.5 * 2.0**52).view("int64").wrap("int32")
 
-    def _rounded_to_odd(self) -> Lanes:
+    def _round_to_odd(self) -> Lanes:
         """float64 as a float32 that can be rounded again to 16 bits with no double rounding."""
         single = self.wrap("float32")
         back, bits = single.wrap("float64"), single.view("int32")
@@ -232,8 +243,8 @@ def join(parts: Sequence[Lanes]) -> Lanes:
     return Lanes(first.builder, joined, first.element)
 
 
-def pick(vector: Lanes, places: Sequence[int]) -> Lanes:
-    picked = emit.shuffle(vector.builder, vector.value, vector.value, places)
+def pick(vector: Lanes, indices: Sequence[int]) -> Lanes:
+    picked = emit.shuffle(vector.builder, vector.value, vector.value, indices)
     return Lanes(vector.builder, picked, vector.element)
 
 

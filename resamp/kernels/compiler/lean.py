@@ -15,7 +15,7 @@ from numba.core.registry import cpu_target
 from numba.cpython import builtins, iterators, numbers, rangeobj, tupleobj  # noqa: F401
 
 
-class _Unoptimised(JITCodeLibrary):
+class _UnoptimisedLibrary(JITCodeLibrary):
     """Keeps Numba's IR as it is. It is optimised once, whole, for the target and not the host."""
 
     def _optimize_functions(self, module: Any) -> None:
@@ -28,7 +28,7 @@ class _Unoptimised(JITCodeLibrary):
         self._finalized = True
 
 
-class _Lean(compiler.CompilerBase):
+class _LeanCompiler(compiler.CompilerBase):
     """Kernels have no closures, arrays or exceptions, and nothing to free when a variable dies."""
 
     def _compile_core(self) -> Any:
@@ -46,14 +46,16 @@ class _Lean(compiler.CompilerBase):
 
 
 @contextlib.contextmanager
-def quickly() -> Iterator[None]:
+def skip_unneeded_work() -> Iterator[None]:
     """Spare Numba the loading of its runtime and its NumPy, typing one operator on the same types
     again, and collecting garbage."""
     typing, target = cpu_target.typing_context, cpu_target.target_context
-    resolve, collects = typing.resolve_function_type, gc.isenabled()
-    remembered = functools.cache(lambda function, kinds: resolve(function, kinds, {}))
-    typing.resolve_function_type = lambda function, kinds, named: (
-        resolve(function, kinds, named) if named else remembered(function, tuple(kinds))
+    resolve, gc_was_enabled = typing.resolve_function_type, gc.isenabled()
+    resolve_cached = functools.cache(lambda function, arg_types: resolve(function, arg_types, {}))
+    typing.resolve_function_type = lambda function, arg_types, keywords: (
+        resolve(function, arg_types, keywords)
+        if keywords
+        else resolve_cached(function, tuple(arg_types))
     )
     typing.load_additional_registries = target.load_additional_registries = lambda: None
     target.post_lowering = lambda module, library: None
@@ -63,20 +65,20 @@ def quickly() -> Iterator[None]:
     finally:
         del typing.resolve_function_type, typing.load_additional_registries
         del target.load_additional_registries, target.post_lowering
-        if collects:
+        if gc_was_enabled:
             gc.enable()
 
 
-def lower(function: Callable[..., Any], kinds: tuple[Any, ...], inlined: bool) -> Any:
+def lower(function: Callable[..., Any], arg_types: tuple[Any, ...], inlined: bool) -> Any:
     flags: Any = compiler.Flags()
     flags.no_compile = flags.no_cpython_wrapper = flags.no_cfunc_wrapper = True
     flags.no_rewrites, flags.forceinline = True, inlined
     flags.nrt = flags.boundscheck = False
     flags.error_model = "numpy"
     typing, target = cpu_target.typing_context, cpu_target.target_context
-    library = _Unoptimised(target.codegen(), function.__name__)
+    library = _UnoptimisedLibrary(target.codegen(), function.__name__)
     result = compiler.compile_extra(
-        typing, target, function, kinds, None, flags, {}, library, _Lean
+        typing, target, function, arg_types, None, flags, {}, library, _LeanCompiler
     )
     library._ensure_finalized()
     return result

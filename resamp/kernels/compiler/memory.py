@@ -11,7 +11,7 @@ from resamp.kernels.compiler.requests import FIXED, FIXED_PLACES
 from resamp.kernels.compiler.vector import Typed, operation
 
 
-def _stored(pointer: PointerType, lanes: int) -> ir.VectorType:
+def _stored_vector_type(pointer: PointerType, lanes: int) -> ir.VectorType:
     return ir.VectorType(storage(pointer.element), lanes)
 
 
@@ -38,7 +38,7 @@ def holding(pointer: PointerType, like: VectorType) -> Typed:
 @operation
 def load(pointer: PointerType, like: VectorType) -> Typed:
     def emitter(builder: Any, address: Any, _: Any) -> Any:
-        value = emit.read(builder, address, _stored(pointer, like.lanes))
+        value = emit.read(builder, address, _stored_vector_type(pointer, like.lanes))
         return emit.convert(builder, value, pointer.element, like.element)
 
     return like, emitter
@@ -49,7 +49,7 @@ def store(pointer: PointerType, vector: VectorType) -> Typed:
     def emitter(builder: Any, address: Any, value: Any) -> None:
         if vector.element == FIXED:
             value = builder.add(value, emit.constant(value, 1 << FIXED_PLACES - 1))
-            value = emit.saturated(
+            value = emit.clamp(
                 builder, builder.ashr(value, emit.constant(value, FIXED_PLACES)), 0, 255
             )
         emit.write(builder, address, emit.convert(builder, value, vector.element, pointer.element))
@@ -57,22 +57,24 @@ def store(pointer: PointerType, vector: VectorType) -> Typed:
     return types.none, emitter
 
 
-def _first_lanes(builder: Any, address: Any, count: Any, kind: Any) -> tuple[Any, ...]:
+def _mask_arguments(builder: Any, address: Any, count: Any, vector_type: Any) -> tuple[Any, ...]:
     """What LLVM's masked moves take: the address, its alignment, and the mask."""
-    places = ir.Constant(ir.VectorType(I32, kind.count), list(range(kind.count)))
-    counts = emit.broadcast(builder, builder.trunc(count, I32), kind.count)
-    mask = builder.icmp_signed("<", places, counts)
-    return builder.bitcast(address, kind.as_pointer()), I32(1), mask
+    lane_numbers = ir.Constant(
+        ir.VectorType(I32, vector_type.count), list(range(vector_type.count))
+    )
+    counts = emit.broadcast(builder, builder.trunc(count, I32), vector_type.count)
+    mask = builder.icmp_signed("<", lane_numbers, counts)
+    return builder.bitcast(address, vector_type.as_pointer()), I32(1), mask
 
 
 @operation
 def load_first(pointer: PointerType, count: Any, like: VectorType) -> Typed:
     """At most so many elements, of the vector's own type. Nothing past them is touched."""
 
-    def emitter(builder: Any, address: Any, n: Any, rest: Any) -> Any:
-        place = _first_lanes(builder, address, n, like.llvm)
-        name = f"llvm.masked.load.{emit.suffix(like.llvm)}"
-        return emit.call(builder, name, like.llvm, *place, rest)
+    def emitter(builder: Any, address: Any, n: Any, fallback: Any) -> Any:
+        arguments = _mask_arguments(builder, address, n, like.llvm)
+        name = f"llvm.masked.load.{emit.intrinsic_suffix(like.llvm)}"
+        return emit.call(builder, name, like.llvm, *arguments, fallback)
 
     return like, emitter
 
@@ -80,9 +82,9 @@ def load_first(pointer: PointerType, count: Any, like: VectorType) -> Typed:
 @operation
 def store_first(pointer: PointerType, count: Any, vector: VectorType) -> Typed:
     def emitter(builder: Any, address: Any, n: Any, value: Any) -> None:
-        place = _first_lanes(builder, address, n, value.type)
-        name = f"llvm.masked.store.{emit.suffix(value.type)}"
-        emit.call(builder, name, ir.VoidType(), value, *place)
+        arguments = _mask_arguments(builder, address, n, value.type)
+        name = f"llvm.masked.store.{emit.intrinsic_suffix(value.type)}"
+        emit.call(builder, name, ir.VoidType(), value, *arguments)
 
     return types.none, emitter
 
@@ -105,11 +107,11 @@ def fence(pointer: PointerType) -> Typed:
 
 
 def read_at_offsets(
-    builder: Any, base: Any, offsets: Any, lanes: range, kind: ir.Type
+    builder: Any, base: Any, offsets: Any, lanes: range, value_type: ir.Type
 ) -> list[Any]:
     """Scalar loads, which measure faster than the CPUs' own gather instructions."""
     distances = [builder.load(builder.gep(offsets, [I64(lane)])) for lane in lanes]
-    return [emit.read(builder, move(builder, base, distance), kind) for distance in distances]
+    return [emit.read(builder, move(builder, base, distance), value_type) for distance in distances]
 
 
 def assemble(builder: Any, scalars: list[Any]) -> Any:
@@ -139,14 +141,14 @@ def gather_pairs(pointer: PointerType, offsets: PointerType, like: VectorType) -
     pair = ir.DoubleType() if bits == 32 else ir.IntType(2 * bits)
     # Pairs are dealt two by two into two registers, so that no shuffle crosses a 128-bit block.
     order = [k for half in (0, 2) for start in range(half, lanes, 4) for k in (start, start + 1)]
-    picks = [2 * order.index(lane) + side for side in (0, 1) for lane in range(lanes)]
+    indices = [2 * order.index(lane) + side for side in (0, 1) for lane in range(lanes)]
 
     def emitter(builder: Any, base: Any, table: Any, _: Any) -> Any:
         pairs = read_at_offsets(builder, base, table, range(lanes), pair)
         both = assemble(builder, [pairs[k] for k in order])
         both = builder.bitcast(both, ir.VectorType(element, like.lanes))
         both = emit.convert(builder, both, pointer.element, like.element)
-        return emit.shuffle(builder, both, both, picks)
+        return emit.shuffle(builder, both, both, indices)
 
     return like, emitter
 
@@ -156,13 +158,15 @@ def gather_quads(pointer: PointerType, offsets: PointerType, like: VectorType) -
     """The four elements from every fourth offset."""
 
     def emitter(builder: Any, base: Any, table: Any, _: Any) -> Any:
-        quads = read_at_offsets(builder, base, table, range(0, like.lanes, 4), _stored(pointer, 4))
+        quads = read_at_offsets(
+            builder, base, table, range(0, like.lanes, 4), _stored_vector_type(pointer, 4)
+        )
         return emit.convert(builder, emit.join(builder, quads), pointer.element, like.element)
 
     return like, emitter
 
 
-def _hint(builder: Any, address: Any, locality: int) -> None:
+def _emit_prefetch(builder: Any, address: Any, locality: int) -> None:
     address = builder.bitcast(address, I8.as_pointer())
     emit.call(builder, "llvm.prefetch", ir.VoidType(), address, I32(0), I32(locality), I32(1))
 
@@ -170,13 +174,13 @@ def _hint(builder: Any, address: Any, locality: int) -> None:
 @operation
 def prefetch(pointer: PointerType) -> Typed:
     """A hint that this address will soon be used; it need not be a valid one."""
-    return types.none, lambda builder, address: _hint(builder, address, 3)
+    return types.none, lambda builder, address: _emit_prefetch(builder, address, 3)
 
 
 @operation
 def prefetch_far(pointer: PointerType) -> Typed:
     """The same into the second cache, which can wait for many more lines at a time."""
-    return types.none, lambda builder, address: _hint(builder, address, 2)
+    return types.none, lambda builder, address: _emit_prefetch(builder, address, 2)
 
 
 @operation
@@ -196,12 +200,12 @@ def pointer_to(address: Any, like: PointerType) -> Typed:
 
 
 @operation
-def invoke(function: Any, *kinds: Any) -> Typed:
+def invoke(function: Any, *arg_types: Any) -> Typed:
     """Call another compiled entry by its address."""
 
     def emitter(builder: Any, address: Any, *args: Any) -> None:
-        kind = ir.FunctionType(ir.VoidType(), [arg.type for arg in args])
-        builder.call(builder.inttoptr(address, kind.as_pointer()), args)
+        function_type = ir.FunctionType(ir.VoidType(), [arg.type for arg in args])
+        builder.call(builder.inttoptr(address, function_type.as_pointer()), args)
 
     return types.none, emitter
 
@@ -260,11 +264,11 @@ def transpose_blocks(builder: Any, vectors: list[Any]) -> list[Any]:
     """Of n vectors cut in blocks of n lanes, mirror each square of blocks. n is 2 or 4."""
     block, lanes = len(vectors), vectors[0].type.count
 
-    def zipped(first: Any, second: Any, run: int) -> list[Any]:
-        picks = (emit.zip_within_blocks(lanes, block, run, upper) for upper in (False, True))
-        return [emit.shuffle(builder, first, second, pick) for pick in picks]
+    def interleave(first: Any, second: Any, run: int) -> list[Any]:
+        indices = (emit.zip_within_blocks(lanes, block, run, upper) for upper in (False, True))
+        return [emit.shuffle(builder, first, second, order) for order in indices]
 
     if block == 2:
-        return zipped(vectors[0], vectors[1], 1)
-    top, bottom = zipped(vectors[0], vectors[1], 1), zipped(vectors[2], vectors[3], 1)
-    return zipped(top[0], bottom[0], 2) + zipped(top[1], bottom[1], 2)
+        return interleave(vectors[0], vectors[1], 1)
+    top, bottom = interleave(vectors[0], vectors[1], 1), interleave(vectors[2], vectors[3], 1)
+    return interleave(top[0], bottom[0], 2) + interleave(top[1], bottom[1], 2)

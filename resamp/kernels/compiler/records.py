@@ -33,8 +33,8 @@ _ELEMENTS = {
     "Strips": "Strip",
     "SampleAxes": "SampleAxis",
 }
-NOTHING: Array = np.zeros(1, np.int64)
-SEAT_WORDS = 16  # threads' counters lie two cache lines apart
+_PROBE_ARRAY: Array = np.zeros(1, np.int64)
+THREAD_SLOT_WORDS = 16  # threads' counters lie two cache lines apart
 
 
 class Taps(NamedTuple):
@@ -211,25 +211,25 @@ register(globals())
 
 
 @functools.cache
-def layout(record: Any) -> dict[str, tuple[int, str]]:
+def field_layout(record: Any) -> dict[str, tuple[int, str]]:
     """Each field's position, and "int", "float", its array's element, or its record's name."""
     names = {field: hint.__forward_arg__ for field, hint in record.__annotations__.items()}
     return {field: (k, _ELEMENTS.get(name, name)) for k, (field, name) in enumerate(names.items())}
 
 
 @functools.cache
-def _other_than_ints(record: Any) -> list[tuple[int, str]]:
-    return [(position, kind) for position, kind in layout(record).values() if kind != "int"]
+def _non_integer_fields(record: Any) -> list[tuple[int, str]]:
+    return [(position, kind) for position, kind in field_layout(record).values() if kind != "int"]
 
 
 _read_word = ctypes.c_size_t.from_address
-_DATA_AT = object.__basicsize__
+_DATA_POINTER_OFFSET = object.__basicsize__
 
 
 def _quick_address(array: Array) -> int:
     """NumPy's C interface fixes the data pointer as an array object's first field."""
     assert isinstance(array, np.ndarray)  # a NumPy scalar has its value there
-    return _read_word(id(array) + _DATA_AT).value
+    return _read_word(id(array) + _DATA_POINTER_OFFSET).value
 
 
 def _slow_address(array: Array) -> int:
@@ -237,15 +237,15 @@ def _slow_address(array: Array) -> int:
 
 
 # The documented way takes a third of the time of a small resize.
-_is_quick_right = sys.implementation.name == "cpython" and _quick_address(NOTHING) == _slow_address(
-    NOTHING
-)
-address = _quick_address if _is_quick_right else _slow_address
+_is_quick_address_valid = sys.implementation.name == "cpython" and _quick_address(
+    _PROBE_ARRAY
+) == _slow_address(_PROBE_ARRAY)
+address = _quick_address if _is_quick_address_valid else _slow_address
 
 
 @functools.cache
 def _packer(record: Any) -> Any:
-    codes = ("d" if kind == "float" else "q" for _, kind in layout(record).values())
+    codes = ("d" if kind == "float" else "q" for _, kind in field_layout(record).values())
     return struct.Struct("".join(codes)).pack
 
 
@@ -271,23 +271,23 @@ class Packed:
     """A record in memory. It keeps alive the arrays that it points to."""
 
     def __init__(self, record: Any) -> None:
-        self._kept: list[Array | Packed] = []
+        self._referenced: list[Array | Packed] = []
         self.address = self._pack(record)
 
     def _pack(self, record: Any) -> int:
         fields = list(record)
-        for position, kind in _other_than_ints(record.__class__):
+        for position, kind in _non_integer_fields(record.__class__):
             value = fields[position]
             if isinstance(value, np.ndarray):
                 wanted = "int64" if kind in RECORDS else kind if kind.startswith("int") else None
                 fields[position] = self._keep(np.ascontiguousarray(value, wanted))
             elif isinstance(value, Packed):
-                self._kept.append(value)
+                self._referenced.append(value)
                 fields[position] = value.address
             elif kind in RECORDS:
                 fields[position] = self._pack(value)
         return self._keep(np.frombuffer(_packer(record.__class__)(*fields), np.int64))
 
     def _keep(self, array: Array) -> int:
-        self._kept.append(array)
+        self._referenced.append(array)
         return address(array)

@@ -26,38 +26,38 @@ def operation(typer: Callable[..., Any]) -> Any:
     The emitter takes an IR builder and the arguments' values.
     """
 
-    def adapted(typing_context: Any, *kinds: Any) -> Typed:
-        result, emitter = typer(*kinds)
+    def numba_typer(typing_context: Any, *arg_types: Any) -> Typed:
+        result, emitter = typer(*arg_types)
 
         def lower(context: Any, builder: Any, signature: Any, packed: Any) -> Any:
             value = emitter(
-                builder, *(builder.extract_value(*packed, k) for k in range(len(kinds)))
+                builder, *(builder.extract_value(*packed, k) for k in range(len(arg_types)))
             )
             if isinstance(result, types.BaseTuple):
                 return context.make_tuple(builder, result, value)
             return context.get_dummy_value() if result == types.none else value
 
-        return result(types.StarArgTuple.from_types(kinds)), lower
+        return result(types.StarArgTuple.from_types(arg_types)), lower
 
-    adapted.__name__, adapted.__doc__ = typer.__name__, typer.__doc__
-    return intrinsic(adapted)
+    numba_typer.__name__, numba_typer.__doc__ = typer.__name__, typer.__doc__
+    return intrinsic(numba_typer)
 
 
-def spread(builder: Any, value: Any, kind: Any, like: VectorType) -> Any:
+def broadcast_operand(builder: Any, value: Any, value_type: Any, like: VectorType) -> Any:
     """A vector as it is, or a number in every lane of a vector like this one."""
-    if isinstance(kind, VectorType):
+    if isinstance(value_type, VectorType):
         return value
     element = like.llvm.element
     if not is_real(like.element):
         value = builder.trunc(value, element)
-    elif isinstance(kind, types.Integer):
+    elif isinstance(value_type, types.Integer):
         value = builder.sitofp(value, element)
     elif value.type != element:
         value = (builder.fpext if like.element == "float64" else builder.fptrunc)(value, element)
     return emit.broadcast(builder, value, like.lanes)
 
 
-def _define(symbol: Any, emitter: Callable[..., Any], gives_mask: bool = False) -> None:
+def _define_operator(symbol: Any, emitter: Callable[..., Any], gives_mask: bool = False) -> None:
     @type_callable(symbol)
     def declare(context: Any) -> Any:
         def typer(left: Any, right: Any) -> Any:
@@ -69,38 +69,47 @@ def _define(symbol: Any, emitter: Callable[..., Any], gives_mask: bool = False) 
     @lower_builtin(symbol, VectorType, types.Any)
     def lower(context: Any, builder: Any, signature: Any, args: Any) -> Any:
         left, right = signature.args
-        return emitter(builder, left.element, args[0], spread(builder, args[1], right, left))
+        return emitter(
+            builder, left.element, args[0], broadcast_operand(builder, args[1], right, left)
+        )
 
 
-def _arithmetic(name: str) -> Callable[..., Any]:
+def _arithmetic_emitter(name: str) -> Callable[..., Any]:
     def emitter(builder: Any, element: str, left: Any, right: Any) -> Any:
         return getattr(builder, "f" + name if is_real(element) else name)(left, right)
 
     return emitter
 
 
-def _comparison(sign: str) -> Callable[..., Any]:
+def _comparison_emitter(comparison: str) -> Callable[..., Any]:
     def emitter(builder: Any, element: str, left: Any, right: Any) -> Any:
         if is_real(element):  # as in Python, NaN differs from everything
-            compare = builder.fcmp_unordered if sign == "!=" else builder.fcmp_ordered
+            compare = builder.fcmp_unordered if comparison == "!=" else builder.fcmp_ordered
         else:
             compare = builder.icmp_signed if element.startswith("int") else builder.icmp_unsigned
-        return compare(sign, left, right)
+        return compare(comparison, left, right)
 
     return emitter
 
 
 for _name in ("add", "sub", "mul", "and_", "or_", "xor"):
-    _define(getattr(operator, _name), _arithmetic(_name))
-_define(operator.truediv, _arithmetic("div"))
-for _name, _sign in {"lt": "<", "le": "<=", "gt": ">", "ge": ">=", "eq": "==", "ne": "!="}.items():
-    _define(getattr(operator, _name), _comparison(_sign), gives_mask=True)
+    _define_operator(getattr(operator, _name), _arithmetic_emitter(_name))
+_define_operator(operator.truediv, _arithmetic_emitter("div"))
+for _name, _comparison in {
+    "lt": "<",
+    "le": "<=",
+    "gt": ">",
+    "ge": ">=",
+    "eq": "==",
+    "ne": "!=",
+}.items():
+    _define_operator(getattr(operator, _name), _comparison_emitter(_comparison), gives_mask=True)
 
 
 @operation
 def splat(number: Any, like: VectorType) -> Typed:
     """The number in every lane."""
-    return like, lambda builder, value, _: spread(builder, value, number, like)
+    return like, lambda builder, value, _: broadcast_operand(builder, value, number, like)
 
 
 @operation
@@ -108,7 +117,10 @@ def multiply_add(left: VectorType, right: Any, addend: Any) -> Typed:
     """left × right + addend, rounded once where the CPU can."""
 
     def emitter(builder: Any, a: Any, b: Any, c: Any) -> Any:
-        b, c = spread(builder, b, right, left), spread(builder, c, addend, left)
+        b, c = (
+            broadcast_operand(builder, b, right, left),
+            broadcast_operand(builder, c, addend, left),
+        )
         if not is_real(left.element):
             return builder.add(builder.mul(a, b), c)
         return emit.lanewise(builder, "fmuladd", a, b, c)
@@ -119,16 +131,16 @@ def multiply_add(left: VectorType, right: Any, addend: Any) -> Typed:
 @operation
 def where(mask: VectorType, chosen: VectorType, otherwise: Any) -> Typed:
     def emitter(builder: Any, condition: Any, a: Any, b: Any) -> Any:
-        return builder.select(condition, a, spread(builder, b, otherwise, chosen))
+        return builder.select(condition, a, broadcast_operand(builder, b, otherwise, chosen))
 
     return chosen, emitter
 
 
-def _limit(sign: str, vector: VectorType, bound: Any) -> Typed:
+def _clamp_one_side(comparison: str, vector: VectorType, bound: Any) -> Typed:
     def emitter(builder: Any, value: Any, limit: Any) -> Any:
-        limit = spread(builder, limit, bound, vector)
+        limit = broadcast_operand(builder, limit, bound, vector)
         return builder.select(
-            _comparison(sign)(builder, vector.element, value, limit), value, limit
+            _comparison_emitter(comparison)(builder, vector.element, value, limit), value, limit
         )
 
     return vector, emitter
@@ -137,12 +149,12 @@ def _limit(sign: str, vector: VectorType, bound: Any) -> Typed:
 @operation
 def at_least(vector: VectorType, bound: Any) -> Typed:
     """NaN becomes the bound, so an index made from the result is in range."""
-    return _limit(">", vector, bound)
+    return _clamp_one_side(">", vector, bound)
 
 
 @operation
 def at_most(vector: VectorType, bound: Any) -> Typed:
-    return _limit("<", vector, bound)
+    return _clamp_one_side("<", vector, bound)
 
 
 @operation
@@ -200,24 +212,24 @@ def lowest_bit(bits: Any) -> Typed:
 @operation
 def tiled(vector: VectorType, like: VectorType) -> Typed:
     """The vector over and over, until it is as long as the other."""
-    picks = [lane % vector.lanes for lane in range(like.lanes)]
+    indices = [lane % vector.lanes for lane in range(like.lanes)]
     result = VectorType(vector.element, like.lanes)
-    return result, lambda builder, value, _: emit.shuffle(builder, value, value, picks)
+    return result, lambda builder, value, _: emit.shuffle(builder, value, value, indices)
 
 
 @operation
 def first_of_each_quad(vector: VectorType) -> Typed:
     """a b c d e f g h as a a a a e e e e."""
-    picks = [lane - lane % 4 for lane in range(vector.lanes)]
-    return vector, lambda builder, value: emit.shuffle(builder, value, value, picks)
+    indices = [lane - lane % 4 for lane in range(vector.lanes)]
+    return vector, lambda builder, value: emit.shuffle(builder, value, value, indices)
 
 
 @operation
 def unzipped(vector: VectorType, like: VectorType) -> Typed:
     """x y z x y z ... as x x ... y y ... z z ..., each part as long as ``like``."""
     count = vector.lanes // like.lanes
-    picks = [lane * count + part for part in range(count) for lane in range(like.lanes)]
-    return vector, lambda builder, value, _: emit.shuffle(builder, value, value, picks)
+    indices = [lane * count + part for part in range(count) for lane in range(like.lanes)]
+    return vector, lambda builder, value, _: emit.shuffle(builder, value, value, indices)
 
 
 @operation
@@ -240,54 +252,58 @@ def _permute_words(target: Target, builder: Any, tables: list[Any], indices: Any
     lanes = indices.type.count
     if len(tables) == 2 and lanes == 16:
         return emit.call(builder, _PERMUTE_TWO, indices.type, tables[0], indices, tables[1])
-    made = [emit.call(builder, _PERMUTES[lanes][1], indices.type, t, indices) for t in tables]
-    is_far = builder.icmp_signed(">=", indices, emit.constant(indices, lanes))
-    return builder.select(is_far, made[-1], made[0])
+    permuted = [emit.call(builder, _PERMUTES[lanes][1], indices.type, t, indices) for t in tables]
+    in_second_table = builder.icmp_signed(">=", indices, emit.constant(indices, lanes))
+    return builder.select(in_second_table, permuted[-1], permuted[0])
 
 
 def _permute_bytes(target: Target, builder: Any, tables: list[Any], indices: Any) -> Any:
-    kind = ir.VectorType(I8, 16)
-    if indices.type != kind:  # the places of each word's four bytes
+    byte_vector = ir.VectorType(I8, 16)
+    if indices.type != byte_vector:  # the places of each word's four bytes
         indices = builder.mul(indices, emit.constant(indices, 0x04040404))
         indices = builder.add(indices, emit.constant(indices, 0x03020100))
-    *tables, indices = (builder.bitcast(each, kind) for each in (*tables, indices))
+    *tables, indices = (builder.bitcast(each, byte_vector) for each in (*tables, indices))
     if target.has("neon"):
         return emit.call(
-            builder, f"llvm.aarch64.neon.tbl{len(tables)}.v16i8", kind, *tables, indices
+            builder, f"llvm.aarch64.neon.tbl{len(tables)}.v16i8", byte_vector, *tables, indices
         )
-    made = [emit.call(builder, "llvm.x86.ssse3.pshuf.b.128", kind, t, indices) for t in tables]
-    is_far = builder.icmp_signed(">", indices, emit.constant(indices, 15))
-    return builder.select(is_far, made[-1], made[0])
+    permuted = [
+        emit.call(builder, "llvm.x86.ssse3.pshuf.b.128", byte_vector, t, indices) for t in tables
+    ]
+    in_second_table = builder.icmp_signed(">", indices, emit.constant(indices, 15))
+    return builder.select(in_second_table, permuted[-1], permuted[0])
 
 
-def _permute_singly(target: Target, builder: Any, tables: list[Any], indices: Any) -> Any:
-    values, made = emit.join(builder, tables), ir.Constant(indices.type, None)
+def _permute_lane_by_lane(target: Target, builder: Any, tables: list[Any], indices: Any) -> Any:
+    values, result = emit.join(builder, tables), ir.Constant(indices.type, None)
     for lane in map(I32, range(indices.type.count)):
         value = builder.extract_element(values, builder.extract_element(indices, lane))
-        made = builder.insert_element(made, value, lane)
-    return made
+        result = builder.insert_element(result, value, lane)
+    return result
 
 
 def permute_for(target: Target) -> Any:
     @operation
-    def permute(vector: VectorType, picks: VectorType) -> Typed:
+    def permute(vector: VectorType, indices: VectorType) -> Typed:
         """Lane k of the result is vector[picks[k]]. The vector may be twice as long as the picks.
 
         LLVM makes scalar code of the generic form inside loops, so CPUs get their own instructions.
         """
-        lanes, result = picks.lanes, VectorType(vector.element, picks.lanes)
-        if lanes * picks.llvm.element.width == 128:
-            way = _permute_bytes if target.shuffles else _permute_singly
+        lanes, result = indices.lanes, VectorType(vector.element, indices.lanes)
+        if lanes * indices.llvm.element.width == 128:
+            emit_permute = _permute_bytes if target.shuffles else _permute_lane_by_lane
         else:
-            way = _permute_words if target.has(_PERMUTES[lanes][0]) else _permute_singly
+            emit_permute = (
+                _permute_words if target.has(_PERMUTES[lanes][0]) else _permute_lane_by_lane
+            )
 
-        def emitter(builder: Any, values: Any, indices: Any) -> Any:
-            values = builder.bitcast(values, ir.VectorType(picks.llvm.element, vector.lanes))
+        def emitter(builder: Any, values: Any, index_values: Any) -> Any:
+            values = builder.bitcast(values, ir.VectorType(indices.llvm.element, vector.lanes))
             tables = [
                 emit.shuffle(builder, values, values, range(start, start + lanes))
                 for start in range(0, vector.lanes, lanes)
             ]
-            return builder.bitcast(way(target, builder, tables, indices), result.llvm)
+            return builder.bitcast(emit_permute(target, builder, tables, index_values), result.llvm)
 
         return result, emitter
 
@@ -295,13 +311,13 @@ def permute_for(target: Target) -> Any:
 
 
 @operation
-def permute_halves(low: VectorType, high: VectorType, picks: VectorType) -> Typed:
+def permute_halves(low: VectorType, high: VectorType, indices: VectorType) -> Typed:
     """Two vectors of four 32-bit lanes, each permuted by its half of the picks. Needs AVX."""
     result, floats = VectorType(low.element, 8), VectorType("float32", 8).llvm
 
-    def emitter(builder: Any, first: Any, second: Any, indices: Any) -> Any:
+    def emitter(builder: Any, first: Any, second: Any, index_values: Any) -> Any:
         both = builder.bitcast(emit.join(builder, [first, second]), floats)
-        both = emit.call(builder, "llvm.x86.avx.vpermilvar.ps.256", floats, both, indices)
+        both = emit.call(builder, "llvm.x86.avx.vpermilvar.ps.256", floats, both, index_values)
         return builder.bitcast(both, result.llvm)
 
     return result, emitter

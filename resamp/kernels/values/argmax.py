@@ -11,7 +11,7 @@ from resamp.kernels.compiler.vector import convert, splat, where
 from resamp.kernels.values.statistics_records import ArgmaxJob
 
 
-def _labeller(real: str, label: str, lanes: int, is_planar: bool) -> Any:
+def _make_labeller(real: str, label: str, lanes: int, is_planar: bool) -> Any:
     scores, stored = Zeros(real, lanes), Zeros(label, lanes)
     labels = Zeros(f"uint{8 * storage_size(real)}", lanes)
 
@@ -21,11 +21,11 @@ def _labeller(real: str, label: str, lanes: int, is_planar: bool) -> Any:
         chosen = splat(job.no_class, labels)
         for number in range(job.classes):
             if is_planar:
-                found = load(source + number * job.points, scores)
+                score = load(source + number * job.points, scores)
             else:
-                found = gather(source + number, offsets, scores)
-            wins = found > best
-            best, chosen = where(wins, found, best), where(wins, splat(number, labels), chosen)
+                score = gather(source + number, offsets, scores)
+            wins = score > best
+            best, chosen = where(wins, score, best), where(wins, splat(number, labels), chosen)
         store(out, convert(chosen, stored))
 
     return label_points
@@ -34,27 +34,29 @@ def _labeller(real: str, label: str, lanes: int, is_planar: bool) -> Any:
 def labels(target: Target, real: str, label: str, is_planar: bool) -> Entry:
     """Several vectors of planar scores go together, since each comparison waits for the last."""
     lanes, size = target.lanes(real) * (4 if is_planar else 1), storage_size(real)
-    several, single = (_labeller(real, label, count, is_planar) for count in (lanes, 1))
+    label_vector, label_one = (
+        _make_labeller(real, label, count, is_planar) for count in (lanes, 1)
+    )
 
     @entry(ArgmaxJob, real, label, "uint8", "int64", int, int)
     def run(
         job: Any, source: Pointer, out: Pointer, _: Pointer, offsets: Pointer, first: int, last: int
     ) -> None:
-        apart = 1 if is_planar else job.classes
+        point_stride = 1 if is_planar else job.classes
         for lane in range(0 if is_planar else lanes):
-            offsets[lane] = lane * apart * size
+            offsets[lane] = lane * point_stride * size
         for unit in range(first, last):
             line, piece = divmod(unit, job.pieces)
-            scores, made = source + line * job.classes * job.points, out + line * job.points
+            scores, out_line = source + line * job.classes * job.points, out + line * job.points
             start = piece * job.piece_points
             stop = min(start + job.piece_points, job.points)
             if stop - start < lanes:
                 for point in range(start, stop):
-                    single(job, scores + point * apart, offsets, made + point)
+                    label_one(job, scores + point * point_stride, offsets, out_line + point)
                 continue
             while start < stop:
                 start = min(start, stop - lanes)
-                several(job, scores + start * apart, offsets, made + start)
+                label_vector(job, scores + start * point_stride, offsets, out_line + start)
                 start += lanes
 
     return run

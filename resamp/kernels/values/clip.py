@@ -19,7 +19,7 @@ def run(target: Target, element: str) -> Entry:
     line_values, single_value = Zeros(compared, lanes), Zeros(compared, 1)
 
     @step
-    def clipped(vector: Vector, low: Vector, high: Vector, like: Vector) -> Vector:
+    def clip_vector(vector: Vector, low: Vector, high: Vector, like: Vector) -> Vector:
         vector = where(convert(vector, like) < convert(low, like), low, vector)
         return where(convert(vector, like) > convert(high, like), high, vector)
 
@@ -33,18 +33,22 @@ def run(target: Target, element: str) -> Entry:
         streams = job.streams and address_of(out) % size == 0
         while start < stop:
             if stop - start < lanes or (streams and address_of(out + start) % LINE):
-                store(out + start, clipped(load(source + start, single), low, high, single_value))
+                store(
+                    out + start, clip_vector(load(source + start, single), low, high, single_value)
+                )
                 start += 1
             elif streams:
                 while stop - start >= lanes:
                     stream(
-                        out + start, clipped(load(source + start, line), lows, highs, line_values)
+                        out + start,
+                        clip_vector(load(source + start, line), lows, highs, line_values),
                     )
                     start += lanes
             else:
                 while stop - start >= lanes:
                     store(
-                        out + start, clipped(load(source + start, line), lows, highs, line_values)
+                        out + start,
+                        clip_vector(load(source + start, line), lows, highs, line_values),
                     )
                     start += lanes
         if streams:

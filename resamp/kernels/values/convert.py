@@ -15,27 +15,33 @@ from resamp.kernels.values.operations import run_stage
 from resamp.kernels.values.pixels import read_pixels, write_pixels
 from resamp.kernels.values.stage_records import ConvertJob, StageCode, convert_lanes
 
-_AHEAD = 4096  # bytes
+_PREFETCH_BYTES = 4096  # bytes
 
 
-def _converter(
+def _make_converter(
     code: StageCode, element: str, samples: int, lanes: int, interleaved: tuple[bool, bool]
 ) -> Any:
     """``interleaved`` says of the input and the output whether samples lie side by side."""
 
     def emitter(
-        builder: Any, source: Any, stride: Any, out: Any, out_stride: Any, table: Any, new: Any
+        builder: Any,
+        source: Any,
+        stride: Any,
+        out: Any,
+        out_stride: Any,
+        table: Any,
+        new_lanes: Any,
     ) -> None:
         if interleaved[0]:
-            given = read_pixels(builder, source, element, samples, lanes)
+            inputs = read_pixels(builder, source, element, samples, lanes)
         else:
             starts = [move(builder, source, builder.mul(stride, I64(k))) for k in range(samples)]
-            given = [read_lanes(builder, start, element, lanes) for start in starts]
-        made = run_stage(code, given, table, new)
+            inputs = [read_lanes(builder, start, element, lanes) for start in starts]
+        results = run_stage(code, inputs, table, new_lanes)
         if interleaved[1]:
-            write_pixels(builder, out, made)
+            write_pixels(builder, out, results)
             return
-        for k, sample in enumerate(made):
+        for k, sample in enumerate(results):
             emit.write(builder, move(builder, out, builder.mul(out_stride, I64(k))), sample.value)
 
     @operation
@@ -56,15 +62,15 @@ def rows(
     """The extra argument is the table of the stage's numbers."""
     lanes = convert_lanes(target.lanes("float32"), samples)
     source_lines = -(-lanes * storage_size(element) * (samples if interleaved[0] else 1) // LINE)
-    convert_vector = _converter(code, element, samples, lanes, interleaved)
-    convert_one = _converter(code, element, samples, 1, (False, False))
+    convert_vector = _make_converter(code, element, samples, lanes, interleaved)
+    convert_one = _make_converter(code, element, samples, 1, (False, False))
 
     @entry(ConvertJob, element, out_element, "int64", "uint8", int, int)
     def run(
         job: Any, source: Pointer, out: Pointer, table: Pointer, _: Pointer, first: int, last: int
     ) -> None:
-        pixel, out_pixel = job.source_pixel, job.out_pixel
-        sample, out_sample = job.source_sample, job.out_sample
+        pixel_stride, out_pixel_stride = job.source_pixel, job.out_pixel
+        sample_stride, out_sample_stride = job.source_sample, job.out_sample
         for unit in range(first, last):
             rest, piece = divmod(unit, job.pieces)
             row, out_row = source, out
@@ -76,14 +82,22 @@ def rows(
             stop = start + job.piece_width if piece + 1 < job.pieces else job.width
             while job.in_vectors and start < stop:
                 at = min(start, stop - lanes)  # the last vector goes over some pixels again
-                read, written = shifted(row, at * pixel), shifted(out_row, at * out_pixel)
+                read, written = (
+                    shifted(row, at * pixel_stride),
+                    shifted(out_row, at * out_pixel_stride),
+                )
                 for line in range(source_lines):
-                    prefetch_far(shifted(read, _AHEAD + line * LINE))
-                convert_vector(read, sample, written, out_sample, table, -1 << start - at)
+                    prefetch_far(shifted(read, _PREFETCH_BYTES + line * LINE))
+                convert_vector(
+                    read, sample_stride, written, out_sample_stride, table, -1 << start - at
+                )
                 start += lanes
             while start < stop:
-                read, written = shifted(row, start * pixel), shifted(out_row, start * out_pixel)
-                convert_one(read, sample, written, out_sample, table, -1)
+                read, written = (
+                    shifted(row, start * pixel_stride),
+                    shifted(out_row, start * out_pixel_stride),
+                )
+                convert_one(read, sample_stride, written, out_sample_stride, table, -1)
                 start += 1
 
     return run

@@ -12,7 +12,7 @@ from resamp.kernels.compiler.lanes import Lanes, Operand
 # Up to these, sRGB is a straight line: as it is encoded, and as light.
 _ENCODED_KNEE, _LIGHT_KNEE = 0.04045, 0.0031308
 # In float32 a polynomial stands for each curve up to here, which takes a third of the time.
-_MOST_ENCODED, _MOST_LIGHT = 1.01, 2.0
+_MAX_FITTED_ENCODED, _MAX_FITTED_LIGHT = 1.01, 2.0
 # For each type: the bits of its fraction, its exponent's bias, and the terms of the two series.
 _FORMATS = {"float32": (23, 127, 4, 7), "float64": (52, 1023, 10, 13)}
 
@@ -24,8 +24,10 @@ def from_srgb(encoded: Lanes, is_bounded: bool = False) -> Lanes:
         return power(encoded.multiply_add(1 / 1.055, 0.055 / 1.055), 2.4)
 
     if encoded.element == "float32":
-        curve = _polynomial(encoded, _fit(_decode, _ENCODED_KNEE, _MOST_ENCODED, 10))
-        curve = curve if is_bounded else curve.unless_rarely(encoded > _MOST_ENCODED, exact)
+        curve = _evaluate_polynomial(
+            encoded, _fit_polynomial(_decode, _ENCODED_KNEE, _MAX_FITTED_ENCODED, 10)
+        )
+        curve = curve if is_bounded else curve.unless_rarely(encoded > _MAX_FITTED_ENCODED, exact)
     else:
         curve = exact()
     return curve.unless(encoded <= _ENCODED_KNEE, encoded * (1 / 12.92))
@@ -36,8 +38,10 @@ def to_srgb(light: Lanes) -> Lanes:
         return power(light, 1 / 2.4).multiply_add(1.055, -0.055)
 
     if light.element == "float32":
-        fitted = _fit(_encode_fourth_root, _LIGHT_KNEE**0.25, _MOST_LIGHT**0.25, 8)
-        curve = _polynomial(light.sqrt().sqrt(), fitted).unless_rarely(light > _MOST_LIGHT, exact)
+        fitted = _fit_polynomial(_encode_fourth_root, _LIGHT_KNEE**0.25, _MAX_FITTED_LIGHT**0.25, 8)
+        curve = _evaluate_polynomial(light.sqrt().sqrt(), fitted).unless_rarely(
+            light > _MAX_FITTED_LIGHT, exact
+        )
     else:
         curve = exact()
     return curve.unless(light <= _LIGHT_KNEE, light * 12.92)
@@ -53,7 +57,9 @@ def _encode_fourth_root(root: Array) -> Array:
 
 
 @functools.cache
-def _fit(curve: Callable[[Array], Array], low: float, high: float, degree: int) -> list[float]:
+def _fit_polynomial(
+    curve: Callable[[Array], Array], low: float, high: float, degree: int
+) -> list[float]:
     fitted = np.polynomial.Chebyshev.interpolate(curve, degree, [low, high])
     return fitted.convert(kind=np.polynomial.Polynomial).coef.astype(np.float32).tolist()
 
@@ -67,7 +73,7 @@ def power(base: Lanes, exponent: Operand) -> Lanes:
     return base.unless((base > 0) & (base < math.inf), result)
 
 
-def _polynomial(x: Lanes, coefficients: Sequence[float]) -> Lanes:
+def _evaluate_polynomial(x: Lanes, coefficients: Sequence[float]) -> Lanes:
     """The coefficients start with the constant one."""
     total = x.alike(coefficients[-1])
     for coefficient in reversed(coefficients[:-1]):
@@ -77,23 +83,25 @@ def _polynomial(x: Lanes, coefficients: Sequence[float]) -> Lanes:
 
 def _log2(x: Lanes) -> Lanes:
     """With x = m × 2^e and m near 1, log m is 2 atanh((m − 1) / (m + 1))."""
-    places, _, terms, _ = _FORMATS[x.element]
+    fraction_bits, _, terms, _ = _FORMATS[x.element]
     integer = x.element.replace("float", "int")
     bits = x.view(integer)
-    exponent = (bits - x.alike(math.sqrt(0.5)).view(integer)) >> places
-    mantissa = (bits - (exponent << places)).view(x.element)
+    exponent = (bits - x.alike(math.sqrt(0.5)).view(integer)) >> fraction_bits
+    mantissa = (bits - (exponent << fraction_bits)).view(x.element)
     ratio = (mantissa - 1) / (mantissa + 1)
-    series = _polynomial(ratio * ratio, [2 / math.log(2) / (2 * k + 1) for k in range(terms)])
+    series = _evaluate_polynomial(
+        ratio * ratio, [2 / math.log(2) / (2 * k + 1) for k in range(terms)]
+    )
     return series.multiply_add(ratio, exponent.wrap("int32"))
 
 
 def _exp2(x: Lanes) -> Lanes:
     """With x = n + f, 2^f is a Taylor series, and 2^n is made from its bits."""
-    places, bias, _, terms = _FORMATS[x.element]
+    fraction_bits, bias, _, terms = _FORMATS[x.element]
     x = x.at_least(-bias).at_most(bias + 1)
     # Beside this number the type steps by 1, so the sum's low bits are n plus the bias.
-    rounder = 1.5 * 2.0**places + bias
+    rounder = 1.5 * 2.0**fraction_bits + bias
     whole = x + rounder
-    scale = (whole.view(x.element.replace("float", "int")) << places).view(x.element)
+    scale = (whole.view(x.element.replace("float", "int")) << fraction_bits).view(x.element)
     coefficients = [math.log(2) ** k / math.factorial(k) for k in range(terms)]
-    return _polynomial(x - (whole - rounder), coefficients) * scale
+    return _evaluate_polynomial(x - (whole - rounder), coefficients) * scale

@@ -13,23 +13,25 @@ from resamp.kernels.values.store_records import MirrorJob
 
 def rows(target: Target, word: str, words: int) -> Entry:
     """A pixel is so many words of this type."""
-    together = max(target.vector_bytes * 8 // int(word.removeprefix("uint")) // words, 1)
-    several, single = Zeros(word, together * words), Zeros(word, words)
+    vector_pixels = max(target.vector_bytes * 8 // int(word.removeprefix("uint")) // words, 1)
+    whole_vector, single = Zeros(word, vector_pixels * words), Zeros(word, words)
 
     @operation
-    def reversed_pixels(vector: VectorType) -> Typed:
+    def reverse_pixels(vector: VectorType) -> Typed:
         firsts = reversed(range(0, vector.lanes, words))
-        picks = [first + k for first in firsts for k in range(words)]
-        return vector, lambda builder, value: emit.shuffle(builder, value, value, picks)
+        indices = [first + k for first in firsts for k in range(words)]
+        return vector, lambda builder, value: emit.shuffle(builder, value, value, indices)
 
     @step
     def mirror(job: Any, source: Pointer, out: Pointer, like: Vector, count: int) -> None:
         start = 0
         while start < job.width:
             start = min(start, job.width - count)
-            made = out + (job.width - count - start) * words
-            prefetch(shifted(made, job.out_stride))  # The CPU does not foresee a walk backwards.
-            store(made, reversed_pixels(load(source + start * words, like)))
+            destination = out + (job.width - count - start) * words
+            prefetch(
+                shifted(destination, job.out_stride)
+            )  # The CPU does not foresee a walk backwards.
+            store(destination, reverse_pixels(load(source + start * words, like)))
             start += count
 
     @entry(MirrorJob, word, word, "uint8", "uint8", int, int)
@@ -38,11 +40,11 @@ def rows(target: Target, word: str, words: int) -> Entry:
     ) -> None:
         for unit in range(first, last):
             plane, row = divmod(unit, job.rows)
-            taken = shifted(source, plane * job.plane_stride + row * job.stride)
-            made = shifted(out, plane * job.out_plane_stride + row * job.out_stride)
-            if job.width >= together:
-                mirror(job, taken, made, several, together)
+            source_row = shifted(source, plane * job.plane_stride + row * job.stride)
+            out_row = shifted(out, plane * job.out_plane_stride + row * job.out_stride)
+            if job.width >= vector_pixels:
+                mirror(job, source_row, out_row, whole_vector, vector_pixels)
             else:
-                mirror(job, taken, made, single, 1)
+                mirror(job, source_row, out_row, single, 1)
 
     return run

@@ -24,14 +24,14 @@ from resamp.kernels.values.stage_records import (
 
 _OPERATIONS: dict[str, Callable[..., None]] = {}
 # Far below a step of 16 bits there is only rounding error left to divide.
-_LEAST_COVER = 1e-6
+_MIN_OPACITY = 1e-6
 # From XYZ, relative to a white of D50, to linear sRGB.
-_FROM_XYZ = (
+_XYZ_TO_SRGB = (
     (3.1338561, -1.6168667, -0.4906146),
     (-0.9787684, 1.9161415, 0.0334540),
     (0.0719453, -0.2289914, 1.4052427),
 )
-_D50 = (0.96422, 1, 0.82521)
+_D50_WHITE = (0.96422, 1, 0.82521)
 
 
 def run_stage(
@@ -60,7 +60,7 @@ def _operation(function: Callable[..., None]) -> Callable[..., None]:
 
 @_operation
 def cast(pixels: Pixels, *, element: str) -> None:
-    pixels.change(lambda sample: sample.cast(element))
+    pixels.map_samples(lambda sample: sample.cast(element))
 
 
 @_operation
@@ -73,12 +73,12 @@ def round_to(pixels: Pixels, *, element: str) -> None:
 @_operation
 def expand_bits(pixels: Pixels, white: Lanes) -> None:
     """Booleans, which may be any byte but 0 when they are true, become 0 and white."""
-    pixels.change(lambda sample: white.unless(sample.equals(0), 0))
+    pixels.map_samples(lambda sample: white.unless(sample.equals(0), 0))
 
 
 @_operation
 def scale(pixels: Pixels, slope: Lanes, intercept: Lanes, *, alpha: int | None = None) -> None:
-    pixels.change(lambda sample: sample * slope + intercept, alpha)
+    pixels.map_samples(lambda sample: sample * slope + intercept, alpha)
 
 
 @_operation
@@ -88,7 +88,7 @@ def scale_alpha(pixels: Pixels, gain: Lanes, *, alpha: int) -> None:
 
 @_operation
 def clip(pixels: Pixels, low: Lanes, high: Lanes, *, alpha: int | None) -> None:
-    pixels.change(lambda sample: sample.at_least(low).at_most(high), alpha)
+    pixels.map_samples(lambda sample: sample.at_least(low).at_most(high), alpha)
 
 
 @_operation
@@ -104,9 +104,9 @@ def rescale(
 ) -> None:
     """Map one range onto another. Dividing first cannot overflow; dividing last can be exact."""
     if divides_first:
-        pixels.change(lambda sample: (sample - low) / span * new_span + new_low, alpha)
+        pixels.map_samples(lambda sample: (sample - low) / span * new_span + new_low, alpha)
     else:
-        pixels.change(lambda sample: (sample - low) * new_span / span + new_low, alpha)
+        pixels.map_samples(lambda sample: (sample - low) * new_span / span + new_low, alpha)
 
 
 @_operation
@@ -120,9 +120,9 @@ def count_saturated(pixels: Pixels, low: Lanes, high: Lanes) -> None:
         count = builder.add(count, builder.ctpop(builder.and_(beyond.bit_mask(), pixels.new_lanes)))
     with builder.if_then(builder.icmp_unsigned("!=", count, I64(0)), likely=False):
         counter = builder.gep(pixels.table, [I64(SATURATED)])
-        most = builder.load(builder.gep(pixels.table, [I64(MOST_COUNTED)]))
+        limit = builder.load(builder.gep(pixels.table, [I64(MOST_COUNTED)]))
         so_far = builder.load_atomic(counter, "monotonic", 8, typ=I64)
-        with builder.if_then(builder.icmp_signed("<", so_far, most)):
+        with builder.if_then(builder.icmp_signed("<", so_far, limit)):
             builder.atomic_rmw("add", counter, count, "monotonic")
 
 
@@ -146,7 +146,7 @@ def weigh_missing(pixels: Pixels) -> None:
     """
     missing = pixels.missing
     assert missing is not None
-    pixels.change(lambda sample: sample.unless(missing, 0))
+    pixels.map_samples(lambda sample: sample.unless(missing, 0))
     pixels.samples.append(pixels.samples[0].alike(0).unless(missing, 1))
 
 
@@ -154,7 +154,7 @@ def weigh_missing(pixels: Pixels) -> None:
 def renormalise(pixels: Pixels) -> None:
     """Undo ``weigh_missing``. A result with less than half of its weight valid is missing."""
     weight = 1 - pixels.samples.pop()
-    pixels.change(lambda sample: sample / weight)
+    pixels.map_samples(lambda sample: sample / weight)
     pixels.missing = weight < LEAST_VALID_WEIGHT
     for sample in pixels.samples:
         pixels.missing = pixels.missing | sample.is_nan()
@@ -166,8 +166,8 @@ def avoid(pixels: Pixels, value: Lanes, below: Lanes, above: Lanes, *, alpha: in
     for k, sample in enumerate(pixels.samples):
         if k != alpha:
             exact = (pixels.unrounded or pixels.samples)[k]
-            beside = above.unless(exact < value, below)
-            pixels.samples[k] = sample.unless(sample.equals(value), beside)
+            neighbour = above.unless(exact < value, below)
+            pixels.samples[k] = sample.unless(sample.equals(value), neighbour)
 
 
 @_operation
@@ -184,54 +184,56 @@ def mark_missing(pixels: Pixels, value: Lanes, *, alpha: int | None) -> None:
 @_operation
 def premultiply(pixels: Pixels, inverse_white: Lanes, *, alpha: int) -> None:
     """Weight colour by its alpha, so that what is transparent adds none to a filter's sum."""
-    cover = pixels.samples[alpha] * inverse_white
-    pixels.change(lambda sample: sample * cover, alpha)
+    opacity = pixels.samples[alpha] * inverse_white
+    pixels.map_samples(lambda sample: sample * opacity, alpha)
 
 
 @_operation
 def unpremultiply(pixels: Pixels, inverse_white: Lanes, *, alpha: int) -> None:
-    cover = pixels.samples[alpha] * inverse_white
-    gain = cover.alike(0).unless(cover > _LEAST_COVER, 1 / cover)
-    pixels.change(lambda sample: sample * gain, alpha)
+    opacity = pixels.samples[alpha] * inverse_white
+    gain = opacity.alike(0).unless(opacity > _MIN_OPACITY, 1 / opacity)
+    pixels.map_samples(lambda sample: sample * gain, alpha)
 
 
 @_operation
 def premultiply_as_pillow(pixels: Pixels, *, alpha: int) -> None:
     """Bytes to bytes, rounded to the nearest."""
-    cover = pixels.samples[alpha].wrap("uint32")
+    opacity = pixels.samples[alpha].wrap("uint32")
 
-    def weighted(sample: Lanes) -> Lanes:
-        product = cover * sample + 128
+    def multiply(sample: Lanes) -> Lanes:
+        product = opacity * sample + 128
         return (product + (product >> 8) >> 8).wrap("uint8")  # this divides by 255
 
-    pixels.change(weighted, alpha)
+    pixels.map_samples(multiply, alpha)
 
 
 @_operation
 def unpremultiply_as_pillow(pixels: Pixels, *, alpha: int) -> None:
     """Bytes to bytes, truncated. What is transparent stays as it is."""
-    cover = pixels.samples[alpha].cast("float32")
-    cover = cover.unless(cover.equals(0), 255)
+    opacity = pixels.samples[alpha].cast("float32")
+    opacity = opacity.unless(opacity.equals(0), 255)
     # A quotient is a multiple of 1 / cover, so with just under a half less it rounds downward.
-    pixels.change(
-        lambda sample: (sample.cast("float32") * 255 / cover - 0.499).cast("uint8"), alpha
+    pixels.map_samples(
+        lambda sample: (sample.cast("float32") * 255 / opacity - 0.499).cast("uint8"), alpha
     )
 
 
 @_operation
 def flatten(pixels: Pixels, white: Lanes, *background: Lanes, is_premultiplied: bool) -> None:
     """Lay the colours over a background, which has a value for each. Alpha follows them."""
-    cover = pixels.samples[len(background)]
-    clear, weight = cover.alike(white) - cover, white if is_premultiplied else cover
+    opacity = pixels.samples[len(background)]
+    transparency, weight = opacity.alike(white) - opacity, white if is_premultiplied else opacity
     for k, shade in enumerate(background):
-        pixels.samples[k] = (pixels.samples[k] * weight + clear * shade) / white
+        pixels.samples[k] = (pixels.samples[k] * weight + transparency * shade) / white
 
 
 @_operation
 def straighten(pixels: Pixels, white: Lanes, *, alpha: int) -> None:
     """As ``unpremultiply``, but with a quotient that is rounded once, for stored samples."""
-    cover = pixels.samples[alpha]
-    pixels.change(lambda sample: cover.alike(0).unless(cover > 0, sample * white / cover), alpha)
+    opacity = pixels.samples[alpha]
+    pixels.map_samples(
+        lambda sample: opacity.alike(0).unless(opacity > 0, sample * white / opacity), alpha
+    )
 
 
 # Light, on which white is 1. Alpha is linear already, and keeps its range.
@@ -241,12 +243,12 @@ def straighten(pixels: Pixels, white: Lanes, *, alpha: int) -> None:
 def decode_srgb(
     pixels: Pixels, inverse_white: Lanes, *, alpha: int | None, is_bounded: bool
 ) -> None:
-    pixels.change(lambda sample: from_srgb(sample * inverse_white, is_bounded), alpha)
+    pixels.map_samples(lambda sample: from_srgb(sample * inverse_white, is_bounded), alpha)
 
 
 @_operation
 def encode_srgb(pixels: Pixels, white: Lanes, *, alpha: int | None) -> None:
-    pixels.change(lambda sample: to_srgb(sample) * white, alpha)
+    pixels.map_samples(lambda sample: to_srgb(sample) * white, alpha)
 
 
 @_operation
@@ -256,7 +258,7 @@ def apply_gamma(
     def curve(sample: Lanes) -> Lanes:
         return power(abs(sample * gain_before), exponent).with_sign_of(sample) * gain_after
 
-    pixels.change(curve, alpha)
+    pixels.map_samples(curve, alpha)
 
 
 # Colour
@@ -286,8 +288,11 @@ def convert_lab(pixels: Pixels, white: Lanes) -> None:
         (f * f * f).unless(f <= 6 / 29, (f - 4 / 29) * (3 * (6 / 29) ** 2))
         for f in (lightness + a / 500, lightness, lightness - b / 200)
     ]
-    for k, row in enumerate(_FROM_XYZ):
-        x, y, z = (part * (share * top) for part, share, top in zip(xyz, row, _D50, strict=True))
+    for k, row in enumerate(_XYZ_TO_SRGB):
+        x, y, z = (
+            part * (weight * reference)
+            for part, weight, reference in zip(xyz, row, _D50_WHITE, strict=True)
+        )
         pixels.samples[k] = to_srgb((x + y + z).at_least(0).at_most(1)) * white
 
 
@@ -295,10 +300,10 @@ def convert_lab(pixels: Pixels, white: Lanes) -> None:
 def convert_to_gray(pixels: Pixels) -> None:
     """Red, green and blue become their luma, in their own type. Bytes get Pillow's."""
     element = pixels.samples[0].element
-    summed, shares = ("uint32", LUMA_OF_BYTES) if element == "uint8" else ("float64", LUMA)
+    sum_type, weights = ("uint32", LUMA_OF_BYTES) if element == "uint8" else ("float64", LUMA)
     red, green, blue = (
-        sample.cast(summed) * share
-        for sample, share in zip(pixels.samples[:3], shares, strict=True)
+        sample.cast(sum_type) * weight
+        for sample, weight in zip(pixels.samples[:3], weights, strict=True)
     )
     total = red + green + blue
     pixels.samples = [
@@ -310,7 +315,7 @@ def convert_to_gray(pixels: Pixels) -> None:
 def hide_transparent(pixels: Pixels, *, alpha: int) -> None:
     """Colours, which are floats, become NaN where alpha is 0."""
     is_hidden = pixels.samples[alpha].equals(0)
-    pixels.change(lambda sample: sample.unless(is_hidden, float("nan")), alpha)
+    pixels.map_samples(lambda sample: sample.unless(is_hidden, float("nan")), alpha)
 
 
 @_operation

@@ -27,14 +27,14 @@ class Pixels:
     # The samples as they were before they were rounded to the output's type.
     unrounded: list[Lanes] | None = None
 
-    def change(self, function: Callable[[Lanes], Lanes], alpha: int | None = None) -> None:
+    def map_samples(self, function: Callable[[Lanes], Lanes], alpha: int | None = None) -> None:
         """Apply a function to every sample, or to every one but alpha."""
         self.samples = [
             sample if k == alpha else function(sample) for k, sample in enumerate(self.samples)
         ]
 
 
-def _word_for(element: str, samples: int) -> str | None:
+def _packed_pixel_type(element: str, samples: int) -> str | None:
     """The integer that holds a pixel of small samples, which shifts then take apart quickly."""
     size = storage_size(element)
     if "float" in element or samples == 1 or size * samples > 4:
@@ -46,14 +46,14 @@ def read_pixels(
     builder: emit.Builder, pointer: emit.Value, element: str, samples: int, lanes: int
 ) -> list[Lanes]:
     """So many pixels whose samples lie side by side, as a vector for each sample."""
-    size, word = storage_size(element), _word_for(element, samples)
+    size, word = storage_size(element), _packed_pixel_type(element, samples)
     if word is None or lanes == 1:
         starts = [builder.gep(pointer, [I64(k * lanes)]) for k in range(samples)]
         runs = [read_lanes(builder, start, element, lanes) for start in starts]
         if samples == 1 or lanes == 1:
             return runs
-        together = join(runs)
-        return [pick(together, range(k, samples * lanes, samples)) for k in range(samples)]
+        joined = join(runs)
+        return [pick(joined, range(k, samples * lanes, samples)) for k in range(samples)]
     if samples == 3:
         packed = read_lanes(builder, pointer, element, 3 * lanes)
         spaced = pick(packed, [3 * n + min(k, 2) for n in range(lanes) for k in range(4)])
@@ -66,13 +66,13 @@ def read_pixels(
 def write_pixels(builder: emit.Builder, pointer: emit.Value, samples: Sequence[Lanes]) -> None:
     """The inverse of ``read_pixels``."""
     element, lanes, count = samples[0].element, samples[0].count, len(samples)
-    size, word = storage_size(element), _word_for(element, count)
+    size, word = storage_size(element), _packed_pixel_type(element, count)
     if word is None or lanes == 1:
         runs = list(samples)
         if count > 1 and lanes > 1:
-            together = join(samples)
+            joined = join(samples)
             order = [k * lanes + n for n in range(lanes) for k in range(count)]
-            runs = [pick(together, order[k * lanes : (k + 1) * lanes]) for k in range(count)]
+            runs = [pick(joined, order[k * lanes : (k + 1) * lanes]) for k in range(count)]
         for k, run in enumerate(runs):
             emit.write(builder, builder.gep(pointer, [I64(k * lanes)]), run.value)
         return
@@ -83,6 +83,6 @@ def write_pixels(builder: emit.Builder, pointer: emit.Value, samples: Sequence[L
     value = words.value
     if count == 3:
         spaced = builder.bitcast(value, emit.vector_of(element, 4 * lanes))
-        places = [4 * n + k for n in range(lanes) for k in range(3)]
-        value = emit.shuffle(builder, spaced, spaced, places)
+        indices = [4 * n + k for n in range(lanes) for k in range(3)]
+        value = emit.shuffle(builder, spaced, spaced, indices)
     emit.write(builder, pointer, value)

@@ -29,40 +29,44 @@ from resamp.kernels.values.statistics_records import (
     MomentsJob,
 )
 
-_AHEAD = 4096  # bytes
+_PREFETCH_BYTES = 4096  # bytes
 
 
 def _sort_keys(values: Lanes) -> Lanes:
     """Unsigned integers that sort as the values do."""
     bits = 8 * storage_size(values.element)
-    raw, top = values.view(f"uint{bits}"), 1 << bits - 1
+    raw, sign_bit = values.view(f"uint{bits}"), 1 << bits - 1
     if values.is_float:  # the sign bit is flipped; for a negative number, all the others too
-        return raw ^ ((values.view(f"int{bits}") >> bits - 1).view(raw.element) | top)
-    return raw ^ top if values.element.startswith("int") else raw
+        return raw ^ ((values.view(f"int{bits}") >> bits - 1).view(raw.element) | sign_bit)
+    return raw ^ sign_bit if values.element.startswith("int") else raw
 
 
-def _bin_finder(element: str, lanes: int, is_first: bool) -> Any:
+def _make_bin_finder(element: str, lanes: int, is_first: bool) -> Any:
     bits = 8 * storage_size(element)
-    digit = min(bits, DIGIT_BITS)
+    digit_bits = min(bits, DIGIT_BITS)
 
     def emitter(builder: emit.Builder, bins: Any, source: Any, table: Any, shift: Any) -> Any:
-        def number(word: int, kind: str) -> Lanes:
-            one = read_lanes(builder, builder.gep(table, [I64(word)]), kind, 1)
-            return Lanes(builder, emit.shuffle(builder, one.value, one.value, [0] * lanes), kind)
+        def table_entry(word: int, entry_type: str) -> Lanes:
+            one = read_lanes(builder, builder.gep(table, [I64(word)]), entry_type, 1)
+            return Lanes(
+                builder, emit.shuffle(builder, one.value, one.value, [0] * lanes), entry_type
+            )
 
         values = read_lanes(builder, source, element, lanes)
-        counts = (values < number(0, element)) | (values > number(1, element))
-        places = Lanes(builder, emit.broadcast(builder, shift, lanes), "int64")
+        is_counted = (values < table_entry(0, element)) | (values > table_entry(1, element))
+        shifts = Lanes(builder, emit.broadcast(builder, shift, lanes), "int64")
         keys = _sort_keys(values)
-        keys = keys >> places.wrap(keys.element)
-        found = (keys & (1 << digit) - 1).wrap("uint32").view("int32")
+        keys = keys >> shifts.wrap(keys.element)
+        bin_numbers = (keys & (1 << digit_bits) - 1).wrap("uint32").view("int32")
         if not is_first:
-            rows = found.alike(-1)
+            rows = bin_numbers.alike(-1)
             for row in reversed(range(PREFIXES)):
-                rows = rows.unless((keys >> digit).equals(number(2 + row, keys.element)), row)
-            found, counts = found + (rows << digit), counts & (rows >= 0)
-        emit.write(builder, bins, found.value)
-        return counts.bit_mask()
+                rows = rows.unless(
+                    (keys >> digit_bits).equals(table_entry(2 + row, keys.element)), row
+                )
+            bin_numbers, is_counted = bin_numbers + (rows << digit_bits), is_counted & (rows >= 0)
+        emit.write(builder, bins, bin_numbers.value)
+        return is_counted.bit_mask()
 
     @operation
     def find_bins(bins: PointerType, *_: Any) -> Typed:
@@ -79,7 +83,10 @@ def histogram(target: Target, element: str, is_first: bool) -> Entry:
     digit, the prefixes follow: only keys that start with one of them count, in its own row.
     """
     lanes = 2 * target.lanes("float32")
-    find_bins, find_bin = _bin_finder(element, lanes, is_first), _bin_finder(element, 1, is_first)
+    find_bins, find_bin = (
+        _make_bin_finder(element, lanes, is_first),
+        _make_bin_finder(element, 1, is_first),
+    )
 
     @entry(HistogramJob, element, "int64", "int64", "int32", int, int, unrolled=True)
     def run(
@@ -96,17 +103,23 @@ def histogram(target: Target, element: str, is_first: bool) -> Entry:
             start, stop = job.length * unit // job.parts, job.length * (unit + 1) // job.parts
             while start < stop:
                 if start + lanes <= stop:
-                    prefetch_far(shifted(source + start, _AHEAD))
-                    chosen, start = find_bins(bins, source + start, table, job.shift), start + lanes
+                    prefetch_far(shifted(source + start, _PREFETCH_BYTES))
+                    counted_lanes, start = (
+                        find_bins(bins, source + start, table, job.shift),
+                        start + lanes,
+                    )
                 else:
-                    chosen, start = find_bin(bins, source + start, table, job.shift), start + 1
-                if chosen == (1 << lanes) - 1:
+                    counted_lanes, start = (
+                        find_bin(bins, source + start, table, job.shift),
+                        start + 1,
+                    )
+                if counted_lanes == (1 << lanes) - 1:
                     for lane in range(lanes):
                         counts[bins[lane]] += 1
                     continue
-                while chosen:
-                    counts[bins[lowest_bit(chosen)]] += 1
-                    chosen &= chosen - 1
+                while counted_lanes:
+                    counts[bins[lowest_bit(counted_lanes)]] += 1
+                    counted_lanes &= counted_lanes - 1
 
     return run
 
@@ -115,11 +128,13 @@ def moments(target: Target, element: str) -> Entry:
     """For each column of a block of rows: how many values are finite, their mean, and the sum of
     their squared distances from it. The block stays in the cache for its second pass."""
     zero: Vector = Zeros("float64", MOMENT_LANES)
-    may_be_endless = "float" in element
+    may_be_non_finite = "float" in element
 
     @step
     def finite_or(values: Vector, otherwise: Vector) -> Vector:
-        return where(absolute(values) < math.inf, values, otherwise) if may_be_endless else values
+        return (
+            where(absolute(values) < math.inf, values, otherwise) if may_be_non_finite else values
+        )
 
     @entry(MomentsJob, element, "float64", "uint8", "uint8", int, int)
     def run(
@@ -129,16 +144,18 @@ def moments(target: Target, element: str) -> Entry:
         for unit in range(first, last):
             top, bottom = unit * job.block_rows, min((unit + 1) * job.block_rows, job.rows)
             for column in range(0, width, MOMENT_LANES):
-                count, total, least, most = zero, zero, zero + math.inf, zero - math.inf
+                count, total, minimum, maximum = zero, zero, zero + math.inf, zero - math.inf
                 for row in range(top, bottom):
-                    prefetch_far(shifted(source + (row * width + column), _AHEAD))
+                    prefetch_far(shifted(source + (row * width + column), _PREFETCH_BYTES))
                     values = load(source + (row * width + column), zero)
-                    if may_be_endless:
+                    if may_be_non_finite:
                         count = where(absolute(values) < math.inf, count + 1, count)
-                        least, most = at_most(values, least), at_least(values, most)
+                        minimum, maximum = at_most(values, minimum), at_least(values, maximum)
                     total = total + finite_or(values, zero)
-                if may_be_endless:  # kept within their range, the mean of a constant is exact
-                    mean = where(count > 0, at_most(at_least(total / count, least), most), zero)
+                if may_be_non_finite:  # kept within their range, the mean of a constant is exact
+                    mean = where(
+                        count > 0, at_most(at_least(total / count, minimum), maximum), zero
+                    )
                 else:
                     count = count + (bottom - top)
                     mean = total / count
@@ -146,9 +163,9 @@ def moments(target: Target, element: str) -> Entry:
                 for row in range(top, bottom):
                     distance = finite_or(load(source + (row * width + column), zero), mean) - mean
                     squares = multiply_add(distance, distance, squares)
-                made = out + (3 * unit * width + column)
-                store(made, count)
-                store(made + width, mean)
-                store(made + 2 * width, squares)
+                results = out + (3 * unit * width + column)
+                store(results, count)
+                store(results + width, mean)
+                store(results + 2 * width, squares)
 
     return run

@@ -17,7 +17,13 @@ from resamp.kernels.values.store_records import StoreJob
 
 
 def rows(
-    target: Target, element: str, out: str, real: str, group: int, deals: bool, multiplies: bool
+    target: Target,
+    element: str,
+    out_element: str,
+    real: str,
+    group: int,
+    deinterleaves: bool,
+    uses_reciprocal: bool,
 ) -> Entry:
     """With no ``real`` type, the values are only moved.
 
@@ -25,65 +31,88 @@ def rows(
     Each has, for each group, its numbers once for every lane. They divide, as torch and ONNX models
     do, to give the same bits. One that ``multiplies`` needs fused arithmetic, and finite quotients.
     """
-    held = real or element
+    working_type = real or element
     lanes = target.lanes(real or "float32")
-    pixels, plane, single = Zeros(held, group * lanes), Zeros(held, lanes), Zeros(held, 1)
+    pixels, plane, single = (
+        Zeros(working_type, group * lanes),
+        Zeros(working_type, lanes),
+        Zeros(working_type, 1),
+    )
 
     @step
-    def divided(values: Vector, numbers: Pointer, table: int) -> Vector:
+    def divide_plainly(values: Vector, numbers: Pointer, table_size: int) -> Vector:
         return values / load(numbers, values)
 
     @step
-    def corrected(values: Vector, numbers: Pointer, table: int) -> Vector:
+    def divide_by_reciprocal(values: Vector, numbers: Pointer, table_size: int) -> Vector:
         """The product with the reciprocal, mended by its remainder, is the rounded quotient."""
-        reciprocal = load(numbers + table, values)
-        rough = values * reciprocal
+        reciprocal = load(numbers + table_size, values)
+        estimate = values * reciprocal
         return multiply_add(
-            multiply_add(rough * -1, load(numbers, values), values), reciprocal, rough
+            multiply_add(estimate * -1, load(numbers, values), values), reciprocal, estimate
         )
 
-    over = corrected if multiplies else divided
+    divide = divide_by_reciprocal if uses_reciprocal else divide_plainly
 
     @step
-    def normalised(source: Pointer, numbers: Pointer, table: int, like: Vector) -> Vector:
-        share = over(load(source, like), numbers, table)
-        return over(share - load(numbers + 2 * table, like), numbers + 3 * table, table)
+    def load_normalised(source: Pointer, numbers: Pointer, table_size: int, like: Vector) -> Vector:
+        scaled = divide(load(source, like), numbers, table_size)
+        return divide(
+            scaled - load(numbers + 2 * table_size, like),
+            numbers + 3 * table_size,
+            table_size,
+        )
 
     @step
-    def copied(source: Pointer, numbers: Pointer, table: int, like: Vector) -> Vector:
+    def load_unchanged(source: Pointer, numbers: Pointer, table_size: int, like: Vector) -> Vector:
         return load(source, like)
 
     @step
-    def dealt(place: Pointer, stride: int, values: Vector) -> None:
+    def store_planes(destination: Pointer, stride: int, values: Vector) -> None:
         planes = parts(unzipped(values, plane), plane)
         for channel in range(group):
-            store(shifted(place, channel * stride), planes[channel])
+            store(shifted(destination, channel * stride), planes[channel])
 
     @step
-    def in_order(place: Pointer, stride: int, values: Vector) -> None:
-        store(place, values)
+    def store_in_order(destination: Pointer, stride: int, values: Vector) -> None:
+        store(destination, values)
 
-    value, put = normalised if real else copied, dealt if deals else in_order
+    read, write = (
+        load_normalised if real else load_unchanged,
+        store_planes if deinterleaves else store_in_order,
+    )
 
-    @entry(StoreJob, element, out, held, "uint8", int, int, unrolled=deals)
+    @entry(StoreJob, element, out_element, working_type, "uint8", int, int, unrolled=deinterleaves)
     def run(
-        job: Any, source: Pointer, to: Pointer, numbers: Pointer, _: Pointer, first: int, last: int
+        job: Any, source: Pointer, out: Pointer, numbers: Pointer, _: Pointer, first: int, last: int
     ) -> None:
-        width, table, stride = job.width, job.channels * lanes, job.out_channel
-        source_pixel, out_pixel = job.source_pixel, job.out_pixel
+        width, table_size, stride = job.width, job.channels * lanes, job.out_channel_stride
+        source_pixel_stride, out_pixel_stride = job.source_pixel_stride, job.out_pixel_stride
         for row in range(first, last):
             for channel in range(job.channels):
-                line = shifted(source, row * job.source_row + channel * job.source_channel)
-                place = shifted(to, row * job.out_row + channel * stride)
-                own = numbers + (channel // group * group * lanes + channel % group)
+                line = shifted(
+                    source, row * job.source_row_stride + channel * job.source_channel_stride
+                )
+                destination = shifted(out, row * job.out_row_stride + channel * stride)
+                channel_numbers = numbers + (channel // group * group * lanes + channel % group)
                 if not job.in_vectors:
                     for x in range(width):
-                        one = value(shifted(line, x * source_pixel), own, table, single)
-                        store(shifted(place, x * out_pixel), one)
+                        one = read(
+                            shifted(line, x * source_pixel_stride),
+                            channel_numbers,
+                            table_size,
+                            single,
+                        )
+                        store(shifted(destination, x * out_pixel_stride), one)
                 elif channel % group == 0:
                     for start in range(0, width, lanes):
                         at = min(start, width - lanes)  # the last vector goes over some again
-                        values = value(shifted(line, at * source_pixel), own, table, pixels)
-                        put(shifted(place, at * out_pixel), stride, values)
+                        values = read(
+                            shifted(line, at * source_pixel_stride),
+                            channel_numbers,
+                            table_size,
+                            pixels,
+                        )
+                        write(shifted(destination, at * out_pixel_stride), stride, values)
 
     return run

@@ -13,12 +13,12 @@ class StoreJob(NamedTuple):
     width: int
     channels: int
     in_vectors: int  # whether the strides are those that the kernel's vectors need
-    source_row: int
-    source_pixel: int
-    source_channel: int
-    out_row: int
-    out_pixel: int
-    out_channel: int
+    source_row_stride: int
+    source_pixel_stride: int
+    source_channel_stride: int
+    out_row_stride: int
+    out_pixel_stride: int
+    out_channel_stride: int
 
 
 class MirrorJob(NamedTuple):
