@@ -90,9 +90,11 @@ def list_candidates(pair: Pair) -> list[Candidate]:
 def list_library_candidates(pair: Pair) -> list[Candidate]:
     """A few that stand for the rest."""
     sizes = [each for each in list_size_requests(pair) if "fit" not in each.settings]
+    if pair.is_framed:
+        sizes = sizes[:1]
     found = (
         make_candidate(pair, size, filter_settings, call)
-        for size in sizes[: 1 if pair.is_framed else None]
+        for size in sizes
         for filter_settings, call in _library_filter_settings(pair)
         if call
     )
@@ -128,10 +130,8 @@ def _find_anchor(pair: Pair, like: str | None) -> str | None:
     """The one that puts the picture where it is. A corner holds for other pictures than an edge."""
     sides = list(zip(pair.letters, pair.resized_lengths, pair.result.shape, strict=False))
     for anchor in sorted(ANCHORED_AXES, key=lambda name: (name != "center", "-" not in name)):
-        if (
-            tuple(anchored_start(anchor, preset(like), *side) for side in sides)
-            == pair.extent_starts
-        ):
+        starts = tuple(anchored_start(anchor, preset(like), *side) for side in sides)
+        if starts == pair.extent_starts:
             return anchor
     return None
 
@@ -139,7 +139,9 @@ def _find_anchor(pair: Pair, like: str | None) -> str | None:
 def _find_padding_multiple(pair: Pair) -> int | None:
     """The stride that explains the padding. A square is likelier to be a size of its own."""
     lengths = pair.result.shape[:-1]
-    for multiple in PADDING_MULTIPLES if len(set(lengths)) > 1 else ():
+    if len(set(lengths)) <= 1:
+        return None
+    for multiple in PADDING_MULTIPLES:
         if tuple(-(-n // multiple) * multiple for n in pair.resized_lengths) == lengths:
             return multiple
     return None
@@ -154,9 +156,8 @@ def _is_duplicate(candidate: Candidate, pair: Pair) -> bool:
     """A scale that comes to out/in is the size again; pillow12 matters only where it differs."""
     is_exact_ratio = all(axis.scale * axis.length == axis.out_length for axis in candidate.maps)
     # Before an extent, a policy says more than the size: it holds for other pictures too.
-    if is_exact_ratio and (
-        "scale" in candidate.settings or ("fit" in candidate.settings and not pair.resized_lengths)
-    ):
+    has_redundant_fit = "fit" in candidate.settings and not pair.resized_lengths
+    if is_exact_ratio and ("scale" in candidate.settings or has_redundant_fit):
         return True
     if candidate.settings.get("like") != "pillow12":
         return False
@@ -168,6 +169,7 @@ def _is_duplicate(candidate: Candidate, pair: Pair) -> bool:
 
 
 def _library_filter_settings(pair: Pair) -> Iterator[tuple[dict[str, Any], str | None]]:
+    became_float = pair.source.dtype.kind != "f" and pair.result.dtype.kind == "f"
     for like in (*PIPELINES, *LIBRARIES):
         calls = preset(like).calls
         for call in sorted(calls, key=lambda call: MODES_LIKELIEST_FIRST.index(call.value("mode"))):
@@ -179,11 +181,9 @@ def _library_filter_settings(pair: Pair) -> Iterator[tuple[dict[str, Any], str |
             text = call.text if len(pair.axes) < 3 else preset(like).volume_call(call)
             if text and _is_worth_trying(like, call, pair):
                 yield filter_settings, text
-            elif preset(like).rounds and pair.source.dtype.kind != pair.result.dtype.kind == "f":
-                yield (
-                    filter_settings,
-                    None,
-                )  # for its flags, which round before a mean as no library's do
+            elif preset(like).rounds and became_float:
+                # Kept for its flags, which round before the mean is subtracted, as no library's do.
+                yield filter_settings, None
 
 
 def _is_worth_trying(like: str, call: Call, pair: Pair) -> bool:
@@ -218,10 +218,8 @@ def _onnx_filter_settings(pair: Pair) -> Iterator[tuple[dict[str, Any], None]]:
                     elif not antialias:  # which does not apply to it
                         yield {"mode": mode, **common, "antialias": None}, None
         for like, rounding in itertools.product((None, "onnxruntime"), NEAREST_MODES):
-            yield (
-                {"like": like, "mode": "nearest", "nearest_mode": rounding, **coordinate_settings},
-                None,
-            )
+            nearest = {"like": like, "mode": "nearest", "nearest_mode": rounding}
+            yield {**nearest, **coordinate_settings}, None
 
 
 def list_size_requests(pair: Pair) -> list[SizeRequest]:

@@ -73,11 +73,9 @@ def list_postprocess_tiers(pair: Pair) -> list[list[Postprocess]]:
 
 def white_level(pair: Pair) -> float:
     """What ``mean`` and ``std`` take for 1."""
-    return (
-        255.0
-        if pair.image.dtype.kind == "b"
-        else float(channels.white_of(pixel_format(pair.image)))
-    )
+    if pair.image.dtype.kind == "b":
+        return 255.0
+    return float(channels.white_of(pixel_format(pair.image)))
 
 
 class Scorer:
@@ -96,11 +94,8 @@ class Scorer:
         else:
             largest = max(map(abs, _finite_range(pair.result)))
             self.result_step = largest * float(np.spacing(self.result_dtype.type(1)))
-        self.real = (
-            np.float32
-            if max(self.source_dtype.itemsize, self.result_dtype.itemsize) <= 4
-            else float
-        )
+        itemsize = max(self.source_dtype.itemsize, self.result_dtype.itemsize)
+        self.real = np.float32 if itemsize <= 4 else float
 
     def measure(
         self,
@@ -111,7 +106,7 @@ class Scorer:
     ) -> ErrorStats:
         """Both are [..., channels]. Where the result is not finite, any prediction will do."""
         is_rounded = np.dtype(postprocess.dtype or self.source_dtype).kind in "iu"
-        level = max(self.float_tolerance, self.level_tolerance * is_rounded)
+        level = max(self.float_tolerance, self.level_tolerance if is_rounded else 0.0)
         result = result.reshape(-1, result.shape[-1])
         prediction = prediction.reshape(len(result), -1)
         if postprocess.channels != tuple(range(prediction.shape[1])):
@@ -133,7 +128,7 @@ class Scorer:
             )
             tolerance = FIT_SLACK * max(level, self.result_step * float(np.abs(slope).max()))
             # A line that flattens the result would let a plain patch of the input explain anything.
-            thinned = result[:: len(result) // FITTED_PIXELS | 1]
+            thinned = result[:: _thinning_stride(result)]
             contrast = np.abs((np.fmax.reduce(thinned) - np.fmin.reduce(thinned)) * slope).max()
             tolerance = min(tolerance, float(contrast) / 4 or tolerance)
             scale = 1 / np.where(slope == 0, 1, slope)
@@ -149,9 +144,9 @@ class Scorer:
     ) -> LinearFit:
         """The fitted line, with the mean and std of the fewest digits that the fit cannot tell
         from its own."""
-        pixels = (each.reshape(-1, each.shape[-1]) for each in (prediction, result))
-        prediction, result = pixels
-        stride = len(result) // FITTED_PIXELS | 1
+        prediction = prediction.reshape(-1, prediction.shape[-1])
+        result = result.reshape(-1, result.shape[-1])
+        stride = _thinning_stride(result)
         prediction, result = prediction[::stride], result[::stride]
         with np.errstate(all="ignore"):
             line = self._fit_line(prediction[:, postprocess.channels], result)
@@ -170,7 +165,7 @@ class Scorer:
 
     def _fit_line(self, prediction: Array, result: Array) -> LinearFit:
         """Least squares from the result back to the input's units, for each channel."""
-        stride = len(result) // FITTED_PIXELS | 1
+        stride = _thinning_stride(result)
         x, y = (values[::stride].astype(np.float64) for values in (result, prediction))
         is_used = np.isfinite(x) & np.isfinite(y)
         if self.result_dtype.kind in "iu":
@@ -181,6 +176,11 @@ class Scorer:
         is_flat = np.abs(x).max(axis=0) <= 1e-6 * np.abs(mean_x)
         slope = np.where(is_flat, 0, (x * y).sum(axis=0) / (x * x).sum(axis=0))
         return slope, mean_y - slope * mean_x
+
+
+def _thinning_stride(pixels: Array) -> int:
+    """The odd stride that leaves about ``FITTED_PIXELS`` of these pixels."""
+    return (len(pixels) // FITTED_PIXELS) | 1
 
 
 def _summarise(

@@ -45,21 +45,17 @@ def guess_framings(pair: Pair, anchor: str = "center") -> Iterator[Pair]:
         return
     rough_placements = [_find_rough_placement(overlay, pair, fractions, shift) for shift in SHIFTS]
     overlay.divide_into_cells(FINE_CELLS[len(sides)])
-    framings = [
-        (_extent_placements, pair.lengths, pair.out_lengths, pair.with_extent),
-        (_crop_placements, pair.out_lengths, pair.lengths, pair.with_crop),
-    ]
-    for list_placements, proportions, unframed_lengths, apply_framing in (
-        framings if anchor == "center" else framings[:1]
-    ):
+    framings = [(_extent_placements, pair.lengths, pair.out_lengths, pair.with_extent)]
+    if anchor == "center":
+        framings.append((_crop_placements, pair.out_lengths, pair.lengths, pair.with_crop))
+    for list_placements, proportions, unframed_lengths, apply_framing in framings:
         seen = set()
         for rough in rough_placements:
-            for guess in _guess_lengths_and_starts(
-                overlay, rough, sides, list_placements, proportions
-            ):
-                if guess[0] != unframed_lengths and guess not in seen:
-                    seen.add(guess)
-                    yield apply_framing(*guess)
+            guesses = _guess_lengths_and_starts(overlay, rough, sides, list_placements, proportions)
+            for lengths, starts in guesses:
+                if lengths != unframed_lengths and (lengths, starts) not in seen:
+                    seen.add((lengths, starts))
+                    yield apply_framing(lengths, starts)
 
 
 def guess_rare_framings(pair: Pair) -> Iterator[Pair]:
@@ -82,13 +78,8 @@ def guess_rare_framings(pair: Pair) -> Iterator[Pair]:
             fractions = [
                 1 - s if k in axes else s for k, s in enumerate(_anchor_fractions(pair, anchor))
             ]
-            placed.append(
-                (
-                    flipped.residual(_find_rough_placement(flipped, pair, fractions, 0)),
-                    flip,
-                    anchor,
-                )
-            )
+            rough = _find_rough_placement(flipped, pair, fractions, 0)
+            placed.append((flipped.residual(rough), flip, anchor))
     for _, flip, anchor in sorted(placed)[:MAX_GUESSES]:
         if flip or anchor != "center":
             yield from guess_framings(pair.with_flip(flip), anchor)
@@ -103,11 +94,12 @@ def _plausible_flips(
     def lines_up(axes: tuple[int, ...]) -> bool:
         flipped = overlay.with_result(np.flip(pair.result, axes))
         flipped.divide_into_cells(FINE_CELLS[len(filling)])
-        return bool(
-            flipped.residual(filling) <= MAX_ALIGNED_RESIDUAL * np.square(flipped.means).sum()
-        )
+        variation = np.square(flipped.means).sum()
+        return bool(flipped.residual(filling) <= MAX_ALIGNED_RESIDUAL * variation)
 
-    return {flip: axes for flip, axes in flips.items() if lines_up(axes)} if lines_up(()) else flips
+    if not lines_up(()):
+        return flips
+    return {flip: axes for flip, axes in flips.items() if lines_up(axes)}
 
 
 def _guess_stretched_framings(
@@ -248,9 +240,8 @@ def _guess_lengths_and_starts(
     ]
     if not all(tried):
         return []
-    free = itertools.product(
-        *(choices[:2] for choices in _rank_by_axis(overlay, list(rough), tried))
-    )
+    ranked = _rank_by_axis(overlay, list(rough), tried)
+    free = itertools.product(*(choices[:2] for choices in ranked))
     return [
         (
             tuple(placement.length for placement in each),

@@ -31,9 +31,8 @@ class SavedJpeg:
 
     def measure(self, prediction: Array, postprocess: Postprocess) -> ErrorStats:
         """``prediction`` is [height, width, channels]."""
-        colours = _split_into_blocks(prediction)[self.block_positions][
-            ..., postprocess.channels
-        ].astype(np.float32)
+        blocks = _split_into_blocks(prediction)[self.block_positions]
+        colours = blocks[..., postprocess.channels].astype(np.float32)
         luma = colours @ LUMA_WEIGHTS if colours.shape[-1] == 3 else colours
         basis = _dct_basis()
         differences = (luma.reshape(self.luma.shape) - self.luma) @ basis.T

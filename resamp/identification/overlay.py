@@ -74,7 +74,8 @@ class Overlay:
 
 def _integral_image(values: Array) -> Array:
     """Of green, which a swap of red and blue leaves in its place."""
-    channel = values[..., int(values.shape[-1] > 2)].astype(np.float64)
+    green = 1 if values.shape[-1] > 2 else 0
+    channel = values[..., green].astype(np.float64)
     sums = np.pad(np.nan_to_num(channel, copy=False, posinf=0, neginf=0), (1, 0))
     sums /= np.abs(sums).max() or 1
     for axis in range(sums.ndim):

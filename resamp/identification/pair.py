@@ -93,9 +93,8 @@ class Pair:
             zip(self.letters, starts, lengths, self.lengths, strict=True)
         ):
             axis = letter.lower()
-            first = (
-                full_length - start - n if axis in self.input_settings.get("flip", "") else start
-            )
+            is_flipped = axis in self.input_settings.get("flip", "")
+            first = full_length - start - n if is_flipped else start
             spans.append(f"{axis}={start}:{start + n}")
             flag_spans.append(f"{axis}={first}:{first + n}")
         return self._with_steps({"crop": ",".join(spans)}, {"crop": ",".join(flag_spans)})
@@ -163,10 +162,9 @@ def _match_axes(source: Raster, result: Raster) -> Pair | None:
     if count == 1:
         channel_maps[0, 0, 0] = ("The result repeats the gray in three channels.",)
     ceiling = result.full_scale if "bits" in result.metadata else None
+    letters = "".join(source.axes[axis] for axis in axes)
     for channels, notes in channel_maps.items():
-        result_axes = _find_spatial_axes(
-            result, "".join(source.axes[axis] for axis in axes), len(channels)
-        )
+        result_axes = _find_spatial_axes(result, letters, len(channels))
         if result_axes is not None:
             result_values = np.ascontiguousarray(_arrange(np.asarray(result.data), result_axes))
             layout_settings = _layout_settings(source, axes, result, result_axes, len(channels))

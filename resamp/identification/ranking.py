@@ -110,19 +110,20 @@ def _build_report(
 def _likely_searches(plain: Search) -> Iterator[Search]:
     """The plain resize is always among them, and comes first unless a crop or padding beats it."""
     nearest = _probe(plain)
-    if is_likely := nearest is None or nearest.may_fit:
+    is_likely = nearest is None or nearest.may_fit
+    if is_likely:
         yield plain
     probed, promising = [], 0
     for pair in guess_framings(plain.pair):
-        if trial := _probe(search := Search(pair, plain.threads, plain.jpeg)):
-            if (
-                trial.may_fit
-                and not plain.jpeg
-                and (promising := promising + 1) <= MAX_FRAMINGS_SEARCHED
-            ):
-                yield search
-            else:
-                probed.append((trial.errors.rms, search))
+        search = Search(pair, plain.threads, plain.jpeg)
+        trial = _probe(search)
+        if not trial:
+            continue
+        if trial.may_fit and not plain.jpeg and promising < MAX_FRAMINGS_SEARCHED:
+            promising += 1
+            yield search
+        else:
+            probed.append((trial.errors.rms, search))
     limit = FRAMING_SLACK * min((rms for rms, _ in probed), default=0)
     if nearest and not is_likely:
         probed.append((nearest.errors.rms / FRAMING_SLACK, plain))
@@ -244,7 +245,8 @@ def _explain_failure(search: Search, best: Trial, result: Raster) -> str:
         for name, prediction in foreign.predict_all(lattice)
     }
     name = min(errors, key=lambda name: np.nan_to_num(errors[name].rms, nan=np.inf))
-    if errors[name].rms <= 0.6 * max(errors[name].tolerance, search.pair.source.dtype.kind in "iu"):
+    one_level = 1 if search.pair.source.dtype.kind in "iu" else 0
+    if errors[name].rms <= 0.6 * max(errors[name].tolerance, one_level):
         return f"The result looks like {name}, which resamp does not have."
     if search.jpeg:
         return "It may have been cropped off centre, or resized twice."

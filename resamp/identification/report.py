@@ -74,10 +74,9 @@ def make_match(
     if postprocess.channels == (2, 1, 0) and pair.source.shape[-1] == 3:
         surrounding["color"] = "bgr"
     # For each of the result's channels, the one that the flags' output has it in.
-    output_channels = (
-        (0, 1, 2) if surrounding.get("color") in ("rgb", "bgr") else postprocess.channels
-    )
-    count = 3 if surrounding.get("color") in ("rgb", "bgr") else pair.source.shape[-1]
+    output_channels, count = postprocess.channels, pair.source.shape[-1]
+    if surrounding.get("color") in ("rgb", "bgr"):
+        output_channels, count = (0, 1, 2), 3
     normalisation = _normalisation_settings(mean, std, postprocess, pair, output_channels, count)
     fill = errors.fill
     if isinstance(fill, tuple):
@@ -148,9 +147,8 @@ def _normalisation_settings(
 
 def rounds_differently(candidate: Candidate, postprocess: Postprocess, pair: Pair) -> bool:
     can_round = pair.source.dtype.kind in "iu" and candidate.spec.filter.mixes
-    return can_round and preset(candidate.settings.get("like")).rounds != (
-        postprocess.dtype is None
-    )
+    was_rounded = postprocess.dtype is None
+    return can_round and preset(candidate.settings.get("like")).rounds != was_rounded
 
 
 def _unsettled_flags(specs: Sequence[Any]) -> dict[str, list[Any]]:

@@ -94,7 +94,8 @@ class Lattice:
         if spec.convention.clamps:
             values = values.clip(*self.pair.ranges)
         if dtype:  # --dtype gives real units
-            values = values * self.pair.image.scaling[0] + self.pair.image.scaling[1]
+            slope, intercept = self.pair.image.scaling
+            values = values * slope + intercept
         return _saturate(values, out_dtype) if is_rounded else values
 
     def _tables_for(self, candidate: Candidate) -> list[AxisTaps]:

@@ -61,9 +61,8 @@ class Search:
     def __init__(self, pair: Pair, threads: int | None, jpeg: SavedJpeg | None = None) -> None:
         self.pair, self.threads, self.jpeg = pair, threads, jpeg
         self.scorer, self.lattice = Scorer(pair), Lattice(pair)
-        self.runs_allowed = max(
-            MAX_ELEMENTS_RESIZED // (pair.source.size // 4 + pair.result.size), MIN_RUNS
-        )
+        elements_per_run = pair.source.size // 4 + pair.result.size
+        self.runs_allowed = max(MAX_ELEMENTS_RESIZED // elements_per_run, MIN_RUNS)
         self.unchecked = 0
 
     def screen(
@@ -134,9 +133,8 @@ class Search:
         if self._premultiplies(candidate):  # the sample does not, which is the same where opaque
             alpha = lattice.predict(candidate, "float32")[..., image.alpha_index, None]
             is_colour = np.array(postprocess.channels) != image.alpha_index
-            result = np.where(
-                is_colour & (abs(alpha / image.full_scale - 1) > 1e-5), np.nan, result
-            )
+            is_translucent = abs(alpha / image.full_scale - 1) > 1e-5
+            result = np.where(is_colour & is_translucent, np.nan, result)
         return self.scorer.measure(
             lattice.predict(candidate, postprocess.dtype), result, postprocess
         )
@@ -187,8 +185,8 @@ class Search:
     ) -> tuple[float | tuple[float, ...] | str, Array]:
         """The fill that suits the result's padding, and its value in each channel."""
         exact = self._padding_colour if line is None else self._padding_colour * line[0] + line[1]
-        slack = self.scorer.float_tolerance + (self.pair.source.dtype.kind in "iu") / 2
-        is_gray = np.ptp(exact) <= slack + JPEG_TINT * bool(self.jpeg)
+        slack = self.scorer.float_tolerance + (0.5 if self.pair.source.dtype.kind in "iu" else 0.0)
+        is_gray = np.ptp(exact) <= slack + (JPEG_TINT if self.jpeg else 0)
         if line is not None and not self._padding_colour.any() and np.abs(exact).max() > slack:
             return MEAN, exact.astype(np.float32)
         pixel = np.array(
@@ -209,11 +207,8 @@ class Search:
         noise = 0.0 if new.output.dtype.kind in "iu" else self.scorer.float_tolerance / 50
         for old in found:
             is_close = abs(old.errors.rms - new.errors.rms) <= noise
-            is_alike = (
-                is_close
-                and old.trials[0].postprocess.channels == new.trials[0].postprocess.channels
-            )
-            if is_alike and _are_equal(old.output, new.output, noise):
+            same_order = old.trials[0].postprocess.channels == new.trials[0].postprocess.channels
+            if is_close and same_order and _are_equal(old.output, new.output, noise):
                 old.trials += new.trials
                 return
         found.append(new)

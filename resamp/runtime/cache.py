@@ -188,7 +188,8 @@ def _compile_and_store(
     except ResampError as refusal:
         folder = None
         _warn_once(str(refusal))
-    note("resamp: compiling a kernel for this CPU" + "; it is kept for later runs" * bool(folder))
+    kept = "; it is kept for later runs" if folder else ""
+    note("resamp: compiling a kernel for this CPU" + kept)
     code = _compile(name, options, target, symbol)
     try:
         if folder:

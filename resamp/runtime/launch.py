@@ -68,9 +68,8 @@ class Launch:
         unit_cost = max(cost / max(units, 1), 1)
         self._grain = max(1, int(_COST_PER_CLAIM / unit_cost))
         self._units_between_signals = max(1, int(COST_BETWEEN_SIGNALS / unit_cost))
-        threads_that_fit = (_SCRATCH_ALLOWANCE_BYTES + bytes_moved // 8) // max(
-            self._scratch_bytes, 1
-        )
+        scratch_allowed = _SCRATCH_ALLOWANCE_BYTES + bytes_moved // 8
+        threads_that_fit = scratch_allowed // max(self._scratch_bytes, 1)
         threads_worth_waking = int(cost // COST_PER_THREAD)
         self.max_threads = max(
             1, min(units, threads_worth_waking, threads_that_fit, kernel_pools.MAX_THREADS)

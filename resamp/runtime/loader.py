@@ -48,9 +48,10 @@ def link(code: bytes) -> tuple[bytearray, int] | None:
 
 
 def _link_elf(code: bytes) -> tuple[bytearray, int] | None:
-    if not code.startswith(_ELF_64_LITTLE_ENDIAN) or struct.unpack_from("<H", code, 18) != (
-        _X86_64,
-    ):
+    if not code.startswith(_ELF_64_LITTLE_ENDIAN):
+        return None
+    (machine,) = struct.unpack_from("<H", code, 18)
+    if machine != _X86_64:
         return None
     table, entry_size, count = struct.unpack_from("<Q10xHH", code, 40)
     sections = [
@@ -69,12 +70,13 @@ def _link_elf(code: bytes) -> tuple[bytearray, int] | None:
             image += contents[number]
 
     kinds = [section.kind for section in sections]
-    symbols, names = [], contents[sections[kinds.index(_SYMBOL_TABLE)].link]
-    for name_offset, kind, section_number, value in struct.iter_unpack(
-        "<IBxHQ8x", contents[kinds.index(_SYMBOL_TABLE)]
-    ):
+    symbol_table = kinds.index(_SYMBOL_TABLE)
+    symbols, names = [], contents[sections[symbol_table].link]
+    entries = struct.iter_unpack("<IBxHQ8x", contents[symbol_table])
+    for name_offset, kind, section_number, value in entries:
+        is_undefined = not section_number
         if (
-            not section_number
+            is_undefined
             and (name := names[name_offset : names.index(0, name_offset)]) in _C_FUNCTIONS
         ):
             function = ctypes.cast(ctypes.CDLL(None)[name.decode()], ctypes.c_void_p)
@@ -89,12 +91,8 @@ def _link_elf(code: bytes) -> tuple[bytearray, int] | None:
                 if kind not in _RELATIVE_32 or section_number not in section_offsets:
                     return None
                 patch_offset = section_offsets[section.patched_section] + offset
-                struct.pack_into(
-                    "<i",
-                    image,
-                    patch_offset,
-                    section_offsets[section_number] + value + addend - patch_offset,
-                )
+                distance = section_offsets[section_number] + value + addend - patch_offset
+                struct.pack_into("<i", image, patch_offset, distance)
     starts = [
         section_offsets[section_number] + value
         for kind, section_number, value in symbols
@@ -153,6 +151,8 @@ def load_with_llvm(code: bytes, symbol: str) -> int:
 def load(code: bytes, symbol: str) -> int:
     """The address of the object code's one function."""
     linked = link(code) if hasattr(mmap, "PROT_EXEC") else None
-    if linked and (address := _map_executable(linked[0])):
-        return address + linked[1]
+    if linked:
+        image, start = linked
+        if address := _map_executable(image):
+            return address + start
     return load_with_llvm(code, symbol)

@@ -47,9 +47,8 @@ class _Arena:
         self.launch: launch.Launch | None = None
 
 
-_free_arenas: list[
-    _Arena
-] = []  # taking one and putting it back are atomic, so threads need no lock
+# Taking one and putting it back are atomic, so threads need no lock.
+_free_arenas: list[_Arena] = []
 
 
 def forget_tables() -> None:
@@ -78,12 +77,13 @@ def plan_and_run(
         arena = _free_arenas.pop()
     except IndexError:
         arena = _Arena(_SMALLEST, launch.SCRATCH_KEPT // 4)
-    key, outcome = (planner[1], tile, axes), requests.READY
+    planner_address, setup, kernels = planner
+    key, outcome = (setup, tile, axes), requests.READY
     while arena.planned_for != key or not can_reuse_plan:
         words, arena.launch = arena.words, None
         words[EXTRA], words[USED] = extra, requests.HEAD_BYTES
-        _planner_at(planner[0])(
-            planner[1].address, tile, axes, arena.address, address(source), address(out)
+        _planner_at(planner_address)(
+            setup.address, tile, axes, arena.address, address(source), address(out)
         )
         outcome = words[OUTCOME]
         if outcome <= requests.READY:
@@ -91,7 +91,7 @@ def plan_and_run(
             break
         arena.planned_for = None
         if outcome == requests.LACKS_KERNEL:
-            planner[2].load(words[KERNEL])
+            kernels.load(words[KERNEL])
         elif outcome == requests.NOT_PLAIN:
             _free_arenas.append(arena)
             return False

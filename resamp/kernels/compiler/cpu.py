@@ -66,7 +66,12 @@ def load_llvm() -> Any:
 
 def usable_targets() -> dict[str, Target]:
     """What this CPU can run, the best last."""
-    baseline = SSE4 if _features.get("SSE42") else NEON if _features.get("ASIMD") else GENERIC
+    if _features.get("SSE42"):
+        baseline = SSE4
+    elif _features.get("ASIMD"):
+        baseline = NEON
+    else:
+        baseline = GENERIC
     targets = {"generic": baseline}
     if _features.get("AVX2") and _features.get("FMA3"):
         # "wide" has the vectors of AVX-512 in the instructions of AVX2, to test that width here.

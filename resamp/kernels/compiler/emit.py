@@ -135,7 +135,9 @@ def _round_to_integer(builder: Builder, value: Value, source: str, target: str) 
         return builder.trunc(clamp(builder, nearest_words(builder, value), low, high), vector_type)
     value = lanewise(builder, "rint", value)
     if bits == 64:
-        name = f"llvm.fpto{'s' if signed else 'u'}i.sat.{intrinsic_suffix(vector_type)}.{intrinsic_suffix(value.type)}"
+        instruction = "fptosi" if signed else "fptoui"
+        to_suffix, from_suffix = intrinsic_suffix(vector_type), intrinsic_suffix(value.type)
+        name = f"llvm.{instruction}.sat.{to_suffix}.{from_suffix}"
         return call(builder, name, vector_type, value)
     for comparison, limit in ((">", constant(value, low)), ("<", constant(value, high))):
         value = builder.select(builder.fcmp_ordered(comparison, value, limit), value, limit)

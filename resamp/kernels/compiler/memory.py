@@ -48,7 +48,7 @@ def load(pointer: PointerType, like: VectorType) -> Typed:
 def store(pointer: PointerType, vector: VectorType) -> Typed:
     def emitter(builder: Any, address: Any, value: Any) -> None:
         if vector.element == FIXED:
-            value = builder.add(value, emit.constant(value, 1 << FIXED_PLACES - 1))
+            value = builder.add(value, emit.constant(value, 1 << (FIXED_PLACES - 1)))
             value = emit.clamp(
                 builder, builder.ashr(value, emit.constant(value, FIXED_PLACES)), 0, 255
             )

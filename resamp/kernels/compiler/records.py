@@ -237,10 +237,9 @@ def _slow_address(array: Array) -> int:
 
 
 # The documented way takes a third of the time of a small resize.
-_is_quick_address_valid = sys.implementation.name == "cpython" and _quick_address(
-    _PROBE_ARRAY
-) == _slow_address(_PROBE_ARRAY)
-address = _quick_address if _is_quick_address_valid else _slow_address
+_is_cpython = sys.implementation.name == "cpython"
+_can_read_quickly = _is_cpython and _quick_address(_PROBE_ARRAY) == _slow_address(_PROBE_ARRAY)
+address = _quick_address if _can_read_quickly else _slow_address
 
 
 @functools.cache
@@ -279,7 +278,12 @@ class Packed:
         for position, kind in _non_integer_fields(record.__class__):
             value = fields[position]
             if isinstance(value, np.ndarray):
-                wanted = "int64" if kind in RECORDS else kind if kind.startswith("int") else None
+                if kind in RECORDS:  # an array of records, given as their words
+                    wanted = "int64"
+                elif kind.startswith("int"):
+                    wanted = kind
+                else:
+                    wanted = None
                 fields[position] = self._keep(np.ascontiguousarray(value, wanted))
             elif isinstance(value, Packed):
                 self._referenced.append(value)

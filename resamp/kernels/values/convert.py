@@ -22,6 +22,7 @@ def _make_converter(
     code: StageCode, element: str, samples: int, lanes: int, interleaved: tuple[bool, bool]
 ) -> Any:
     """``interleaved`` says of the input and the output whether samples lie side by side."""
+    is_source_interleaved, is_out_interleaved = interleaved
 
     def emitter(
         builder: Any,
@@ -32,13 +33,13 @@ def _make_converter(
         table: Any,
         new_lanes: Any,
     ) -> None:
-        if interleaved[0]:
+        if is_source_interleaved:
             inputs = read_pixels(builder, source, element, samples, lanes)
         else:
             starts = [move(builder, source, builder.mul(stride, I64(k))) for k in range(samples)]
             inputs = [read_lanes(builder, start, element, lanes) for start in starts]
         results = run_stage(code, inputs, table, new_lanes)
-        if interleaved[1]:
+        if is_out_interleaved:
             write_pixels(builder, out, results)
             return
         for k, sample in enumerate(results):
@@ -61,7 +62,8 @@ def rows(
 ) -> Entry:
     """The extra argument is the table of the stage's numbers."""
     lanes = convert_lanes(target.lanes("float32"), samples)
-    source_lines = -(-lanes * storage_size(element) * (samples if interleaved[0] else 1) // LINE)
+    source_bytes = lanes * storage_size(element) * (samples if interleaved[0] else 1)
+    source_lines = -(-source_bytes // LINE)
     convert_vector = _make_converter(code, element, samples, lanes, interleaved)
     convert_one = _make_converter(code, element, samples, 1, (False, False))
 
@@ -88,9 +90,8 @@ def rows(
                 )
                 for line in range(source_lines):
                     prefetch_far(shifted(read, _PREFETCH_BYTES + line * LINE))
-                convert_vector(
-                    read, sample_stride, written, out_sample_stride, table, -1 << start - at
-                )
+                new_lanes = -1 << (start - at)
+                convert_vector(read, sample_stride, written, out_sample_stride, table, new_lanes)
                 start += lanes
             while start < stop:
                 read, written = (

@@ -202,7 +202,7 @@ def premultiply_as_pillow(pixels: Pixels, *, alpha: int) -> None:
 
     def multiply(sample: Lanes) -> Lanes:
         product = opacity * sample + 128
-        return (product + (product >> 8) >> 8).wrap("uint8")  # this divides by 255
+        return ((product + (product >> 8)) >> 8).wrap("uint8")  # this divides by 255
 
     pixels.map_samples(multiply, alpha)
 
@@ -306,9 +306,10 @@ def convert_to_gray(pixels: Pixels) -> None:
         for sample, weight in zip(pixels.samples[:3], weights, strict=True)
     )
     total = red + green + blue
-    pixels.samples = [
-        (total + 32768 >> 16).wrap(element) if element == "uint8" else total.cast(element)
-    ]
+    if element == "uint8":  # the weights have 16 fraction bits; halves round up
+        pixels.samples = [((total + 32768) >> 16).wrap(element)]
+    else:
+        pixels.samples = [total.cast(element)]
 
 
 @_operation
@@ -324,11 +325,11 @@ def pack(pixels: Pixels, *, element: str) -> None:
     bits = 8 * storage_size(pixels.samples[0].element)
     label = pixels.samples[0].wrap(element)
     for sample in pixels.samples[1:]:
-        label = label << bits | sample
+        label = (label << bits) | sample
     pixels.samples = [label]
 
 
 @_operation
 def unpack(pixels: Pixels, *, element: str, samples: int) -> None:
     [label], bits = pixels.samples, 8 * storage_size(element)
-    pixels.samples = [(label >> bits * k).wrap(element) for k in reversed(range(samples))]
+    pixels.samples = [(label >> (bits * k)).wrap(element) for k in reversed(range(samples))]

@@ -60,7 +60,7 @@ def read_pixels(
         words = Lanes(builder, builder.bitcast(spaced.value, emit.vector_of(word, lanes)), word)
     else:
         words = read_lanes(builder, pointer, word, lanes)
-    return [(words >> 8 * size * k).wrap(element) for k in range(samples)]
+    return [(words >> (8 * size * k)).wrap(element) for k in range(samples)]
 
 
 def write_pixels(builder: emit.Builder, pointer: emit.Value, samples: Sequence[Lanes]) -> None:
@@ -79,7 +79,7 @@ def write_pixels(builder: emit.Builder, pointer: emit.Value, samples: Sequence[L
     fields = [sample.view(f"uint{8 * size}").wrap(word) for sample in samples]
     words = fields[0]
     for k, field in enumerate(fields[1:], 1):
-        words = words | field << 8 * size * k
+        words = words | (field << (8 * size * k))
     value = words.value
     if count == 3:
         spaced = builder.bitcast(value, emit.vector_of(element, 4 * lanes))

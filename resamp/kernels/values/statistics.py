@@ -35,9 +35,9 @@ _PREFETCH_BYTES = 4096  # bytes
 def _sort_keys(values: Lanes) -> Lanes:
     """Unsigned integers that sort as the values do."""
     bits = 8 * storage_size(values.element)
-    raw, sign_bit = values.view(f"uint{bits}"), 1 << bits - 1
+    raw, sign_bit = values.view(f"uint{bits}"), 1 << (bits - 1)
     if values.is_float:  # the sign bit is flipped; for a negative number, all the others too
-        return raw ^ ((values.view(f"int{bits}") >> bits - 1).view(raw.element) | sign_bit)
+        return raw ^ ((values.view(f"int{bits}") >> (bits - 1)).view(raw.element) | sign_bit)
     return raw ^ sign_bit if values.element.startswith("int") else raw
 
 
@@ -57,7 +57,7 @@ def _make_bin_finder(element: str, lanes: int, is_first: bool) -> Any:
         shifts = Lanes(builder, emit.broadcast(builder, shift, lanes), "int64")
         keys = _sort_keys(values)
         keys = keys >> shifts.wrap(keys.element)
-        bin_numbers = (keys & (1 << digit_bits) - 1).wrap("uint32").view("int32")
+        bin_numbers = (keys & ((1 << digit_bits) - 1)).wrap("uint32").view("int32")
         if not is_first:
             rows = bin_numbers.alike(-1)
             for row in reversed(range(PREFIXES)):
@@ -104,15 +104,11 @@ def histogram(target: Target, element: str, is_first: bool) -> Entry:
             while start < stop:
                 if start + lanes <= stop:
                     prefetch_far(shifted(source + start, _PREFETCH_BYTES))
-                    counted_lanes, start = (
-                        find_bins(bins, source + start, table, job.shift),
-                        start + lanes,
-                    )
+                    counted_lanes = find_bins(bins, source + start, table, job.shift)
+                    start += lanes
                 else:
-                    counted_lanes, start = (
-                        find_bin(bins, source + start, table, job.shift),
-                        start + 1,
-                    )
+                    counted_lanes = find_bin(bins, source + start, table, job.shift)
+                    start += 1
                 if counted_lanes == (1 << lanes) - 1:
                     for lane in range(lanes):
                         counts[bins[lane]] += 1

@@ -33,11 +33,8 @@ def rows(
     """
     working_type = real or element
     lanes = target.lanes(real or "float32")
-    pixels, plane, single = (
-        Zeros(working_type, group * lanes),
-        Zeros(working_type, lanes),
-        Zeros(working_type, 1),
-    )
+    pixels = Zeros(working_type, group * lanes)
+    plane, single = Zeros(working_type, lanes), Zeros(working_type, 1)
 
     @step
     def divide_plainly(values: Vector, numbers: Pointer, table_size: int) -> Vector:
@@ -48,20 +45,16 @@ def rows(
         """The product with the reciprocal, mended by its remainder, is the rounded quotient."""
         reciprocal = load(numbers + table_size, values)
         estimate = values * reciprocal
-        return multiply_add(
-            multiply_add(estimate * -1, load(numbers, values), values), reciprocal, estimate
-        )
+        remainder = multiply_add(estimate * -1, load(numbers, values), values)
+        return multiply_add(remainder, reciprocal, estimate)
 
     divide = divide_by_reciprocal if uses_reciprocal else divide_plainly
 
     @step
     def load_normalised(source: Pointer, numbers: Pointer, table_size: int, like: Vector) -> Vector:
         scaled = divide(load(source, like), numbers, table_size)
-        return divide(
-            scaled - load(numbers + 2 * table_size, like),
-            numbers + 3 * table_size,
-            table_size,
-        )
+        centred = scaled - load(numbers + 2 * table_size, like)
+        return divide(centred, numbers + 3 * table_size, table_size)
 
     @step
     def load_unchanged(source: Pointer, numbers: Pointer, table_size: int, like: Vector) -> Vector:
@@ -77,10 +70,8 @@ def rows(
     def store_in_order(destination: Pointer, stride: int, values: Vector) -> None:
         store(destination, values)
 
-    read, write = (
-        load_normalised if real else load_unchanged,
-        store_planes if deinterleaves else store_in_order,
-    )
+    read = load_normalised if real else load_unchanged
+    write = store_planes if deinterleaves else store_in_order
 
     @entry(StoreJob, element, out_element, working_type, "uint8", int, int, unrolled=deinterleaves)
     def run(
@@ -97,22 +88,14 @@ def rows(
                 channel_numbers = numbers + (channel // group * group * lanes + channel % group)
                 if not job.in_vectors:
                     for x in range(width):
-                        one = read(
-                            shifted(line, x * source_pixel_stride),
-                            channel_numbers,
-                            table_size,
-                            single,
-                        )
+                        pixel = shifted(line, x * source_pixel_stride)
+                        one = read(pixel, channel_numbers, table_size, single)
                         store(shifted(destination, x * out_pixel_stride), one)
                 elif channel % group == 0:
                     for start in range(0, width, lanes):
                         at = min(start, width - lanes)  # the last vector goes over some again
-                        values = read(
-                            shifted(line, at * source_pixel_stride),
-                            channel_numbers,
-                            table_size,
-                            pixels,
-                        )
+                        pixel = shifted(line, at * source_pixel_stride)
+                        values = read(pixel, channel_numbers, table_size, pixels)
                         write(shifted(destination, at * out_pixel_stride), stride, values)
 
     return run
