@@ -17,14 +17,21 @@ from resamp.presets.resolve import preset, resolve_spec
 from resamp.presets.rules import Call
 from resamp.steps.extent import ANCHORED_AXES, anchored_start
 
+# Modes that copy a pixel, such as nearest, are rarer than those that blend.
 MODES_LIKELIEST_FIRST = sorted(MODES, key=lambda mode: not FILTERS[mode].mixes)
 COORDINATES = tuple(mode for mode in COORDINATE_MODES if mode != "tf_crop_and_resize")
+# Filters that ONNX lacks, such as lanczos, are tried only with the common coordinate modes.
 NON_ONNX_MODES = [mode for mode in MODES if FILTERS[mode].mixes and mode not in ONNX_MODES]
 COORDINATES_FOR_NON_ONNX_MODES = ("half_pixel", "half_pixel_symmetric", "align_corners")
 CUBIC_COEFFICIENTS = (-0.75, -0.5)
-# Scales that people type, simplest first, and how many of them are tried.
+# The denominators of the scales that people type, simplest first.
 SCALE_DENOMINATORS = (1, 2, 4, 10, 3, 8, 20, 100, 6, 7, 16, 9, 12, 32, 1000)
+# A denominator is skipped if the numerators that give the right length span more than this.
+MAX_NUMERATOR_SPAN = 10
+# How many scales that all axes share are tried.
 MAX_SCALES_TRIED = 4
+# A separate scale for each axis is tried only if no denominator is larger than this.
+MAX_PER_AXIS_DENOMINATOR = 100
 # The multiples that networks need their inputs padded to, the commonest first.
 PADDING_MULTIPLES = (32, 64, 16)
 
@@ -243,7 +250,11 @@ def list_size_requests(pair: Pair) -> list[SizeRequest]:
     per_axis = [_simple_scales(*each) for each in zip(pair.lengths, pair.out_lengths, strict=True)]
     shared = [scale for scale in per_axis[0] if all(scale in scales for scales in per_axis)]
     choices = [(scale,) * len(per_axis) for scale in shared[:MAX_SCALES_TRIED]]
-    simplest = tuple(scales[0] for scales in per_axis if scales and scales[0].denominator <= 100)
+    simplest = tuple(
+        scales[0]
+        for scales in per_axis
+        if scales and scales[0].denominator <= MAX_PER_AXIS_DENOMINATOR
+    )
     if len(simplest) == len(per_axis) and simplest not in choices:
         choices.append(simplest)
     for scales in choices:
@@ -259,7 +270,7 @@ def _simple_scales(length: int, out_length: int) -> list[Fraction]:
     scales: dict[Fraction, None] = {}
     for denominator in SCALE_DENOMINATORS:
         first, last = math.ceil(low * denominator), math.floor(high * denominator)
-        if last - first <= 10:
+        if last - first <= MAX_NUMERATOR_SPAN:
             scales.update(dict.fromkeys(Fraction(k, denominator) for k in range(first, last + 1)))
     return list(scales)
 

@@ -11,16 +11,27 @@ from resamp.identification.pair import Pair
 from resamp.pipeline.pixels import pixel_format
 from resamp.steps import channels
 
-# What two correct implementations differ by: a level of an integer, or this part of the range.
+# Two correct implementations may differ by one integer level, or by this fraction of the range.
 FLOAT_AGREEMENT = 5e-4
-# On a long axis, float32 coordinates stray further: by this part of its length.
+# On a long axis float32 coordinates drift further: by this fraction of the axis's length.
 FLOAT32_DRIFT = 2.0**-22
-# A fitted line is itself a little off.
+# Rounding error, as a fraction of the values' magnitude. It matters where their range is tiny.
+RELATIVE_ROUNDING = 1e-6
+
+# A fitted line is itself a little off, so its errors may be larger by this factor.
 FIT_SLACK = 1.25
-# A line through fewer points than this proves nothing.
+# A line through fewer pixels than this proves nothing.
 MIN_PIXELS_FOR_FIT = 16
 # The line is fitted to about this many pixels, and then judged on all.
 FITTED_PIXELS = 2**16
+# With a fitted line, the tolerance is at most the result's contrast over this.
+CONTRAST_DIVISOR = 4
+# Saturated pixels are left out of the fit if more than this fraction of the pixels then remain.
+MIN_UNSATURATED_FRACTION = 0.25
+# A mean and a std are rounded to at most this many digits. Beyond ``FIT_SLACK``, that rounding may
+# add the float tolerance over this divisor to the rms error.
+MAX_DIGITS = 8
+ROUNDED_FIT_DIVISOR = 2000
 
 # For each channel, the slope and the intercept that take the result back to the input's units.
 LinearFit = tuple[Array, Array]
@@ -88,7 +99,7 @@ class Scorer:
         self.level_tolerance = 2.0 if "color" in pair.input_settings else 1.0
         low, high = _finite_range(pair.source)
         share = max(FLOAT_AGREEMENT, max(pair.lengths) * FLOAT32_DRIFT)
-        self.float_tolerance = share * (high - low) + 1e-6 * max(abs(low), abs(high))
+        self.float_tolerance = share * (high - low) + RELATIVE_ROUNDING * max(abs(low), abs(high))
         if self.result_dtype.kind in "iu":
             self.result_step = 1.0
         else:
@@ -130,7 +141,7 @@ class Scorer:
             # A line that flattens the result would let a plain patch of the input explain anything.
             thinned = result[:: _thinning_stride(result)]
             contrast = np.abs((np.fmax.reduce(thinned) - np.fmin.reduce(thinned)) * slope).max()
-            tolerance = min(tolerance, float(contrast) / 4 or tolerance)
+            tolerance = min(tolerance, float(contrast) / CONTRAST_DIVISOR or tolerance)
             scale = 1 / np.where(slope == 0, 1, slope)
             offset = np.where(slope == 0, result[0] - intercept, -intercept * scale)
             return ErrorStats(
@@ -153,9 +164,9 @@ class Scorer:
         if not np.isfinite(line).all():
             return line
         allowed = FIT_SLACK * self.measure(prediction, result, postprocess, line).rms
-        allowed += self.float_tolerance / 2000
+        allowed += self.float_tolerance / ROUNDED_FIT_DIVISOR
         magnitude = math.ceil(math.log10(np.abs(line[0]).max() / self.white or 1))
-        for digits in range(1, 9):
+        for digits in range(1, MAX_DIGITS + 1):
             slope, intercept = (
                 np.round(each / self.white, digits - magnitude) * self.white for each in line
             )
@@ -170,10 +181,12 @@ class Scorer:
         is_used = np.isfinite(x) & np.isfinite(y)
         if self.result_dtype.kind in "iu":
             unsaturated = is_used & ~np.isin(x, full_range(self.result_dtype))
-            is_used = np.where(unsaturated.mean(axis=0) > 0.25, unsaturated, is_used)
+            is_used = np.where(
+                unsaturated.mean(axis=0) > MIN_UNSATURATED_FRACTION, unsaturated, is_used
+            )
         mean_x, mean_y = (values.mean(axis=0, where=is_used) for values in (x, y))
         x, y = np.where(is_used, x - mean_x, 0), np.where(is_used, y - mean_y, 0)
-        is_flat = np.abs(x).max(axis=0) <= 1e-6 * np.abs(mean_x)
+        is_flat = np.abs(x).max(axis=0) <= RELATIVE_ROUNDING * np.abs(mean_x)
         slope = np.where(is_flat, 0, (x * y).sum(axis=0) / (x * x).sum(axis=0))
         return slope, mean_y - slope * mean_x
 

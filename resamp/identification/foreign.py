@@ -7,6 +7,9 @@ import numpy as np
 from resamp.core.arrays import Array
 from resamp.identification.sample import Lattice
 
+# An overlap below this, in input pixels, is rounding error.
+_MIN_OVERLAP = 1e-9
+
 # (input indices as a row, output indices as a column, input pixels per output) -> weights
 WeightFunction = Callable[[Array, Array, float], Array]
 
@@ -20,7 +23,7 @@ def _overlap(j: Array, i: Array, step: float) -> Array:
 
 
 def _average_pooling(j: Array, i: Array, step: float) -> Array:
-    return (_overlap(j, i, step) > 1e-9).astype(float)
+    return (_overlap(j, i, step) > _MIN_OVERLAP).astype(float)
 
 
 def _box(j: Array, i: Array, step: float) -> Array:

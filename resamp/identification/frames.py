@@ -15,18 +15,26 @@ from resamp.identification.overlay import Overlay, Placement
 from resamp.identification.pair import Pair
 from resamp.steps.extent import ANCHORED_AXES
 
-# By spatial rank: the cells along an axis, to find the scale and then the exact lengths.
+# The cells along an axis, by spatial rank. Coarse ones find the scale, fine ones the exact lengths.
 COARSE_CELLS, FINE_CELLS = {1: 64, 2: 12, 3: 6}, {1: 512, 2: 64, 3: 20}
-# The scales that are tried lie this far apart, and this far beyond those that just fill the result.
-SCALE_RATIO, MAX_PADDING_FACTOR, MAX_CROP_FACTOR = 1.01, 4, 8
+# Neighbouring scales differ by this factor. The first sweep tries only every fifth of them.
+SCALE_RATIO, SWEEP_STRIDE = 1.01, 5
+# The sweep goes beyond the scales at which the input just fills the result, by these factors.
+MAX_PADDING_FACTOR, MAX_CROP_FACTOR = 4, 8
+# Framing is not looked for if a side has fewer pixels than this.
 MIN_SIDE = 8
+# How many of the best guesses go on from each step of the search.
 MAX_GUESSES = 3
-# How far a convention shifts the picture, in its output's pixels: not at all, or as "asymmetric".
+# How far a convention shifts the picture, in output pixels: not at all, or as "asymmetric" does.
 SHIFTS = (0, 0.5)
-MAX_ALIGNED_RESIDUAL = (
-    1e-4  # the share of the result's variance that such a place leaves unexplained
-)
-MAX_MARGIN = 64  # around a foreground
+# A placement lines up if it leaves at most this fraction of the result's variance unexplained.
+MAX_ALIGNED_RESIDUAL = 1e-4
+# The result is flat if its cell means vary by less than this fraction of its largest value.
+MIN_CONTRAST = 1e-9
+# A length that was rounded, up or down, is less than this many pixels from the exact one.
+MAX_ROUNDING = 0.999
+# The widest margin that is tried around the foreground, in pixels.
+MAX_MARGIN = 64
 
 
 def _can_be_framed(pair: Pair) -> bool:
@@ -41,7 +49,7 @@ def guess_framings(pair: Pair, anchor: str = "center") -> Iterator[Pair]:
     sides = list(zip(pair.lengths, pair.out_lengths, fractions, strict=True))
     overlay = Overlay(pair.source, pair.result)
     overlay.divide_into_cells(COARSE_CELLS[len(sides)])
-    if np.abs(overlay.means).max() < 1e-9:
+    if np.abs(overlay.means).max() < MIN_CONTRAST:
         return
     rough_placements = [_find_rough_placement(overlay, pair, fractions, shift) for shift in SHIFTS]
     overlay.divide_into_cells(FINE_CELLS[len(sides)])
@@ -189,7 +197,7 @@ def _find_rough_placement(
         low, high = filling.min() / MAX_CROP_FACTOR, filling.max() * MAX_PADDING_FACTOR
         choices += [
             shape * low * SCALE_RATIO**k
-            for k in range(0, int(math.log(high / low, SCALE_RATIO)), 5)
+            for k in range(0, int(math.log(high / low, SCALE_RATIO)), SWEEP_STRIDE)
         ]
     choices.sort(key=lambda steps: overlay.residual(anchor_at(steps)))
     nearby = (steps * SCALE_RATIO**k for steps in choices[:MAX_GUESSES] for k in range(-2, 3))
@@ -261,7 +269,10 @@ def _proportional_placements(
         scale = length / proportions[shortest]
         sides = zip(tried, proportions, strict=True)
         yield from itertools.product(
-            *([p for p in choices if abs(p.length - n * scale) < 0.999] for choices, n in sides)
+            *(
+                [p for p in choices if abs(p.length - n * scale) < MAX_ROUNDING]
+                for choices, n in sides
+            )
         )
 
 

@@ -23,7 +23,11 @@ from resamp.pipeline.stream import load
 from resamp.steps.assembly import assemble_steps
 from resamp.steps.axes import spatial_axes
 
+# The test for gray needs this many finite pixels, and thins an image to about this many values.
 _MIN_PIXELS_FOR_GRAY_TEST = 64
+_VALUES_FOR_GRAY_TEST = 2**16
+# Colours are gray if their second singular value is below this fraction of the first.
+_MAX_GRAY_CHROMA = 1e-3
 
 
 class UnrelatedImagesError(ResampError):
@@ -190,12 +194,13 @@ def _is_gray(values: Array) -> bool:
     """Whether three channels are one, but for a scale and an offset of their own."""
     if values.shape[-1] < 3:
         return False
-    pixels = values.reshape(-1, values.shape[-1])[:: values.size // 2**16 + 1, :3].astype(float)
+    stride = values.size // _VALUES_FOR_GRAY_TEST + 1
+    pixels = values.reshape(-1, values.shape[-1])[::stride, :3].astype(float)
     pixels = pixels[np.isfinite(pixels).all(axis=1)]
     if len(pixels) < _MIN_PIXELS_FOR_GRAY_TEST:
         return False
     singular_values = np.linalg.svd(pixels - pixels.mean(axis=0), compute_uv=False)
-    return bool(singular_values[1] < 1e-3 * singular_values[0])
+    return bool(singular_values[1] < _MAX_GRAY_CHROMA * singular_values[0])
 
 
 def _layout_settings(

@@ -24,13 +24,22 @@ from resamp.identification.pair import UnrelatedImagesError, make_pair
 from resamp.identification.report import Match, Report, make_match, rounds_differently
 from resamp.identification.search import Outcome, Search, Trial
 
+# If nothing fits, this many of the nearest trials are reported, besides each library's.
 MISSES_SHOWN = 3
-# A reading with more freedom must cut the error this much to be taken for the nearest miss.
+# A guess with more freedom must cut the rms error by this factor to count as the nearest miss.
 CLEARLY_BETTER = 0.5
-# Rounding noise alone must not put a mix of attributes above a library's own call.
+# A mix of attributes that is no library's call has its rms error multiplied by this, so that
+# rounding noise alone does not rank it first.
 NON_LIBRARY_PENALTY = 1.02
-# Crops and paddings are searched if they come this near to the best of them, up to a count.
-FRAMING_SLACK, MAX_FRAMINGS_SEARCHED = 1.25, 3
+# Crops and paddings are searched if their rms error is within this factor of the best of them.
+FRAMING_SLACK = 1.25
+MAX_FRAMINGS_SEARCHED = 3
+# The coefficient is tuned for this many of the best cubic trials. The search starts at ONNX's
+# default, and tries three values on each side of the best so far, at each spacing in turn.
+MAX_CUBICS_TUNED = 16
+FIRST_COEFFICIENT, COEFFICIENT_SPACINGS = -0.75, (0.25, 0.05, 0.01)
+# An unsupported filter is named if its rms error is within this fraction of the tolerance.
+UNSUPPORTED_FILTER_RMS = 0.6
 
 
 class _Attempt(NamedTuple):
@@ -206,11 +215,12 @@ def _search_tiers(
 def _tune_cubic_coefficients(search: Search, trials: Sequence[Trial]) -> list[Candidate]:
     """The best few cubics, each with the coefficient that suits it, to the nearest 0.01."""
     tuned: list[Candidate] = []
-    for trial in [trial for trial in trials if trial.candidate.spec.mode == "cubic"][:16]:
+    cubics = [trial for trial in trials if trial.candidate.spec.mode == "cubic"]
+    for trial in cubics[:MAX_CUBICS_TUNED]:
         if trial.candidate.call:
             continue
-        best = -0.75
-        for spacing in (0.25, 0.05, 0.01):
+        best = FIRST_COEFFICIENT
+        for spacing in COEFFICIENT_SPACINGS:
             values = [round(best + spacing * k, 2) for k in range(-3, 4)]
             tried = [with_cubic_coefficient(trial.candidate, a) for a in values]
             winner = search.screen(tried, [trial.postprocess])[0]
@@ -246,7 +256,7 @@ def _explain_failure(search: Search, best: Trial, result: Raster) -> str:
     }
     name = min(errors, key=lambda name: np.nan_to_num(errors[name].rms, nan=np.inf))
     one_level = 1 if search.pair.source.dtype.kind in "iu" else 0
-    if errors[name].rms <= 0.6 * max(errors[name].tolerance, one_level):
+    if errors[name].rms <= UNSUPPORTED_FILTER_RMS * max(errors[name].tolerance, one_level):
         return f"The result looks like {name}, which resamp does not have."
     if search.jpeg:
         return "It may have been cropped off centre, or resized twice."

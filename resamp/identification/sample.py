@@ -20,6 +20,10 @@ from resamp.identification.pair import Pair
 
 # By spatial rank: an axis is cut into this many bands, and each gives its roughest line.
 BANDS = {1: 200, 2: 12, 3: 4}
+# A line's roughness is measured on at most this many points along each other axis.
+ROUGHNESS_POINTS = 64
+# No filter reaches further than this, with its shift, in pixels of the coarser of the two grids.
+MAX_REACH = 8
 
 
 @dataclass(frozen=True, eq=False)
@@ -142,7 +146,8 @@ def _choose_lines(result: Array) -> list[Array]:
     rank, lines = result.ndim - 1, []
     for axis, length in enumerate(result.shape[:-1]):
         thinned = tuple(
-            slice(None, None, 1 if k == axis else n // 64 + 1) for k, n in enumerate(result.shape)
+            slice(None, None, 1 if k == axis else n // ROUGHNESS_POINTS + 1)
+            for k, n in enumerate(result.shape)
         )
         rows = np.moveaxis(result[thinned], axis, 0).reshape(length, -1).astype(np.float64)
         rows = np.nan_to_num(rows, posinf=0, neginf=0)
@@ -156,7 +161,7 @@ def _choose_lines(result: Array) -> list[Array]:
 def _inputs_near(lines: Array, length: int, out_length: int) -> Array:
     """Every input that any convention reads for these outputs: a filter's reach and its shift."""
     step = length / out_length
-    reach = int(8 * max(step, 1)) + 2
+    reach = int(MAX_REACH * max(step, 1)) + 2
     is_near = np.zeros(length, bool)
     for centre in ((lines + 0.5) * step).astype(int):
         is_near[max(centre - reach, 0) : centre + reach + 1] = True

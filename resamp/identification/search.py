@@ -25,16 +25,26 @@ from resamp.pipeline.planning import apply_steps
 from resamp.pipeline.stream import load
 from resamp.steps.assembly import assemble_resize
 
-# The sample's arithmetic may round a tie the other way, so it rejects only beyond this.
+# The lattice's arithmetic may round a tie the other way, so it rejects a trial only beyond this
+# multiple of the tolerance.
 LATTICE_SLACK = 2.0
-# Real resizes are limited to about this many elements in all, but there are always a few.
+# Real resizes are limited to about this many elements in all, but a few are always allowed.
 MAX_ELEMENTS_RESIZED = 2 * 10**8
 MIN_RUNS = 4
-# A JPEG's noise drowns the sample: those within this factor of its best rms are run, up to a count.
+# Towards that limit, this many elements of the input count as one of the result.
+INPUTS_PER_ELEMENT = 4
+# Judging a run with a fitted scale and offset takes this many times as long.
+LINEAR_FIT_COST = 3
+# A JPEG's noise drowns the differences on the lattice. So the trials within this factor of the
+# best rms error are run, up to a count.
 JPEG_SLACK = 1.15
 MAX_JPEG_RUNS = 24
-JPEG_TINT = 4  # levels by which saving may part the channels of a gray padding
-LINEAR_FIT_COST = 3  # judging a run with a scale and an offset takes this much longer
+# Saving as JPEG may make the channels of a gray padding differ by this many levels.
+JPEG_TINT = 4
+# A pixel is opaque if its alpha is within this fraction of full scale.
+OPAQUE_TOLERANCE = 1e-5
+# Float outputs count as the same if they differ by no more than the float tolerance over this.
+SAME_OUTPUT_DIVISOR = 50
 
 
 @dataclass(frozen=True, eq=False)
@@ -61,7 +71,7 @@ class Search:
     def __init__(self, pair: Pair, threads: int | None, jpeg: SavedJpeg | None = None) -> None:
         self.pair, self.threads, self.jpeg = pair, threads, jpeg
         self.scorer, self.lattice = Scorer(pair), Lattice(pair)
-        elements_per_run = pair.source.size // 4 + pair.result.size
+        elements_per_run = pair.source.size // INPUTS_PER_ELEMENT + pair.result.size
         self.runs_allowed = max(MAX_ELEMENTS_RESIZED // elements_per_run, MIN_RUNS)
         self.unchecked = 0
 
@@ -133,7 +143,7 @@ class Search:
         if self._premultiplies(candidate):  # the sample does not, which is the same where opaque
             alpha = lattice.predict(candidate, "float32")[..., image.alpha_index, None]
             is_colour = np.array(postprocess.channels) != image.alpha_index
-            is_translucent = abs(alpha / image.full_scale - 1) > 1e-5
+            is_translucent = abs(alpha / image.full_scale - 1) > OPAQUE_TOLERANCE
             result = np.where(is_colour & is_translucent, np.nan, result)
         return self.scorer.measure(
             lattice.predict(candidate, postprocess.dtype), result, postprocess
@@ -204,7 +214,11 @@ class Search:
 
     def _merge(self, found: list[Outcome], new: Outcome) -> None:
         """Join an outcome with the same output, but for float rounding; else stand alone."""
-        noise = 0.0 if new.output.dtype.kind in "iu" else self.scorer.float_tolerance / 50
+        noise = (
+            0.0
+            if new.output.dtype.kind in "iu"
+            else self.scorer.float_tolerance / SAME_OUTPUT_DIVISOR
+        )
         for old in found:
             is_close = abs(old.errors.rms - new.errors.rms) <= noise
             same_order = old.trials[0].postprocess.channels == new.trials[0].postprocess.channels

@@ -16,10 +16,18 @@ _function_at = functools.cache(ctypes.CFUNCTYPE(None, *[ctypes.c_int64] * 7))
 
 # Costs are rough counts of CPU cycles.
 COST_PER_THREAD = 40_000  # less than this is not worth waking a thread for
-_COST_PER_CLAIM = 15_000
-COST_BETWEEN_SIGNALS = 200_000_000  # Python sees Ctrl-C only between calls
+_COST_PER_CLAIM = 15_000  # the work that a thread takes from a queue at a time
+COST_BETWEEN_SIGNALS = 200_000_000  # the work in one call; Python sees Ctrl-C only between calls
+
+# All threads' scratch buffers together may take these bytes, plus the bytes of the input and the
+# output over this divisor. Fewer threads are used if more would exceed that.
 _SCRATCH_ALLOWANCE_BYTES = 8 << 20
+_SCRATCH_SHARE_DIVISOR = 8
+# A scratch buffer of up to this many bytes is kept for the thread's next call.
 SCRATCH_KEPT = 4 << 20
+
+_ALIGNMENT = 64  # bytes: a cache line
+_SCRATCH_SPACING = 128  # bytes: threads' scratch buffers start at multiples of two cache lines
 
 
 class _ThreadScratch(threading.local):
@@ -33,8 +41,8 @@ _scratch = _ThreadScratch()
 
 
 def aligned(size: int) -> tuple[Array, int]:
-    array = np.zeros(size + 64, np.uint8)
-    return array, (address(array) + 63) & -64
+    array = np.zeros(size + _ALIGNMENT, np.uint8)
+    return array, (address(array) + _ALIGNMENT - 1) & -_ALIGNMENT
 
 
 def _scratch_memory(size: int) -> tuple[Array, int]:
@@ -64,11 +72,11 @@ class Launch:
         self._kernel, self._function = kernel, _function_at(kernel)
         self._packed = None if isinstance(job, int) else Packed(job)
         self._job = self._packed.address if self._packed else job
-        self._scratch_bytes = (scratch + 127) & -128
+        self._scratch_bytes = (scratch + _SCRATCH_SPACING - 1) & -_SCRATCH_SPACING
         unit_cost = max(cost / max(units, 1), 1)
         self._grain = max(1, int(_COST_PER_CLAIM / unit_cost))
         self._units_between_signals = max(1, int(COST_BETWEEN_SIGNALS / unit_cost))
-        scratch_allowed = _SCRATCH_ALLOWANCE_BYTES + bytes_moved // 8
+        scratch_allowed = _SCRATCH_ALLOWANCE_BYTES + bytes_moved // _SCRATCH_SHARE_DIVISOR
         threads_that_fit = scratch_allowed // max(self._scratch_bytes, 1)
         threads_worth_waking = int(cost // COST_PER_THREAD)
         self.max_threads = max(

@@ -16,13 +16,15 @@ from resamp.core.errors import ResampError
 from resamp.kernels.compiler import cpu
 
 _ELF_64_LITTLE_ENDIAN = b"\x7fELF\x02\x01"
-_X86_64 = 62
-_SYMBOL_TABLE, _RELOCATIONS = 2, 4  # kinds of section
-_WRITABLE, _LOADED = 1, 2  # their flags
-_RELATIVE_32 = (2, 4)  # R_X86_64_PC32 and R_X86_64_PLT32
-_GLOBAL_FUNCTION = 0x12
+_X86_64 = 62  # the header's e_machine
+_MACHINE_OFFSET, _SECTION_TABLE_OFFSET = 18, 40  # of e_machine and e_shoff in the header, in bytes
+_SYMBOL_TABLE, _RELOCATIONS = 2, 4  # section types: SHT_SYMTAB and SHT_RELA
+_WRITABLE, _LOADED = 1, 2  # section flags: SHF_WRITE and SHF_ALLOC
+_RELATIVE_32 = (2, 4)  # relocation types: R_X86_64_PC32 and R_X86_64_PLT32
+_GLOBAL_FUNCTION = 0x12  # a symbol's st_info: STB_GLOBAL and STT_FUNC
 # LLVM turns plain loops into calls of these, on some CPUs and not on others.
 _C_FUNCTIONS = (b"memset", b"memcpy", b"memmove")
+# jmp [rip + 0]: jump to the address in the eight bytes that follow.
 _JUMP_TO_NEXT_WORD = b"\xff\x25\0\0\0\0"
 
 
@@ -50,10 +52,10 @@ def link(code: bytes) -> tuple[bytearray, int] | None:
 def _link_elf(code: bytes) -> tuple[bytearray, int] | None:
     if not code.startswith(_ELF_64_LITTLE_ENDIAN):
         return None
-    (machine,) = struct.unpack_from("<H", code, 18)
+    (machine,) = struct.unpack_from("<H", code, _MACHINE_OFFSET)
     if machine != _X86_64:
         return None
-    table, entry_size, count = struct.unpack_from("<Q10xHH", code, 40)
+    table, entry_size, count = struct.unpack_from("<Q10xHH", code, _SECTION_TABLE_OFFSET)
     sections = [
         _Section(*struct.unpack_from("<IIQQQQIIQQ", code, table + k * entry_size))
         for k in range(count)

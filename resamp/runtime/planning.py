@@ -16,8 +16,10 @@ from resamp.runtime import cache, launch
 _planner_at = functools.cache(
     ctypes.CFUNCTYPE(None, ctypes.c_int64, ctypes.c_char_p, ctypes.c_char_p, *[ctypes.c_int64] * 3)
 )
-_SMALLEST = 1 << 18  # with room for the axes of any rank
-_LARGEST_KEPT = 32 << 20  # of which a job touches a small part
+# The bytes of a new arena, which has room for the axes of an array of any rank.
+_SMALLEST = 1 << 18
+# A larger arena is freed after its call. A job touches only a small part of these bytes.
+_LARGEST_KEPT = 32 << 20
 
 
 class KernelTable:

@@ -147,21 +147,31 @@ def _round_to_integer(builder: Builder, value: Value, source: str, target: str) 
 # The 16-bit floats go through integer arithmetic: on a CPU without instructions for them, LLVM
 # would call a support library that the process may not have.
 
+# Bit patterns.
+_FLOAT16_SIGN, _FLOAT16_MAGNITUDE = 0x8000, 0x7FFF
+_FLOAT16_MIN_NORMAL, _FLOAT16_INFINITY, _FLOAT16_NAN = 0x0400, 0x7C00, 0x7E00
+_FLOAT32_ONE_HALF, _FLOAT32_INFINITY = 0x3F000000, 0x7F800000
+_BFLOAT16_NAN = 0x7FC0
+# float32 has this many more fraction bits than float16.
+_EXTRA_FRACTION_BITS = 13
+# The difference between their exponent biases, shifted into float32's exponent field.
+_BIAS_DIFFERENCE = (127 - 15) << 23
+
 
 def _from_float16(builder: Builder, halves: Value) -> Value:
     bits = builder.zext(halves, like(halves, I32))
-    sign = builder.shl(builder.and_(bits, constant(bits, 0x8000)), constant(bits, 16))
-    magnitude = builder.and_(bits, constant(bits, 0x7FFF))
-    widened = builder.shl(magnitude, constant(bits, 13))
-    normal = builder.add(widened, constant(bits, (127 - 15) << 23))
-    non_finite = builder.or_(widened, constant(bits, 0x7F800000))
+    sign = builder.shl(builder.and_(bits, constant(bits, _FLOAT16_SIGN)), constant(bits, 16))
+    magnitude = builder.and_(bits, constant(bits, _FLOAT16_MAGNITUDE))
+    widened = builder.shl(magnitude, constant(bits, _EXTRA_FRACTION_BITS))
+    normal = builder.add(widened, constant(bits, _BIAS_DIFFERENCE))
+    non_finite = builder.or_(widened, constant(bits, _FLOAT32_INFINITY))
     as_real = builder.sitofp(magnitude, like(bits, F32))
     subnormal = builder.bitcast(builder.fmul(as_real, constant(as_real, 2.0**-24)), bits.type)
     result = builder.select(
-        builder.icmp_signed("<", magnitude, constant(bits, 0x0400)), subnormal, normal
+        builder.icmp_signed("<", magnitude, constant(bits, _FLOAT16_MIN_NORMAL)), subnormal, normal
     )
     result = builder.select(
-        builder.icmp_signed("<", magnitude, constant(bits, 0x7C00)), result, non_finite
+        builder.icmp_signed("<", magnitude, constant(bits, _FLOAT16_INFINITY)), result, non_finite
     )
     return builder.bitcast(builder.or_(result, sign), as_real.type)
 
@@ -175,20 +185,20 @@ def _shift_right_rounding(builder: Builder, bits: Value, count: int) -> Value:
 
 def _to_float16(builder: Builder, value: Value) -> Value:
     bits = builder.bitcast(value, like(value, I32))
-    sign = builder.and_(builder.lshr(bits, constant(bits, 16)), constant(bits, 0x8000))
+    sign = builder.and_(builder.lshr(bits, constant(bits, 16)), constant(bits, _FLOAT16_SIGN))
     magnitude = lanewise(builder, "fabs", value)
     magnitude_bits = builder.bitcast(magnitude, bits.type)
     normal = _shift_right_rounding(
-        builder, builder.sub(magnitude_bits, constant(bits, (127 - 15) << 23)), 13
+        builder, builder.sub(magnitude_bits, constant(bits, _BIAS_DIFFERENCE)), _EXTRA_FRACTION_BITS
     )
-    normal = lanewise(builder, "umin", normal, constant(bits, 0x7C00))
+    normal = lanewise(builder, "umin", normal, constant(bits, _FLOAT16_INFINITY))
     # Beside 0.5 a float32 steps by 2**-24, as a subnormal float16 does, so the sum rounds it.
     subnormal = builder.bitcast(builder.fadd(magnitude, constant(value, 0.5)), bits.type)
-    subnormal = builder.sub(subnormal, constant(bits, 0x3F000000))
+    subnormal = builder.sub(subnormal, constant(bits, _FLOAT32_ONE_HALF))
     is_subnormal = builder.fcmp_ordered("<", magnitude, constant(value, 2.0**-14))
     result = builder.select(is_subnormal, subnormal, normal)
     is_nan = builder.fcmp_unordered("uno", value, value)
-    result = builder.select(is_nan, constant(bits, 0x7E00), result)
+    result = builder.select(is_nan, constant(bits, _FLOAT16_NAN), result)
     return builder.trunc(builder.or_(result, sign), like(value, I16))
 
 
@@ -200,7 +210,9 @@ def _from_bfloat16(builder: Builder, halves: Value) -> Value:
 def _to_bfloat16(builder: Builder, value: Value) -> Value:
     result = _shift_right_rounding(builder, builder.bitcast(value, like(value, I32)), 16)
     is_nan = builder.fcmp_unordered("uno", value, value)
-    return builder.trunc(builder.select(is_nan, constant(result, 0x7FC0), result), like(value, I16))
+    return builder.trunc(
+        builder.select(is_nan, constant(result, _BFLOAT16_NAN), result), like(value, I16)
+    )
 
 
 _WIDEN = {"float16": _from_float16, "bfloat16": _from_bfloat16}

@@ -10,6 +10,9 @@ from resamp.kernels.compiler.datatypes import I8, I32, I64, PointerType, VectorT
 from resamp.kernels.compiler.requests import FIXED, FIXED_PLACES
 from resamp.kernels.compiler.vector import Typed, operation
 
+# The "locality" argument of llvm.prefetch: the nearest level of cache to bring a line into.
+_INTO_L1, _INTO_L2 = 3, 2
+
 
 def _stored_vector_type(pointer: PointerType, lanes: int) -> ir.VectorType:
     return ir.VectorType(storage(pointer.element), lanes)
@@ -174,13 +177,13 @@ def _emit_prefetch(builder: Any, address: Any, locality: int) -> None:
 @operation
 def prefetch(pointer: PointerType) -> Typed:
     """A hint that this address will soon be used; it need not be a valid one."""
-    return types.none, lambda builder, address: _emit_prefetch(builder, address, 3)
+    return types.none, lambda builder, address: _emit_prefetch(builder, address, _INTO_L1)
 
 
 @operation
 def prefetch_far(pointer: PointerType) -> Typed:
     """The same into the second cache, which can wait for many more lines at a time."""
-    return types.none, lambda builder, address: _emit_prefetch(builder, address, 2)
+    return types.none, lambda builder, address: _emit_prefetch(builder, address, _INTO_L2)
 
 
 @operation

@@ -10,6 +10,9 @@ from resamp.kernels.compiler.memory import gather, load, store
 from resamp.kernels.compiler.vector import convert, splat, where
 from resamp.kernels.values.statistics_records import ArgmaxJob
 
+# Vectors of planar scores that are compared together, since each comparison waits for the last.
+_PLANAR_VECTORS = 4
+
 
 def _make_labeller(real: str, label: str, lanes: int, is_planar: bool) -> Any:
     scores, stored = Zeros(real, lanes), Zeros(label, lanes)
@@ -33,7 +36,7 @@ def _make_labeller(real: str, label: str, lanes: int, is_planar: bool) -> Any:
 
 def labels(target: Target, real: str, label: str, is_planar: bool) -> Entry:
     """Several vectors of planar scores go together, since each comparison waits for the last."""
-    lanes, size = target.lanes(real) * (4 if is_planar else 1), storage_size(real)
+    lanes, size = target.lanes(real) * (_PLANAR_VECTORS if is_planar else 1), storage_size(real)
     label_vector, label_one = (
         _make_labeller(real, label, count, is_planar) for count in (lanes, 1)
     )

@@ -15,7 +15,7 @@ from resamp.kernels.values.operations import run_stage
 from resamp.kernels.values.pixels import read_pixels, write_pixels
 from resamp.kernels.values.stage_records import ConvertJob, StageCode, convert_lanes
 
-_PREFETCH_BYTES = 4096  # bytes
+_PREFETCH_BYTES = 4096  # how far ahead of the reads to prefetch
 
 
 def _make_converter(

@@ -13,6 +13,7 @@ from resamp.kernels.compiler.lanes import Lanes, Operand
 _ENCODED_KNEE, _LIGHT_KNEE = 0.04045, 0.0031308
 # In float32 a polynomial stands for each curve up to here, which takes a third of the time.
 _MAX_FITTED_ENCODED, _MAX_FITTED_LIGHT = 1.01, 2.0
+_DECODE_DEGREE, _ENCODE_DEGREE = 10, 8  # of those polynomials
 # For each type: the bits of its fraction, its exponent's bias, and the terms of the two series.
 _FORMATS = {"float32": (23, 127, 4, 7), "float64": (52, 1023, 10, 13)}
 
@@ -25,7 +26,7 @@ def from_srgb(encoded: Lanes, is_bounded: bool = False) -> Lanes:
 
     if encoded.element == "float32":
         curve = _evaluate_polynomial(
-            encoded, _fit_polynomial(_decode, _ENCODED_KNEE, _MAX_FITTED_ENCODED, 10)
+            encoded, _fit_polynomial(_decode, _ENCODED_KNEE, _MAX_FITTED_ENCODED, _DECODE_DEGREE)
         )
         curve = curve if is_bounded else curve.unless_rarely(encoded > _MAX_FITTED_ENCODED, exact)
     else:
@@ -38,7 +39,9 @@ def to_srgb(light: Lanes) -> Lanes:
         return power(light, 1 / 2.4).multiply_add(1.055, -0.055)
 
     if light.element == "float32":
-        fitted = _fit_polynomial(_encode_fourth_root, _LIGHT_KNEE**0.25, _MAX_FITTED_LIGHT**0.25, 8)
+        fitted = _fit_polynomial(
+            _encode_fourth_root, _LIGHT_KNEE**0.25, _MAX_FITTED_LIGHT**0.25, _ENCODE_DEGREE
+        )
         curve = _evaluate_polynomial(light.sqrt().sqrt(), fitted).unless_rarely(
             light > _MAX_FITTED_LIGHT, exact
         )

@@ -29,7 +29,7 @@ from resamp.kernels.values.statistics_records import (
     MomentsJob,
 )
 
-_PREFETCH_BYTES = 4096  # bytes
+_PREFETCH_BYTES = 4096  # how far ahead of the reads to prefetch
 
 
 def _sort_keys(values: Lanes) -> Lanes:
