@@ -1,7 +1,7 @@
 """How far a prediction is from the result, allowing for what was done to the values afterwards."""
 
 import math
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 
 import numpy as np
 
@@ -128,7 +128,7 @@ class Scorer:
                     prediction = np.minimum(prediction, self.ceiling, dtype=self.real)
                 differences = np.subtract(prediction, result, dtype=self.real)
                 step = self.result_step if self.result_dtype.kind == "f" else 0
-                return ErrorStats(*_summarise(differences, result, max(level, step)))
+                return _summarise(differences, result, max(level, step))
             slope, intercept = line or self._fit_line(prediction, result)
             if self.result_dtype.kind in "iu":  # the result saturates, so the prediction may too
                 ends = np.outer(full_range(self.result_dtype), slope) + intercept
@@ -144,11 +144,8 @@ class Scorer:
             tolerance = min(tolerance, float(contrast) / CONTRAST_DIVISOR or tolerance)
             scale = 1 / np.where(slope == 0, 1, slope)
             offset = np.where(slope == 0, result[0] - intercept, -intercept * scale)
-            return ErrorStats(
-                *_summarise(differences, result, tolerance),
-                tuple(scale.tolist()),
-                tuple(offset.tolist()),
-            )
+            errors = _summarise(differences, result, tolerance)
+            return replace(errors, scale=tuple(scale.tolist()), offset=tuple(offset.tolist()))
 
     def fit_rounded_line(
         self, prediction: Array, result: Array, postprocess: Postprocess
@@ -196,9 +193,7 @@ def _thinning_stride(pixels: Array) -> int:
     return (len(pixels) // FITTED_PIXELS) | 1
 
 
-def _summarise(
-    differences: Array, result: Array, tolerance: float
-) -> tuple[float, float, float, int]:
+def _summarise(differences: Array, result: Array, tolerance: float) -> ErrorStats:
     differences = np.abs(differences, out=differences).reshape(-1)
     worst = int(differences.argmax())
     if not np.isfinite(differences[worst]):
@@ -206,7 +201,7 @@ def _summarise(
         differences[~np.isfinite(result).reshape(-1)] = 0
         worst = int(differences.argmax())
     rms = float(np.sqrt(np.dot(differences, differences) / differences.size))
-    return float(differences[worst]), rms, tolerance, worst // result.shape[1]
+    return ErrorStats(float(differences[worst]), rms, tolerance, worst // result.shape[1])
 
 
 def _finite_range(values: Array) -> tuple[float, float]:

@@ -3,6 +3,7 @@
 import functools
 import math
 from collections.abc import Callable, Sequence
+from typing import NamedTuple
 
 import numpy as np
 
@@ -14,8 +15,18 @@ _ENCODED_KNEE, _LIGHT_KNEE = 0.04045, 0.0031308
 # In float32 a polynomial stands for each curve up to here, which takes a third of the time.
 _MAX_FITTED_ENCODED, _MAX_FITTED_LIGHT = 1.01, 2.0
 _DECODE_DEGREE, _ENCODE_DEGREE = 10, 8  # of those polynomials
-# For each type: the bits of its fraction, its exponent's bias, and the terms of the two series.
-_FORMATS = {"float32": (23, 127, 4, 7), "float64": (52, 1023, 10, 13)}
+
+
+class _FloatFormat(NamedTuple):
+    """A floating-point type's layout, and how many terms each series needs at its precision."""
+
+    fraction_bits: int
+    exponent_bias: int
+    log_terms: int
+    exp_terms: int
+
+
+_FORMATS = {"float32": _FloatFormat(23, 127, 4, 7), "float64": _FloatFormat(52, 1023, 10, 13)}
 
 
 def from_srgb(encoded: Lanes, is_bounded: bool = False) -> Lanes:
@@ -86,7 +97,8 @@ def _evaluate_polynomial(x: Lanes, coefficients: Sequence[float]) -> Lanes:
 
 def _log2(x: Lanes) -> Lanes:
     """With x = m × 2^e and m near 1, log m is 2 atanh((m − 1) / (m + 1))."""
-    fraction_bits, _, terms, _ = _FORMATS[x.element]
+    layout = _FORMATS[x.element]
+    fraction_bits, terms = layout.fraction_bits, layout.log_terms
     integer = x.element.replace("float", "int")
     bits = x.view(integer)
     exponent = (bits - x.alike(math.sqrt(0.5)).view(integer)) >> fraction_bits
@@ -100,7 +112,8 @@ def _log2(x: Lanes) -> Lanes:
 
 def _exp2(x: Lanes) -> Lanes:
     """With x = n + f, 2^f is a Taylor series, and 2^n is made from its bits."""
-    fraction_bits, bias, _, terms = _FORMATS[x.element]
+    layout = _FORMATS[x.element]
+    fraction_bits, bias, terms = layout.fraction_bits, layout.exponent_bias, layout.exp_terms
     x = x.at_least(-bias).at_most(bias + 1)
     # Beside this number the type steps by 1, so the sum's low bits are n plus the bias.
     rounder = 1.5 * 2.0**fraction_bits + bias
