@@ -6,7 +6,6 @@ import math
 from collections.abc import Mapping
 from dataclasses import dataclass, field, replace
 from functools import cached_property
-from typing import Any
 
 import numpy as np
 
@@ -185,7 +184,7 @@ def _match_axes(source: Raster, result: Raster) -> Pair | None:
     return None
 
 
-def _apply_options(image: Raster, **steps: Any) -> Raster:
+def _apply_options(image: Raster, **steps: str) -> Raster:
     result = apply_steps(assemble_steps(ResizeOptions(steps | {"nodata": "none"})).steps, image)
     return replace(result, data=load(result.data))
 

@@ -6,6 +6,7 @@ from typing import Any
 
 from resamp.core.choices import LIBRARIES, PIPELINES
 from resamp.core.filters import FILTERS, MODES
+from resamp.core.spec import ResizeSpec
 from resamp.identification.candidates import Candidate, flag_of, flags
 from resamp.identification.errors import ErrorStats, Postprocess, white_level
 from resamp.identification.pair import Pair
@@ -151,7 +152,7 @@ def rounds_differently(candidate: Candidate, postprocess: Postprocess, pair: Pai
     return can_round and preset(candidate.settings.get("like")).rounds != was_rounded
 
 
-def _unsettled_flags(specs: Sequence[Any]) -> dict[str, list[Any]]:
+def _unsettled_flags(specs: Sequence[ResizeSpec]) -> dict[str, list[Any]]:
     blending_modes = [name for name in MODES if FILTERS[name].mixes]
     modes_of = {
         "mode": MODES,

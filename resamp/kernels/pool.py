@@ -10,13 +10,12 @@ others'. A helper is offered the call, and the offer is withdrawn if it has not 
 the caller never waits for a thread that has nothing to add.
 """
 
-from typing import Any
-
 from numba import types
 
 from resamp.kernels.compiler.build import Entry, entry, step
 from resamp.kernels.compiler.cpu import Target
 from resamp.kernels.compiler.datatypes import I64, Pointer
+from resamp.kernels.compiler.emit import Builder, Value
 from resamp.kernels.compiler.memory import invoke
 from resamp.kernels.compiler.records import THREAD_SLOT_WORDS
 from resamp.kernels.compiler.vector import Typed, operation
@@ -27,20 +26,20 @@ IDLE, OFFERED, BUSY = range(3)
 
 
 @operation
-def fetch_and_add(pointer: Any, amount: Any) -> Typed:
+def fetch_and_add(pointer: types.Type, amount: types.Type) -> Typed:
     return types.int64, lambda builder, word, n: builder.atomic_rmw("add", word, n, "seq_cst")
 
 
 @operation
-def load_atomic(pointer: Any) -> Typed:
+def load_atomic(pointer: types.Type) -> Typed:
     return types.int64, lambda builder, word: builder.load_atomic(word, "acquire", 8, typ=I64)
 
 
 @operation
-def compare_and_swap(pointer: Any, old: Any, new: Any) -> Typed:
+def compare_and_swap(pointer: types.Type, old: types.Type, new: types.Type) -> Typed:
     """Replace the word if it is ``old``, and say whether it was."""
 
-    def emitter(builder: Any, word: Any, expected: Any, value: Any) -> Any:
+    def emitter(builder: Builder, word: Value, expected: Value, value: Value) -> Value:
         return builder.extract_value(builder.cmpxchg(word, expected, value, "seq_cst"), 1)
 
     return types.boolean, emitter

@@ -66,7 +66,13 @@ class Launch:
     """
 
     def __init__(
-        self, kernel: int, job: Any, units: int, cost: float, scratch: int = 0, bytes_moved: int = 0
+        self,
+        kernel: int,
+        job: Any,
+        units: int,
+        cost: float,
+        scratch: int = 0,
+        bytes_moved: int = 0,
     ) -> None:
         self.units = units
         self._kernel, self._function = kernel, _function_at(kernel)

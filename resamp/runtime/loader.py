@@ -10,10 +10,13 @@ import ctypes
 import functools
 import mmap
 import struct
-from typing import Any, NamedTuple
+from typing import TYPE_CHECKING, NamedTuple
 
 from resamp.core.errors import ResampError
 from resamp.kernels.compiler import cpu
+
+if TYPE_CHECKING:
+    from llvmlite.binding import ExecutionEngine
 
 _ELF_64_LITTLE_ENDIAN = b"\x7fELF\x02\x01"
 _X86_64 = 62  # the header's e_machine
@@ -118,13 +121,13 @@ def _map_executable(image: bytearray) -> int | None:
     return address
 
 
-def _keep_for_ever(owner: Any) -> None:
+def _keep_for_ever(owner: object) -> None:
     """Helper threads may still be in the code while Python shuts down."""
     ctypes.pythonapi.Py_IncRef(ctypes.py_object(owner))
 
 
 @functools.cache
-def _engine() -> Any:
+def _engine() -> "ExecutionEngine":
     llvm = cpu.load_llvm()
     engine = llvm.create_mcjit_compiler(llvm.parse_assembly(""), cpu.GENERIC.machine())
     _keep_for_ever(engine)

@@ -45,7 +45,7 @@ class _Arena:
         self.words = (ctypes.c_int64 * (requests.SCRATCH + 1)).from_address(self.address)
         self.words[:3] = size, scratch_address, scratch  # type: ignore[call-overload]
         self.is_kept = size <= _LARGEST_KEPT
-        self.planned_for: Any = None
+        self.planned_for: tuple[Packed, bytes, bytes] | None = None
         self.launch: launch.Launch | None = None
 
 

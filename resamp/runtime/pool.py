@@ -6,7 +6,7 @@ import functools
 import os
 import sys
 import threading
-from typing import Any
+from collections.abc import Callable
 
 from resamp.core.forks import cached_property
 from resamp.kernels.compiler.records import THREAD_SLOT_WORDS
@@ -27,7 +27,7 @@ class KernelPool:
         self._wake_locks: list[threading.Lock] = []
 
     @cached_property
-    def _member(self) -> Any:
+    def _member(self) -> Callable[..., None]:
         function = ctypes.CFUNCTYPE(None, *[ctypes.c_int64] * 5)(cache.kernel("pool.member"))
         return functools.partial(function, ctypes.addressof(self._control))
 

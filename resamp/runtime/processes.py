@@ -9,7 +9,7 @@ import threading
 import time
 import warnings
 from collections import deque
-from collections.abc import Callable, Generator, Sequence
+from collections.abc import Callable, Generator, Iterable, Sequence
 from contextlib import suppress
 from typing import Any, BinaryIO, NoReturn, TypeVar
 
@@ -120,7 +120,7 @@ def _serve(
     task_pipe: BinaryIO,
     result_pipe: BinaryIO,
     workers: Sequence[_Worker],
-    signal_mask: Any,
+    signal_mask: Iterable[int],
 ) -> NoReturn:
     """It ends when its parent closes the pipes or dies, or on a signal."""
     try:
@@ -147,6 +147,6 @@ def _open_pipe() -> tuple[BinaryIO, BinaryIO]:
     return open(reading, "rb"), open(writing, "wb")
 
 
-def _send(pipe: BinaryIO, value: Any) -> None:
+def _send(pipe: BinaryIO, value: object) -> None:
     pipe.write(pickle.dumps(value))
     pipe.flush()

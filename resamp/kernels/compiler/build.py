@@ -1,15 +1,18 @@
 """From a kernel's Python source to object code that runs without Numba."""
 
 import importlib
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from contextvars import ContextVar, copy_context
 from dataclasses import dataclass
 from types import FunctionType
 from typing import Any
 
 import llvmlite.binding as llvm
+from llvmlite import ir
 from numba import njit, types
+from numba.core.base import BaseContext
 from numba.core.compiler_lock import global_compiler_lock
+from numba.core.typing import Signature
 from numba.extending import intrinsic
 
 from resamp.kernels import module_paths
@@ -20,10 +23,15 @@ from resamp.kernels.compiler.datatypes import PointerType, RecordType
 def _make_min_or_max(comparison: str) -> Any:
     """``min`` or ``max`` of numbers. Numba's own are compiled anew for each kind of call."""
 
-    def typer(typing_context: Any, *arg_types: Any) -> Any:
+    def typer(typing_context: Any, *arg_types: types.Type) -> Any:
         result_type = typing_context.unify_types(*arg_types)
 
-        def lower(context: Any, builder: Any, signature: Any, packed: Any) -> Any:
+        def lower(
+            context: BaseContext,
+            builder: ir.IRBuilder,
+            signature: Signature,
+            packed: Sequence[ir.Value],
+        ) -> ir.Value:
             compare = (
                 builder.fcmp_ordered
                 if isinstance(result_type, types.Float)
@@ -43,7 +51,7 @@ def _make_min_or_max(comparison: str) -> Any:
 
 
 @intrinsic
-def _to_int64(typing_context: Any, arg_type: Any) -> Any:
+def _to_int64(typing_context: Any, arg_type: types.Type) -> Any:
     return types.int64(arg_type), lambda context, builder, _, args: context.cast(
         builder, *args, arg_type, types.int64
     )
@@ -53,7 +61,7 @@ _BUILTINS = {"min": _make_min_or_max("<"), "max": _make_min_or_max(">"), "int": 
 
 
 def _lower_with_njit(
-    function: Callable[..., Any], arg_types: tuple[Any, ...], inlined: bool
+    function: Callable[..., Any], arg_types: tuple[types.Type, ...], inlined: bool
 ) -> Any:
     dispatcher = njit(arg_types, error_model="numpy", boundscheck=False, forceinline=inlined)(
         function
@@ -64,7 +72,9 @@ def _lower_with_njit(
 _lowering: ContextVar[Callable[..., Any]] = ContextVar("lowering", default=_lower_with_njit)
 
 
-def _lower(function: Callable[..., Any], arg_types: tuple[Any, ...], inlined: bool = True) -> Any:
+def _lower(
+    function: Callable[..., Any], arg_types: tuple[types.Type, ...], inlined: bool = True
+) -> Any:
     namespace = function.__globals__ | _BUILTINS
     function = FunctionType(function.__code__, namespace, closure=function.__closure__)
     return _lowering.get()(function, arg_types, inlined)
@@ -80,14 +90,19 @@ def _lower_with_lean_compiler(kernel: "Entry") -> Any:
 
 def step(function: Callable[..., Any], inlined: bool = True) -> Any:
     """Mark a function that kernels call. It is inlined, and specialised for its arguments."""
-    lowered: dict[tuple[Any, ...], Any] = {}
+    lowered: dict[tuple[types.Type, ...], Any] = {}
 
-    def typer(typing_context: Any, *arg_types: Any) -> Any:
+    def typer(typing_context: Any, *arg_types: types.Type) -> Any:
         if arg_types not in lowered:
             lowered[arg_types] = _lower(function, arg_types, inlined)
         result = lowered[arg_types]
 
-        def lower(context: Any, builder: Any, signature: Any, packed: Any) -> Any:
+        def lower(
+            context: BaseContext,
+            builder: ir.IRBuilder,
+            signature: Signature,
+            packed: Sequence[ir.Value],
+        ) -> ir.Value:
             context.add_linking_libs([result.library])
             args = [builder.extract_value(*packed, k) for k in range(len(arg_types))]
             call = context.call_internal_no_propagate  # steps cannot raise
@@ -107,12 +122,12 @@ def shared_step(function: Callable[..., Any]) -> Any:
 @dataclass(frozen=True)
 class Entry:
     function: Callable[..., Any]
-    arg_types: tuple[Any, ...]
+    arg_types: tuple[types.Type, ...]
     unrolled: bool
 
 
 def entry(
-    *arguments: Any, real: str = "float32", unrolled: bool = False
+    *arguments: type | str, real: str = "float32", unrolled: bool = False
 ) -> Callable[[Callable[..., Any]], Entry]:
     """Mark a kernel's outer function and type its arguments.
 
@@ -120,7 +135,7 @@ def entry(
     ``unrolled`` lets LLVM unroll its loops.
     """
 
-    def numba_type(argument: Any) -> Any:
+    def numba_type(argument: type | str) -> types.Type:
         if argument is int:
             return types.int64
         return PointerType(argument) if isinstance(argument, str) else RecordType(argument, real)
@@ -129,7 +144,9 @@ def entry(
 
 
 @global_compiler_lock
-def optimised_module(name: str, options: tuple[Any, ...], target: Target, symbol: str) -> Any:
+def optimised_module(
+    name: str, options: tuple[Any, ...], target: Target, symbol: str
+) -> llvm.ModuleRef:
     """The kernel "module.factory" as an LLVM module that exports one C function."""
     module_name, factory_name = name.split(".")
     [module] = (each for each in module_paths() if each.endswith(f".{module_name}"))

@@ -6,11 +6,15 @@ There are few kinds, so a cache warmed in a container's build serves the machine
 import functools
 import os
 import sys
-from typing import Any, NamedTuple
+from types import ModuleType
+from typing import TYPE_CHECKING, NamedTuple
 
 from numpy._core._multiarray_umath import __cpu_features__ as _features
 
 from resamp.core.errors import ResampError
+
+if TYPE_CHECKING:
+    from llvmlite.binding import TargetMachine
 
 # These come with the levels' names, but a virtual machine may hide them, and they gain us nothing.
 _DISABLED_FEATURES = "-bmi,-bmi2,-lzcnt,-movbe"
@@ -32,7 +36,7 @@ class Target(NamedTuple):
     def lanes(self, real: str) -> int:
         return self.vector_bytes // (8 if real == "float64" else 4)
 
-    def machine(self) -> Any:
+    def machine(self) -> "TargetMachine":
         llvm = load_llvm()
         llvm_target = llvm.Target.from_triple(llvm.get_process_triple())
         is_x86 = llvm_target.name.startswith("x86")
@@ -55,7 +59,7 @@ AVX512 = Target(
 
 
 @functools.cache
-def load_llvm() -> Any:
+def load_llvm() -> ModuleType:
     """llvmlite, ready for use. Its import is deferred because it loads all of LLVM."""
     import llvmlite.binding as llvm
 

@@ -1,12 +1,15 @@
 """The three types that kernels add to Numba: vectors, raw pointers and records."""
 
 import operator
+from collections.abc import Sequence
 from dataclasses import dataclass
 from typing import Any
 
 from llvmlite import ir
 from numba import types
+from numba.core.base import BaseContext
 from numba.core.imputils import lower_constant
+from numba.core.typing import Signature
 from numba.core.typing.templates import AttributeTemplate
 from numba.extending import (
     infer_getattr,
@@ -101,7 +104,9 @@ def _typeof_zeros(value: Zeros, context: Any) -> VectorType:
 
 
 @lower_constant(VectorType)
-def _lower_zeros(context: Any, builder: Any, kind: VectorType, value: Zeros) -> ir.Value:
+def _lower_zeros(
+    context: BaseContext, builder: ir.IRBuilder, kind: VectorType, value: Zeros
+) -> ir.Value:
     return ir.Constant(kind.llvm, None)
 
 
@@ -114,7 +119,9 @@ class _RecordFields(AttributeTemplate):
 
 
 @lower_getattr_generic(RecordType)
-def _lower_field(context: Any, builder: Any, record: RecordType, words: Any, name: str) -> Any:
+def _lower_field(
+    context: BaseContext, builder: ir.IRBuilder, record: RecordType, words: ir.Value, name: str
+) -> ir.Value:
     position, kind = record.field(name)
     address = builder.gep(words, [I64(position)])
     value = builder.load(builder.bitcast(address, context.get_value_type(kind).as_pointer()))
@@ -130,7 +137,7 @@ def _scalar_type(pointer: PointerType) -> types.Type:
 @type_callable(operator.add)
 @type_callable(operator.iadd)
 def _type_advance(context: Any) -> Any:
-    def typer(pointer: Any, count: Any) -> Any:
+    def typer(pointer: types.Type, count: types.Type) -> Any:
         if isinstance(pointer, PointerType | RecordType) and isinstance(count, types.Integer):
             return pointer(pointer, types.int64)
 
@@ -139,19 +146,23 @@ def _type_advance(context: Any) -> Any:
 
 @lower_builtin(operator.add, PointerType, types.Integer)
 @lower_builtin(operator.iadd, PointerType, types.Integer)
-def _lower_advance(context: Any, builder: Any, signature: Any, args: Any) -> Any:
+def _lower_advance(
+    context: BaseContext, builder: ir.IRBuilder, signature: Signature, args: Sequence[ir.Value]
+) -> ir.Value:
     return builder.gep(args[0], [args[1]])
 
 
 @lower_builtin(operator.add, RecordType, types.Integer)
-def _lower_next_record(context: Any, builder: Any, signature: Any, args: Any) -> Any:
+def _lower_next_record(
+    context: BaseContext, builder: ir.IRBuilder, signature: Signature, args: Sequence[ir.Value]
+) -> ir.Value:
     words = len(records.field_layout(signature.args[0].record))
     return builder.gep(args[0], [builder.mul(args[1], I64(words))])
 
 
 @type_callable(operator.getitem)
 def _type_getitem(context: Any) -> Any:
-    def typer(pointer: Any, index: Any) -> Any:
+    def typer(pointer: types.Type, index: types.Type) -> Any:
         if isinstance(pointer, PointerType) and isinstance(index, types.Integer):
             return _scalar_type(pointer)(pointer, types.int64)
 
@@ -159,7 +170,9 @@ def _type_getitem(context: Any) -> Any:
 
 
 @lower_builtin(operator.getitem, PointerType, types.Integer)
-def _lower_getitem(context: Any, builder: Any, signature: Any, args: Any) -> Any:
+def _lower_getitem(
+    context: BaseContext, builder: ir.IRBuilder, signature: Signature, args: Sequence[ir.Value]
+) -> ir.Value:
     element = signature.args[0].element
     value = builder.load(builder.gep(args[0], [args[1]]), align=1)
     if is_real(element):
@@ -169,7 +182,7 @@ def _lower_getitem(context: Any, builder: Any, signature: Any, args: Any) -> Any
 
 @type_callable(operator.setitem)
 def _type_setitem(context: Any) -> Any:
-    def typer(pointer: Any, index: Any, value: Any) -> Any:
+    def typer(pointer: types.Type, index: types.Type, value: types.Type) -> Any:
         if isinstance(pointer, PointerType):
             return types.none(pointer, types.int64, _scalar_type(pointer))
 
@@ -177,7 +190,9 @@ def _type_setitem(context: Any) -> Any:
 
 
 @lower_builtin(operator.setitem, PointerType, types.Integer, types.Number)
-def _lower_setitem(context: Any, builder: Any, signature: Any, args: Any) -> Any:
+def _lower_setitem(
+    context: BaseContext, builder: ir.IRBuilder, signature: Signature, args: Sequence[ir.Value]
+) -> ir.Value:
     element = signature.args[0].element
     value = args[2] if is_real(element) else builder.trunc(args[2], storage(element))
     builder.store(value, builder.gep(args[0], [args[1]]), align=1)

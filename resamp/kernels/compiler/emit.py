@@ -1,7 +1,7 @@
 """LLVM IR for the vector operations: shuffles and conversions between element types."""
 
 from collections.abc import Iterable, Sequence
-from typing import Any, TypeAlias
+from typing import TypeAlias
 
 from llvmlite import ir
 from llvmlite.binding import llvm_version_info
@@ -10,7 +10,7 @@ from numba.core import cgutils
 from resamp.kernels.compiler.datatypes import F32, I16, I32, is_real, storage
 
 Builder: TypeAlias = ir.IRBuilder
-Value: TypeAlias = Any
+Value: TypeAlias = ir.Value
 
 
 def like(value: Value, element: ir.Type) -> ir.VectorType:

@@ -9,6 +9,8 @@ import gc
 from collections.abc import Callable, Iterator
 from typing import Any
 
+from llvmlite.binding import ModuleRef
+from numba import types
 from numba.core import compiler, ir_utils, ssa, targetconfig, typed_passes, untyped_passes
 from numba.core.codegen import JITCodeLibrary
 from numba.core.registry import cpu_target
@@ -18,7 +20,7 @@ from numba.cpython import builtins, iterators, numbers, rangeobj, tupleobj  # no
 class _UnoptimisedLibrary(JITCodeLibrary):
     """Keeps Numba's IR as it is. It is optimised once, whole, for the target and not the host."""
 
-    def _optimize_functions(self, module: Any) -> None:
+    def _optimize_functions(self, module: ModuleRef) -> None:
         module.data_layout = self._codegen._data_layout
 
     def _optimize_final_module(self) -> None:
@@ -31,7 +33,7 @@ class _UnoptimisedLibrary(JITCodeLibrary):
 class _LeanCompiler(compiler.CompilerBase):
     """Kernels have no closures, arrays or exceptions, and nothing to free when a variable dies."""
 
-    def _compile_core(self) -> Any:
+    def _compile_core(self) -> compiler.CompileResult:
         state = self.state
         untyped_passes.TranslateByteCode().run_pass(state)
         untyped_passes.FixupArgs().run_pass(state)
@@ -69,7 +71,9 @@ def skip_unneeded_work() -> Iterator[None]:
             gc.enable()
 
 
-def lower(function: Callable[..., Any], arg_types: tuple[Any, ...], inlined: bool) -> Any:
+def lower(
+    function: Callable[..., Any], arg_types: tuple[types.Type, ...], inlined: bool
+) -> compiler.CompileResult:
     flags: Any = compiler.Flags()
     flags.no_compile = flags.no_cpython_wrapper = flags.no_cfunc_wrapper = True
     flags.no_rewrites, flags.forceinline = True, inlined

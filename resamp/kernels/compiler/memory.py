@@ -1,12 +1,11 @@
 """Moving vectors to and from memory. A load or store converts to the type at the other end."""
 
-from typing import Any
-
 from llvmlite import ir
 from numba import types
 
 from resamp.kernels.compiler import emit
 from resamp.kernels.compiler.datatypes import I8, I32, I64, PointerType, VectorType, storage
+from resamp.kernels.compiler.emit import Builder, Value
 from resamp.kernels.compiler.requests import FIXED, FIXED_PLACES
 from resamp.kernels.compiler.vector import Typed, operation
 
@@ -18,7 +17,7 @@ def _stored_vector_type(pointer: PointerType, lanes: int) -> ir.VectorType:
     return ir.VectorType(storage(pointer.element), lanes)
 
 
-def move(builder: Any, address: Any, count: Any) -> Any:
+def move(builder: Builder, address: Value, count: Value) -> Value:
     """The address, so many bytes on."""
     return builder.bitcast(
         builder.gep(builder.bitcast(address, I8.as_pointer()), [count]), address.type
@@ -26,7 +25,7 @@ def move(builder: Any, address: Any, count: Any) -> Any:
 
 
 @operation
-def shifted(pointer: PointerType, count: Any) -> Typed:
+def shifted(pointer: PointerType, count: types.Type) -> Typed:
     """The pointer moved on by so many bytes, where ``+`` moves it by elements."""
     return pointer, move
 
@@ -40,7 +39,7 @@ def holding(pointer: PointerType, like: VectorType) -> Typed:
 
 @operation
 def load(pointer: PointerType, like: VectorType) -> Typed:
-    def emitter(builder: Any, address: Any, _: Any) -> Any:
+    def emitter(builder: Builder, address: Value, _: Value) -> Value:
         value = emit.read(builder, address, _stored_vector_type(pointer, like.lanes))
         return emit.convert(builder, value, pointer.element, like.element)
 
@@ -49,7 +48,7 @@ def load(pointer: PointerType, like: VectorType) -> Typed:
 
 @operation
 def store(pointer: PointerType, vector: VectorType) -> Typed:
-    def emitter(builder: Any, address: Any, value: Any) -> None:
+    def emitter(builder: Builder, address: Value, value: Value) -> None:
         if vector.element == FIXED:
             value = builder.add(value, emit.constant(value, 1 << (FIXED_PLACES - 1)))
             value = emit.clamp(
@@ -60,7 +59,9 @@ def store(pointer: PointerType, vector: VectorType) -> Typed:
     return types.none, emitter
 
 
-def _mask_arguments(builder: Any, address: Any, count: Any, vector_type: Any) -> tuple[Any, ...]:
+def _mask_arguments(
+    builder: Builder, address: Value, count: Value, vector_type: ir.VectorType
+) -> tuple[Value, ...]:
     """What LLVM's masked moves take: the address, its alignment, and the mask."""
     lane_numbers = ir.Constant(
         ir.VectorType(I32, vector_type.count), list(range(vector_type.count))
@@ -71,10 +72,10 @@ def _mask_arguments(builder: Any, address: Any, count: Any, vector_type: Any) ->
 
 
 @operation
-def load_first(pointer: PointerType, count: Any, like: VectorType) -> Typed:
+def load_first(pointer: PointerType, count: types.Type, like: VectorType) -> Typed:
     """At most so many elements, of the vector's own type. Nothing past them is touched."""
 
-    def emitter(builder: Any, address: Any, n: Any, fallback: Any) -> Any:
+    def emitter(builder: Builder, address: Value, n: Value, fallback: Value) -> Value:
         arguments = _mask_arguments(builder, address, n, like.llvm)
         name = f"llvm.masked.load.{emit.intrinsic_suffix(like.llvm)}"
         return emit.call(builder, name, like.llvm, *arguments, fallback)
@@ -83,8 +84,8 @@ def load_first(pointer: PointerType, count: Any, like: VectorType) -> Typed:
 
 
 @operation
-def store_first(pointer: PointerType, count: Any, vector: VectorType) -> Typed:
-    def emitter(builder: Any, address: Any, n: Any, value: Any) -> None:
+def store_first(pointer: PointerType, count: types.Type, vector: VectorType) -> Typed:
+    def emitter(builder: Builder, address: Value, n: Value, value: Value) -> None:
         arguments = _mask_arguments(builder, address, n, value.type)
         name = f"llvm.masked.store.{emit.intrinsic_suffix(value.type)}"
         emit.call(builder, name, ir.VoidType(), value, *arguments)
@@ -96,7 +97,7 @@ def store_first(pointer: PointerType, count: Any, vector: VectorType) -> Typed:
 def stream(pointer: PointerType, vector: VectorType) -> Typed:
     """Store whole, aligned cache lines past the cache. Call ``fence`` after the last."""
 
-    def emitter(builder: Any, address: Any, value: Any) -> None:
+    def emitter(builder: Builder, address: Value, value: Value) -> None:
         instruction = emit.write(builder, address, value, align=64)
         instruction.set_metadata("nontemporal", builder.module.add_metadata([I32(1)]))
 
@@ -110,14 +111,14 @@ def fence(pointer: PointerType) -> Typed:
 
 
 def read_at_offsets(
-    builder: Any, base: Any, offsets: Any, lanes: range, value_type: ir.Type
-) -> list[Any]:
+    builder: Builder, base: Value, offsets: Value, lanes: range, value_type: ir.Type
+) -> list[Value]:
     """Scalar loads, which measure faster than the CPUs' own gather instructions."""
     distances = [builder.load(builder.gep(offsets, [I64(lane)])) for lane in lanes]
     return [emit.read(builder, move(builder, base, distance), value_type) for distance in distances]
 
 
-def assemble(builder: Any, scalars: list[Any]) -> Any:
+def assemble(builder: Builder, scalars: list[Value]) -> Value:
     vector = ir.Constant(ir.VectorType(scalars[0].type, len(scalars)), None)
     for lane, scalar in enumerate(scalars):
         vector = builder.insert_element(vector, scalar, I32(lane))
@@ -128,7 +129,7 @@ def assemble(builder: Any, scalars: list[Any]) -> Any:
 def gather(pointer: PointerType, offsets: PointerType, like: VectorType) -> Typed:
     """The element at each of the next ``lanes`` byte offsets."""
 
-    def emitter(builder: Any, base: Any, table: Any, _: Any) -> Any:
+    def emitter(builder: Builder, base: Value, table: Value, _: Value) -> Value:
         scalars = read_at_offsets(builder, base, table, range(like.lanes), storage(pointer.element))
         return emit.convert(builder, assemble(builder, scalars), pointer.element, like.element)
 
@@ -146,7 +147,7 @@ def gather_pairs(pointer: PointerType, offsets: PointerType, like: VectorType) -
     order = [k for half in (0, 2) for start in range(half, lanes, 4) for k in (start, start + 1)]
     indices = [2 * order.index(lane) + side for side in (0, 1) for lane in range(lanes)]
 
-    def emitter(builder: Any, base: Any, table: Any, _: Any) -> Any:
+    def emitter(builder: Builder, base: Value, table: Value, _: Value) -> Value:
         pairs = read_at_offsets(builder, base, table, range(lanes), pair)
         both = assemble(builder, [pairs[k] for k in order])
         both = builder.bitcast(both, ir.VectorType(element, like.lanes))
@@ -160,7 +161,7 @@ def gather_pairs(pointer: PointerType, offsets: PointerType, like: VectorType) -
 def gather_quads(pointer: PointerType, offsets: PointerType, like: VectorType) -> Typed:
     """The four elements from every fourth offset."""
 
-    def emitter(builder: Any, base: Any, table: Any, _: Any) -> Any:
+    def emitter(builder: Builder, base: Value, table: Value, _: Value) -> Value:
         quads = read_at_offsets(
             builder, base, table, range(0, like.lanes, 4), _stored_vector_type(pointer, 4)
         )
@@ -169,7 +170,7 @@ def gather_quads(pointer: PointerType, offsets: PointerType, like: VectorType) -
     return like, emitter
 
 
-def _emit_prefetch(builder: Any, address: Any, locality: int) -> None:
+def _emit_prefetch(builder: Builder, address: Value, locality: int) -> None:
     address = builder.bitcast(address, I8.as_pointer())
     emit.call(builder, "llvm.prefetch", ir.VoidType(), address, I32(0), I32(locality), I32(1))
 
@@ -192,21 +193,21 @@ def address_of(pointer: PointerType) -> Typed:
 
 
 @operation
-def words_of(record: Any) -> Typed:
+def words_of(record: types.Type) -> Typed:
     """A pointer to a record's words, and to any that follow them."""
     return PointerType("int64"), lambda builder, words: words
 
 
 @operation
-def pointer_to(address: Any, like: PointerType) -> Typed:
+def pointer_to(address: types.Type, like: PointerType) -> Typed:
     return like, lambda builder, number, _: builder.inttoptr(number, like.llvm)
 
 
 @operation
-def invoke(function: Any, *arg_types: Any) -> Typed:
+def invoke(function: types.Type, *arg_types: types.Type) -> Typed:
     """Call another compiled entry by its address."""
 
-    def emitter(builder: Any, address: Any, *args: Any) -> None:
+    def emitter(builder: Builder, address: Value, *args: Value) -> None:
         function_type = ir.FunctionType(ir.VoidType(), [arg.type for arg in args])
         builder.call(builder.inttoptr(address, function_type.as_pointer()), args)
 
@@ -214,7 +215,13 @@ def invoke(function: Any, *arg_types: Any) -> Typed:
 
 
 @operation
-def transpose(out: Any, out_stride: Any, source: Any, stride: Any, like: VectorType) -> Typed:
+def transpose(
+    out: types.Type,
+    out_stride: types.Type,
+    source: types.Type,
+    stride: types.Type,
+    like: VectorType,
+) -> Typed:
     """Mirror a square of lanes × lanes elements. The strides count elements between its rows.
 
     Moves across 128-bit blocks are slow, so the loads make them: each register takes one block
@@ -224,7 +231,9 @@ def transpose(out: Any, out_stride: Any, source: Any, stride: Any, like: VectorT
     block = min(lanes, 2 if like.element == "float64" else 4)
     piece = ir.VectorType(like.llvm.element, block)
 
-    def emitter(builder: Any, target: Any, target_step: Any, start: Any, step: Any, _: Any) -> None:
+    def emitter(
+        builder: Builder, target: Value, target_step: Value, start: Value, step: Value, _: Value
+    ) -> None:
         rows = [builder.gep(start, [builder.mul(step, I64(row))]) for row in range(lanes)]
         for column in range(0, lanes, block):
             pieces = [emit.read(builder, builder.gep(row, [I64(column)]), piece) for row in rows]
@@ -237,11 +246,13 @@ def transpose(out: Any, out_stride: Any, source: Any, stride: Any, like: VectorT
 
 
 @operation
-def transpose_bytes(out: Any, source: Any, offsets: Any, like: VectorType) -> Typed:
+def transpose_bytes(
+    out: types.Type, source: types.Type, offsets: types.Type, like: VectorType
+) -> Typed:
     """Of 16 bytes at each of ``lanes`` offsets, store a vector of words for each byte."""
     lanes, words = like.lanes, ir.VectorType(I32, 4)
 
-    def emitter(builder: Any, target: Any, start: Any, table: Any, _: Any) -> None:
+    def emitter(builder: Builder, target: Value, start: Value, table: Value, _: Value) -> None:
         pieces = read_at_offsets(builder, start, table, range(lanes), words)
         quads = transpose_blocks(builder, [emit.join(builder, pieces[k::4]) for k in range(4)])
         for k in range(16):
@@ -256,18 +267,18 @@ def transpose_bytes(out: Any, source: Any, offsets: Any, like: VectorType) -> Ty
 def transposed_quads(pointer: PointerType, like: VectorType) -> Typed:
     """Four consecutive vectors, with each square of 4 × 4 lanes among them mirrored."""
 
-    def emitter(builder: Any, start: Any, _: Any) -> Any:
+    def emitter(builder: Builder, start: Value, _: Value) -> Value:
         rows = [builder.gep(start, [I64(k * like.lanes)]) for k in range(4)]
         return transpose_blocks(builder, [emit.read(builder, row, like.llvm) for row in rows])
 
     return types.UniTuple(like, 4), emitter
 
 
-def transpose_blocks(builder: Any, vectors: list[Any]) -> list[Any]:
+def transpose_blocks(builder: Builder, vectors: list[Value]) -> list[Value]:
     """Of n vectors cut in blocks of n lanes, mirror each square of blocks. n is 2 or 4."""
     block, lanes = len(vectors), vectors[0].type.count
 
-    def interleave(first: Any, second: Any, run: int) -> list[Any]:
+    def interleave(first: Value, second: Value, run: int) -> list[Value]:
         indices = (emit.zip_within_blocks(lanes, block, run, upper) for upper in (False, True))
         return [emit.shuffle(builder, first, second, order) for order in indices]
 

@@ -11,7 +11,7 @@ import enum
 import functools
 import struct
 import sys
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from typing import Any, NamedTuple, TypeAlias
 
 import numpy as np
@@ -211,14 +211,14 @@ register(globals())
 
 
 @functools.cache
-def field_layout(record: Any) -> dict[str, tuple[int, str]]:
+def field_layout(record: type) -> dict[str, tuple[int, str]]:
     """Each field's position, and "int", "float", its array's element, or its record's name."""
     names = {field: hint.__forward_arg__ for field, hint in record.__annotations__.items()}
     return {field: (k, _ELEMENTS.get(name, name)) for k, (field, name) in enumerate(names.items())}
 
 
 @functools.cache
-def _non_integer_fields(record: Any) -> list[tuple[int, str]]:
+def _non_integer_fields(record: type) -> list[tuple[int, str]]:
     return [(position, kind) for position, kind in field_layout(record).values() if kind != "int"]
 
 
@@ -243,13 +243,13 @@ address = _quick_address if _can_read_quickly else _slow_address
 
 
 @functools.cache
-def _packer(record: Any) -> Any:
+def _packer(record: type) -> Callable[..., bytes]:
     codes = ("d" if kind == "float" else "q" for _, kind in field_layout(record).values())
     return struct.Struct("".join(codes)).pack
 
 
 @functools.cache
-def _word_packer(count: int) -> Any:
+def _word_packer(count: int) -> Callable[..., bytes]:
     return struct.Struct(f"{count}q").pack
 
 

@@ -6,30 +6,35 @@ vector's width: that is what keeps a row's tail bit for bit like its body.
 """
 
 import operator
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from typing import Any
 
 from llvmlite import ir
 from numba import types
+from numba.core.base import BaseContext
+from numba.core.typing import Signature
 from numba.extending import intrinsic, lower_builtin, type_callable
 
 from resamp.kernels.compiler import emit
 from resamp.kernels.compiler.cpu import Target
 from resamp.kernels.compiler.datatypes import I8, I32, MASK, VectorType, is_real
+from resamp.kernels.compiler.emit import Builder, Value
 
-Typed = tuple[Any, Callable[..., Any]]
+Typed = tuple[types.Type, Callable[..., Any]]
 
 
-def operation(typer: Callable[..., Any]) -> Any:
+def operation(typer: Callable[..., Typed]) -> Any:
     """Define a kernel primitive. Given Numba types, it returns (result type, emitter).
 
     The emitter takes an IR builder and the arguments' values.
     """
 
-    def numba_typer(typing_context: Any, *arg_types: Any) -> Typed:
+    def numba_typer(typing_context: Any, *arg_types: types.Type) -> Typed:
         result, emitter = typer(*arg_types)
 
-        def lower(context: Any, builder: Any, signature: Any, packed: Any) -> Any:
+        def lower(
+            context: BaseContext, builder: Builder, signature: Signature, packed: Sequence[Value]
+        ) -> Value:
             value = emitter(
                 builder, *(builder.extract_value(*packed, k) for k in range(len(arg_types)))
             )
@@ -43,7 +48,9 @@ def operation(typer: Callable[..., Any]) -> Any:
     return intrinsic(numba_typer)
 
 
-def broadcast_operand(builder: Any, value: Any, value_type: Any, like: VectorType) -> Any:
+def broadcast_operand(
+    builder: Builder, value: Value, value_type: types.Type, like: VectorType
+) -> Value:
     """A vector as it is, or a number in every lane of a vector like this one."""
     if isinstance(value_type, VectorType):
         return value
@@ -60,14 +67,16 @@ def broadcast_operand(builder: Any, value: Any, value_type: Any, like: VectorTyp
 def _define_operator(symbol: Any, emitter: Callable[..., Any], gives_mask: bool = False) -> None:
     @type_callable(symbol)
     def declare(context: Any) -> Any:
-        def typer(left: Any, right: Any) -> Any:
+        def typer(left: types.Type, right: types.Type) -> Any:
             if isinstance(left, VectorType) and (right == left or isinstance(right, types.Number)):
                 return VectorType(MASK, left.lanes) if gives_mask else left
 
         return typer
 
     @lower_builtin(symbol, VectorType, types.Any)
-    def lower(context: Any, builder: Any, signature: Any, args: Any) -> Any:
+    def lower(
+        context: BaseContext, builder: Builder, signature: Signature, args: Sequence[Value]
+    ) -> Value:
         left, right = signature.args
         return emitter(
             builder, left.element, args[0], broadcast_operand(builder, args[1], right, left)
@@ -75,14 +84,14 @@ def _define_operator(symbol: Any, emitter: Callable[..., Any], gives_mask: bool 
 
 
 def _arithmetic_emitter(name: str) -> Callable[..., Any]:
-    def emitter(builder: Any, element: str, left: Any, right: Any) -> Any:
+    def emitter(builder: Builder, element: str, left: Value, right: Value) -> Value:
         return getattr(builder, "f" + name if is_real(element) else name)(left, right)
 
     return emitter
 
 
 def _comparison_emitter(comparison: str) -> Callable[..., Any]:
-    def emitter(builder: Any, element: str, left: Any, right: Any) -> Any:
+    def emitter(builder: Builder, element: str, left: Value, right: Value) -> Value:
         if is_real(element):  # as in Python, NaN differs from everything
             compare = builder.fcmp_unordered if comparison == "!=" else builder.fcmp_ordered
         else:
@@ -107,16 +116,16 @@ for _name, _comparison in {
 
 
 @operation
-def splat(number: Any, like: VectorType) -> Typed:
+def splat(number: types.Type, like: VectorType) -> Typed:
     """The number in every lane."""
     return like, lambda builder, value, _: broadcast_operand(builder, value, number, like)
 
 
 @operation
-def multiply_add(left: VectorType, right: Any, addend: Any) -> Typed:
+def multiply_add(left: VectorType, right: types.Type, addend: types.Type) -> Typed:
     """left × right + addend, rounded once where the CPU can."""
 
-    def emitter(builder: Any, a: Any, b: Any, c: Any) -> Any:
+    def emitter(builder: Builder, a: Value, b: Value, c: Value) -> Value:
         b, c = (
             broadcast_operand(builder, b, right, left),
             broadcast_operand(builder, c, addend, left),
@@ -129,15 +138,15 @@ def multiply_add(left: VectorType, right: Any, addend: Any) -> Typed:
 
 
 @operation
-def where(mask: VectorType, chosen: VectorType, otherwise: Any) -> Typed:
-    def emitter(builder: Any, condition: Any, a: Any, b: Any) -> Any:
+def where(mask: VectorType, chosen: VectorType, otherwise: types.Type) -> Typed:
+    def emitter(builder: Builder, condition: Value, a: Value, b: Value) -> Value:
         return builder.select(condition, a, broadcast_operand(builder, b, otherwise, chosen))
 
     return chosen, emitter
 
 
-def _clamp_one_side(comparison: str, vector: VectorType, bound: Any) -> Typed:
-    def emitter(builder: Any, value: Any, limit: Any) -> Any:
+def _clamp_one_side(comparison: str, vector: VectorType, bound: types.Type) -> Typed:
+    def emitter(builder: Builder, value: Value, limit: Value) -> Value:
         limit = broadcast_operand(builder, limit, bound, vector)
         return builder.select(
             _comparison_emitter(comparison)(builder, vector.element, value, limit), value, limit
@@ -147,13 +156,13 @@ def _clamp_one_side(comparison: str, vector: VectorType, bound: Any) -> Typed:
 
 
 @operation
-def at_least(vector: VectorType, bound: Any) -> Typed:
+def at_least(vector: VectorType, bound: types.Type) -> Typed:
     """NaN becomes the bound, so an index made from the result is in range."""
     return _clamp_one_side(">", vector, bound)
 
 
 @operation
-def at_most(vector: VectorType, bound: Any) -> Typed:
+def at_most(vector: VectorType, bound: types.Type) -> Typed:
     return _clamp_one_side("<", vector, bound)
 
 
@@ -188,7 +197,7 @@ def truncate(vector: VectorType, like: VectorType) -> Typed:
 
 @operation
 def all_lanes(mask: VectorType) -> Typed:
-    def emitter(builder: Any, value: Any) -> Any:
+    def emitter(builder: Builder, value: Value) -> Value:
         bits = builder.bitcast(value, ir.IntType(mask.lanes))
         return builder.icmp_unsigned("==", bits, bits.type(-1))
 
@@ -204,7 +213,7 @@ def lane_bits(mask: VectorType) -> Typed:
 
 
 @operation
-def lowest_bit(bits: Any) -> Typed:
+def lowest_bit(bits: types.Type) -> Typed:
     """The place of the lowest bit that is set."""
     return types.int64, lambda builder, value: builder.cttz(value, ir.IntType(1)(1))
 
@@ -237,7 +246,7 @@ def parts(vector: VectorType, like: VectorType) -> Typed:
     """A tuple of the vector's consecutive parts, each as long as ``like``."""
     lanes = like.lanes
 
-    def emitter(builder: Any, value: Any, _: Any) -> Any:
+    def emitter(builder: Builder, value: Value, _: Value) -> Value:
         starts = range(0, vector.lanes, lanes)
         return [emit.shuffle(builder, value, value, range(k, k + lanes)) for k in starts]
 
@@ -248,7 +257,7 @@ _PERMUTES = {8: ("avx2", "llvm.x86.avx2.permd"), 16: ("avx512f", "llvm.x86.avx51
 _PERMUTE_TWO = "llvm.x86.avx512.vpermi2var.d.512"
 
 
-def _permute_words(target: Target, builder: Any, tables: list[Any], indices: Any) -> Any:
+def _permute_words(target: Target, builder: Builder, tables: list[Value], indices: Value) -> Value:
     lanes = indices.type.count
     if len(tables) == 2 and lanes == 16:
         return emit.call(builder, _PERMUTE_TWO, indices.type, tables[0], indices, tables[1])
@@ -257,7 +266,7 @@ def _permute_words(target: Target, builder: Any, tables: list[Any], indices: Any
     return builder.select(in_second_table, permuted[-1], permuted[0])
 
 
-def _permute_bytes(target: Target, builder: Any, tables: list[Any], indices: Any) -> Any:
+def _permute_bytes(target: Target, builder: Builder, tables: list[Value], indices: Value) -> Value:
     byte_vector = ir.VectorType(I8, 16)
     if indices.type != byte_vector:  # the places of each word's four bytes
         indices = builder.mul(indices, emit.constant(indices, 0x04040404))
@@ -274,7 +283,9 @@ def _permute_bytes(target: Target, builder: Any, tables: list[Any], indices: Any
     return builder.select(in_second_table, permuted[-1], permuted[0])
 
 
-def _permute_lane_by_lane(target: Target, builder: Any, tables: list[Any], indices: Any) -> Any:
+def _permute_lane_by_lane(
+    target: Target, builder: Builder, tables: list[Value], indices: Value
+) -> Value:
     values, result = emit.join(builder, tables), ir.Constant(indices.type, None)
     for lane in map(I32, range(indices.type.count)):
         value = builder.extract_element(values, builder.extract_element(indices, lane))
@@ -297,7 +308,7 @@ def permute_for(target: Target) -> Any:
                 _permute_words if target.has(_PERMUTES[lanes][0]) else _permute_lane_by_lane
             )
 
-        def emitter(builder: Any, values: Any, index_values: Any) -> Any:
+        def emitter(builder: Builder, values: Value, index_values: Value) -> Value:
             values = builder.bitcast(values, ir.VectorType(indices.llvm.element, vector.lanes))
             tables = [
                 emit.shuffle(builder, values, values, range(start, start + lanes))
@@ -315,7 +326,7 @@ def permute_halves(low: VectorType, high: VectorType, indices: VectorType) -> Ty
     """Two vectors of four 32-bit lanes, each permuted by its half of the picks. Needs AVX."""
     result, floats = VectorType(low.element, 8), VectorType("float32", 8).llvm
 
-    def emitter(builder: Any, first: Any, second: Any, index_values: Any) -> Any:
+    def emitter(builder: Builder, first: Value, second: Value, index_values: Value) -> Value:
         both = builder.bitcast(emit.join(builder, [first, second]), floats)
         both = emit.call(builder, "llvm.x86.avx.vpermilvar.ps.256", floats, both, index_values)
         return builder.bitcast(both, result.llvm)

@@ -19,7 +19,7 @@ def _make_labeller(real: str, label: str, lanes: int, is_planar: bool) -> Any:
     labels = Zeros(f"uint{8 * storage_size(real)}", lanes)
 
     @step
-    def label_points(job: Any, source: Pointer, offsets: Pointer, out: Pointer) -> None:
+    def label_points(job: ArgmaxJob, source: Pointer, offsets: Pointer, out: Pointer) -> None:
         best: Vector = splat(-math.inf, scores)
         chosen = splat(job.no_class, labels)
         for number in range(job.classes):
@@ -43,7 +43,13 @@ def labels(target: Target, real: str, label: str, is_planar: bool) -> Entry:
 
     @entry(ArgmaxJob, real, label, "uint8", "int64", int, int)
     def run(
-        job: Any, source: Pointer, out: Pointer, _: Pointer, offsets: Pointer, first: int, last: int
+        job: ArgmaxJob,
+        source: Pointer,
+        out: Pointer,
+        _: Pointer,
+        offsets: Pointer,
+        first: int,
+        last: int,
     ) -> None:
         point_stride = 1 if is_planar else job.classes
         for lane in range(0 if is_planar else lanes):

@@ -1,7 +1,5 @@
 """Clip on a contiguous run. Comparisons with NaN are false, so NaN and −0.0 pass through."""
 
-from typing import Any
-
 from resamp.kernels.compiler.build import Entry, entry, step
 from resamp.kernels.compiler.cpu import Target
 from resamp.kernels.compiler.datatypes import LINE, Pointer, Vector, Zeros, storage_size
@@ -25,7 +23,13 @@ def run(target: Target, element: str) -> Entry:
 
     @entry(ClipJob, element, element, element, "uint8", int, int)
     def clip(
-        job: Any, source: Pointer, out: Pointer, bounds: Pointer, _: Pointer, first: int, last: int
+        job: ClipJob,
+        source: Pointer,
+        out: Pointer,
+        bounds: Pointer,
+        _: Pointer,
+        first: int,
+        last: int,
     ) -> None:
         low, high = load(bounds, single), load(bounds + 1, single)
         lows, highs = tiled(low, line), tiled(high, line)

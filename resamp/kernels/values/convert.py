@@ -8,6 +8,7 @@ from resamp.kernels.compiler import emit
 from resamp.kernels.compiler.build import Entry, entry
 from resamp.kernels.compiler.cpu import Target
 from resamp.kernels.compiler.datatypes import I64, LINE, Pointer, storage_size
+from resamp.kernels.compiler.emit import Builder, Value
 from resamp.kernels.compiler.lanes import read_lanes
 from resamp.kernels.compiler.memory import move, prefetch_far, shifted
 from resamp.kernels.compiler.vector import Typed, operation
@@ -25,13 +26,13 @@ def _make_converter(
     is_source_interleaved, is_out_interleaved = interleaved
 
     def emitter(
-        builder: Any,
-        source: Any,
-        stride: Any,
-        out: Any,
-        out_stride: Any,
-        table: Any,
-        new_lanes: Any,
+        builder: Builder,
+        source: Value,
+        stride: Value,
+        out: Value,
+        out_stride: Value,
+        table: Value,
+        new_lanes: Value,
     ) -> None:
         if is_source_interleaved:
             inputs = read_pixels(builder, source, element, samples, lanes)
@@ -46,7 +47,7 @@ def _make_converter(
             emit.write(builder, move(builder, out, builder.mul(out_stride, I64(k))), sample.value)
 
     @operation
-    def convert_pixels(*_: Any) -> Typed:
+    def convert_pixels(*_: types.Type) -> Typed:
         return types.none, emitter
 
     return convert_pixels
@@ -69,7 +70,13 @@ def rows(
 
     @entry(ConvertJob, element, out_element, "int64", "uint8", int, int)
     def run(
-        job: Any, source: Pointer, out: Pointer, table: Pointer, _: Pointer, first: int, last: int
+        job: ConvertJob,
+        source: Pointer,
+        out: Pointer,
+        table: Pointer,
+        _: Pointer,
+        first: int,
+        last: int,
     ) -> None:
         pixel_stride, out_pixel_stride = job.source_pixel, job.out_pixel
         sample_stride, out_sample_stride = job.source_sample, job.out_sample

@@ -1,7 +1,5 @@
 """Reversing the pixels of each row, whatever their type. A unit of work is a row."""
 
-from typing import Any
-
 from resamp.kernels.compiler import emit
 from resamp.kernels.compiler.build import Entry, entry, step
 from resamp.kernels.compiler.cpu import Target
@@ -23,7 +21,7 @@ def rows(target: Target, word: str, words: int) -> Entry:
         return vector, lambda builder, value: emit.shuffle(builder, value, value, indices)
 
     @step
-    def mirror(job: Any, source: Pointer, out: Pointer, like: Vector, count: int) -> None:
+    def mirror(job: MirrorJob, source: Pointer, out: Pointer, like: Vector, count: int) -> None:
         start = 0
         while start < job.width:
             start = min(start, job.width - count)
@@ -36,7 +34,13 @@ def rows(target: Target, word: str, words: int) -> Entry:
 
     @entry(MirrorJob, word, word, "uint8", "uint8", int, int)
     def run(
-        job: Any, source: Pointer, out: Pointer, _: Pointer, __: Pointer, first: int, last: int
+        job: MirrorJob,
+        source: Pointer,
+        out: Pointer,
+        _: Pointer,
+        __: Pointer,
+        first: int,
+        last: int,
     ) -> None:
         for unit in range(first, last):
             plane, row = divmod(unit, job.rows)

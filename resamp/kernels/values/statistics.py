@@ -9,6 +9,7 @@ from resamp.kernels.compiler import emit
 from resamp.kernels.compiler.build import Entry, entry, step
 from resamp.kernels.compiler.cpu import Target
 from resamp.kernels.compiler.datatypes import I64, Pointer, PointerType, Vector, Zeros, storage_size
+from resamp.kernels.compiler.emit import Builder, Value
 from resamp.kernels.compiler.lanes import Lanes, read_lanes
 from resamp.kernels.compiler.memory import load, prefetch_far, shifted, store
 from resamp.kernels.compiler.vector import (
@@ -45,7 +46,7 @@ def _make_bin_finder(element: str, lanes: int, is_first: bool) -> Any:
     bits = 8 * storage_size(element)
     digit_bits = min(bits, DIGIT_BITS)
 
-    def emitter(builder: emit.Builder, bins: Any, source: Any, table: Any, shift: Any) -> Any:
+    def emitter(builder: Builder, bins: Value, source: Value, table: Value, shift: Value) -> Value:
         def table_entry(word: int, entry_type: str) -> Lanes:
             one = read_lanes(builder, builder.gep(table, [I64(word)]), entry_type, 1)
             return Lanes(
@@ -69,7 +70,7 @@ def _make_bin_finder(element: str, lanes: int, is_first: bool) -> Any:
         return is_counted.bit_mask()
 
     @operation
-    def find_bins(bins: PointerType, *_: Any) -> Typed:
+    def find_bins(bins: PointerType, *_: types.Type) -> Typed:
         """Store each value's bin, and give a bit for each that counts."""
         return types.int64, emitter
 
@@ -90,7 +91,7 @@ def histogram(target: Target, element: str, is_first: bool) -> Entry:
 
     @entry(HistogramJob, element, "int64", "int64", "int32", int, int, unrolled=True)
     def run(
-        job: Any,
+        job: HistogramJob,
         source: Pointer,
         out: Pointer,
         table: Pointer,
@@ -134,7 +135,13 @@ def moments(target: Target, element: str) -> Entry:
 
     @entry(MomentsJob, element, "float64", "uint8", "uint8", int, int)
     def run(
-        job: Any, source: Pointer, out: Pointer, _: Pointer, __: Pointer, first: int, last: int
+        job: MomentsJob,
+        source: Pointer,
+        out: Pointer,
+        _: Pointer,
+        __: Pointer,
+        first: int,
+        last: int,
     ) -> None:
         width = job.width
         for unit in range(first, last):

@@ -6,8 +6,6 @@ is, or else it is dealt to a plane for each channel::
     r g b r g b r g b ...  ->  r r r ...   g g g ...   b b b ...
 """
 
-from typing import Any
-
 from resamp.kernels.compiler.build import Entry, entry, step
 from resamp.kernels.compiler.cpu import Target
 from resamp.kernels.compiler.datatypes import Pointer, Vector, Zeros
@@ -75,7 +73,13 @@ def rows(
 
     @entry(StoreJob, element, out_element, working_type, "uint8", int, int, unrolled=deinterleaves)
     def run(
-        job: Any, source: Pointer, out: Pointer, numbers: Pointer, _: Pointer, first: int, last: int
+        job: StoreJob,
+        source: Pointer,
+        out: Pointer,
+        numbers: Pointer,
+        _: Pointer,
+        first: int,
+        last: int,
     ) -> None:
         width, table_size, stride = job.width, job.channels * lanes, job.out_channel_stride
         source_pixel_stride, out_pixel_stride = job.source_pixel_stride, job.out_pixel_stride
