@@ -50,28 +50,34 @@ KEYWORDS = {
 
 @dataclass(frozen=True, eq=False)
 class Candidate:
-    """``settings`` have ONNX's names; ``maps`` are for the spatial axes."""
+    """One convention to try: a way to resize that gives the result's lengths.
+
+    ``settings`` are its options, under the keys of ``KEYWORDS``, which has ONNX's names for
+    attributes. ``maps`` are the coordinate maps of the spatial axes.
+    """
 
     settings: Mapping[str, Any]
     spec: ResizeSpec
     maps: tuple[AxisMap, ...]
-    # The library's call, when these are its own attributes and not overrides.
+    # The call as its library writes it, if these are the library's own attributes, not overrides.
     call: str | None = None
 
 
 @dataclass(frozen=True)
 class SizeRequest:
-    """One way to ask for the result's lengths: as settings, and as Resize's inputs."""
+    """One way to ask for the result's lengths, both as options and as the inputs of Resize."""
 
     settings: Mapping[str, str]
     inputs: Mapping[str, Any]
 
 
 def flag_of(setting: str) -> str:
+    """The command-line flag for a setting."""
     return "--" + KEYWORDS[setting].replace("_", "-")
 
 
 def flags(settings: Mapping[str, Any]) -> list[str]:
+    """Turn settings into command-line words. Those that are None are left out."""
     words = []
     for name in KEYWORDS:
         flag, value = flag_of(name), settings.get(name)
@@ -83,7 +89,7 @@ def flags(settings: Mapping[str, Any]) -> list[str]:
 
 
 def list_candidates(pair: Pair) -> list[Candidate]:
-    """Those that give the result's lengths, the likelier first."""
+    """List every convention that gives the result's lengths, the likeliest first."""
     all_filter_settings = [*_library_filter_settings(pair), *_onnx_filter_settings(pair)]
     found = (
         make_candidate(pair, size_request, filter_settings, call)
@@ -95,7 +101,7 @@ def list_candidates(pair: Pair) -> list[Candidate]:
 
 
 def list_library_candidates(pair: Pair) -> list[Candidate]:
-    """A few that stand for the rest."""
+    """List only the libraries' own calls: a few candidates that stand for the rest in a probe."""
     sizes = [each for each in list_size_requests(pair) if "fit" not in each.settings]
     if pair.is_framed:
         sizes = sizes[:1]
@@ -114,6 +120,11 @@ def make_candidate(
     filter_settings: Mapping[str, Any],
     call: str | None = None,
 ) -> Candidate | None:
+    """Combine a size request with a filter's settings.
+
+    Return None if that gives other lengths than the result's, or if no anchor puts the picture
+    where it is.
+    """
     spec = resolve_spec(**size_request.inputs, **filter_settings).for_type(pair.source.dtype)
     try:
         maps = axis_maps(spec, pair.lengths)
@@ -134,7 +145,10 @@ def make_candidate(
 
 
 def _find_anchor(pair: Pair, like: str | None) -> str | None:
-    """The one that puts the picture where it is. A corner holds for other pictures than an edge."""
+    """Find an anchor that puts the resized picture where it lies in the result, or return None.
+
+    The centre is preferred, and then a corner, which holds for more pictures than an edge does.
+    """
     sides = list(zip(pair.letters, pair.resized_lengths, pair.result.shape, strict=False))
     for anchor in sorted(ANCHORED_AXES, key=lambda name: (name != "center", "-" not in name)):
         starts = tuple(anchored_start(anchor, preset(like), *side) for side in sides)
@@ -144,7 +158,10 @@ def _find_anchor(pair: Pair, like: str | None) -> str | None:
 
 
 def _find_padding_multiple(pair: Pair) -> int | None:
-    """The stride that explains the padding. A square is likelier to be a size of its own."""
+    """Find the multiple, such as 32, that the resized lengths were padded up to, or return None.
+
+    A square result is likelier to be a fixed size, so it gets none.
+    """
     lengths = pair.result.shape[:-1]
     if len(set(lengths)) <= 1:
         return None
@@ -160,9 +177,13 @@ def with_cubic_coefficient(cubic: Candidate, a: float) -> Candidate:
 
 
 def _is_duplicate(candidate: Candidate, pair: Pair) -> bool:
-    """A scale that comes to out/in is the size again; pillow12 matters only where it differs."""
+    """Whether another candidate already stands for this one.
+
+    A scale or a fit that comes to exactly out / in repeats the plain size. The preset "pillow12"
+    repeats "pillow" unless the order of their passes differs and matters.
+    """
     is_exact_ratio = all(axis.scale * axis.length == axis.out_length for axis in candidate.maps)
-    # Before an extent, a policy says more than the size: it holds for other pictures too.
+    # Before an extent, a fit says more than the size does: it holds for other pictures too.
     has_redundant_fit = "fit" in candidate.settings and not pair.resized_lengths
     if is_exact_ratio and ("scale" in candidate.settings or has_redundant_fit):
         return True
@@ -176,6 +197,7 @@ def _is_duplicate(candidate: Candidate, pair: Pair) -> bool:
 
 
 def _library_filter_settings(pair: Pair) -> Iterator[tuple[dict[str, Any], str | None]]:
+    """Yield the settings of each call of each preset, with the call as that library writes it."""
     became_float = pair.source.dtype.kind != "f" and pair.result.dtype.kind == "f"
     for like in (*PIPELINES, *LIBRARIES):
         calls = preset(like).calls
@@ -194,7 +216,11 @@ def _library_filter_settings(pair: Pair) -> Iterator[tuple[dict[str, Any], str |
 
 
 def _is_worth_trying(like: str, call: Call, pair: Pair) -> bool:
-    """A pipeline repeats its library, but for its crop, its letterbox or a filter of its own."""
+    """Whether a preset's call could give something that no other preset's does.
+
+    A pipeline, such as torchvision, repeats the library that it is built on, except for its crop,
+    its letterbox or a filter of its own.
+    """
     if like in LIBRARIES:
         return True
     if (library := preset(like)).mode in NON_ONNX_MODES:
@@ -204,7 +230,11 @@ def _is_worth_trying(like: str, call: Call, pair: Pair) -> bool:
 
 
 def _onnx_filter_settings(pair: Pair) -> Iterator[tuple[dict[str, Any], None]]:
-    """Without --like, alpha is premultiplied; with ``onnx`` it is plain data."""
+    """Yield the combinations of filter and ONNX attributes, each with None for a library's call.
+
+    A picture with alpha is tried both ways: without --like alpha is premultiplied, and with
+    ``onnx`` it is plain data.
+    """
     likes = ["onnx", None] if pair.image.alpha_index is not None else [None]
     shrinks = any(m <= n for n, m in zip(pair.lengths, pair.out_lengths, strict=True))
     for coordinates in COORDINATES:
@@ -230,7 +260,7 @@ def _onnx_filter_settings(pair: Pair) -> Iterator[tuple[dict[str, Any], None]]:
 
 
 def list_size_requests(pair: Pair) -> list[SizeRequest]:
-    """The size itself; an aspect policy; and the round scales that come to it."""
+    """List the ways to ask for the result's lengths: a size, a fit to a box, or a simple scale."""
     letters, lengths = pair.letters, pair.out_lengths
     boxes = [(lengths, "stretch"), (lengths, "inside"), (lengths, "outside")]
     if pair.resized_lengths:  # The short side, the long side, or the extent itself.
@@ -265,7 +295,7 @@ def list_size_requests(pair: Pair) -> list[SizeRequest]:
 
 
 def _simple_scales(length: int, out_length: int) -> list[Fraction]:
-    """Simple scales that give this length, whether the product is rounded or cut."""
+    """List the simple scales that may give this length, whether rounded or truncated."""
     low, high = Fraction(2 * out_length - 1, 2 * length), Fraction(out_length + 1, length)
     scales: dict[Fraction, None] = {}
     for denominator in SCALE_DENOMINATORS:
@@ -276,11 +306,13 @@ def _simple_scales(length: int, out_length: int) -> list[Fraction]:
 
 
 def _format_scale(scale: Fraction) -> str:
+    """Write a scale as a decimal if that is exact, such as 0.25, or else as a fraction, 1/3."""
     decimal = f"{float(scale):.10g}"
     return decimal if Fraction(decimal) == scale else str(scale)
 
 
 def _format_sides(letters: list[str], sides: Iterable[object]) -> str:
+    """Write a value for each axis as flags take them: "640x480", or else "x=640,z=30"."""
     by_letter = dict(zip(letters, map(str, sides), strict=True))
     if sorted(letters) in (["X", "Y"], ["X", "Y", "Z"]):
         return "x".join(by_letter[letter] for letter in sorted(letters))

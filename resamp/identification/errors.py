@@ -1,4 +1,4 @@
-"""How far a prediction is from the result, allowing for what was done to the values afterwards."""
+"""Measuring how far a prediction is from the result, allowing for what followed the resize."""
 
 import math
 from dataclasses import dataclass, replace
@@ -39,22 +39,25 @@ LinearFit = tuple[Array, Array]
 
 @dataclass(frozen=True)
 class Postprocess:
-    """One guess at what followed the resize."""
+    """A guess at what was done to the values besides resizing: reordering, rounding, scaling."""
 
     channels: tuple[int, ...]  # the input's channel behind each of the result's
-    is_normalised: bool  # a scale and an offset for each channel
+    is_normalised: bool  # whether each channel got a scale and an offset
     # The resize's own output type: what --dtype would be given, or None for the input's.
     dtype: str | None
 
 
 @dataclass(frozen=True)
 class ErrorStats:
-    """In the input's units. The result is ``scale`` × prediction + ``offset``, by channel."""
+    """How far a prediction is from the result, in the input's units.
+
+    If a line was fitted, each channel of the result is ``scale`` × prediction + ``offset``.
+    """
 
     largest: float
     rms: float
     tolerance: float
-    worst_pixel: int = 0  # in C order
+    worst_pixel: int = 0  # its index in C order
     scale: tuple[float, ...] | None = None
     offset: tuple[float, ...] | None = None
     # The padding that suits the result: one value, one for each of the result's channels, or MEAN.
@@ -66,7 +69,11 @@ class ErrorStats:
 
 
 def list_postprocess_tiers(pair: Pair) -> list[list[Postprocess]]:
-    """In stages, the plainest first; a stage is tried only if nothing before it fits."""
+    """List the guesses at postprocessing in tiers, the simplest first.
+
+    A tier is tried only if nothing before it fits. The order is: unchanged, red and blue swapped,
+    normalised, and both.
+    """
     source_dtype, result_dtype = pair.source.dtype, pair.result.dtype
     orders = [order for order in (pair.channels, pair.swapped_channels()) if order]
     # An integer picture may have been made float before the resize, or after it.
@@ -83,14 +90,14 @@ def list_postprocess_tiers(pair: Pair) -> list[list[Postprocess]]:
 
 
 def white_level(pair: Pair) -> float:
-    """What ``mean`` and ``std`` take for 1."""
+    """The value that counts as 1 for ``mean`` and ``std``, such as 255 for bytes."""
     if pair.image.dtype.kind == "b":
         return 255.0
     return float(channels.white_of(pixel_format(pair.image)))
 
 
 class Scorer:
-    """Compares predictions with a pair's result, or with a sample of it."""
+    """Measures predictions against a pair's result, or a part of it, and sets the tolerance."""
 
     def __init__(self, pair: Pair) -> None:
         self.source_dtype, self.result_dtype = pair.source.dtype, pair.result.dtype
@@ -100,6 +107,7 @@ class Scorer:
         low, high = _finite_range(pair.source)
         share = max(FLOAT_AGREEMENT, max(pair.lengths) * FLOAT32_DRIFT)
         self.float_tolerance = share * (high - low) + RELATIVE_ROUNDING * max(abs(low), abs(high))
+        # The gap between neighbouring values of the result's type, at its largest magnitude.
         if self.result_dtype.kind in "iu":
             self.result_step = 1.0
         else:
@@ -115,7 +123,11 @@ class Scorer:
         postprocess: Postprocess,
         line: LinearFit | None = None,
     ) -> ErrorStats:
-        """Both are [..., channels]. Where the result is not finite, any prediction will do."""
+        """Measure a prediction's errors. Both arrays are [..., channels].
+
+        A normalised result is first mapped back to the input's units by ``line``, which is fitted
+        if it is not given. Where the result is not finite, any prediction will do.
+        """
         is_rounded = np.dtype(postprocess.dtype or self.source_dtype).kind in "iu"
         level = max(self.float_tolerance, self.level_tolerance if is_rounded else 0.0)
         result = result.reshape(-1, result.shape[-1])
@@ -150,8 +162,10 @@ class Scorer:
     def fit_rounded_line(
         self, prediction: Array, result: Array, postprocess: Postprocess
     ) -> LinearFit:
-        """The fitted line, with the mean and std of the fewest digits that the fit cannot tell
-        from its own."""
+        """Fit a line, and round its mean and std to the fewest digits that fit as well.
+
+        That recovers the numbers that somebody typed, such as 0.485 from 0.48497.
+        """
         prediction = prediction.reshape(-1, prediction.shape[-1])
         result = result.reshape(-1, result.shape[-1])
         stride = _thinning_stride(result)
@@ -172,7 +186,7 @@ class Scorer:
         return line
 
     def _fit_line(self, prediction: Array, result: Array) -> LinearFit:
-        """Least squares from the result back to the input's units, for each channel."""
+        """Fit each channel's line from the result back to the input's units, by least squares."""
         stride = _thinning_stride(result)
         x, y = (values[::stride].astype(np.float64) for values in (result, prediction))
         is_used = np.isfinite(x) & np.isfinite(y)
@@ -194,6 +208,10 @@ def _thinning_stride(pixels: Array) -> int:
 
 
 def _summarise(differences: Array, result: Array, tolerance: float) -> ErrorStats:
+    """Reduce [pixels, channels] differences, which are overwritten, to their statistics.
+
+    A difference that is not finite counts as infinite, or as 0 if the result is not finite there.
+    """
     differences = np.abs(differences, out=differences).reshape(-1)
     worst = int(differences.argmax())
     if not np.isfinite(differences[worst]):
@@ -205,6 +223,7 @@ def _summarise(differences: Array, result: Array, tolerance: float) -> ErrorStat
 
 
 def _finite_range(values: Array) -> tuple[float, float]:
+    """The least and the greatest finite value, or zeros if there is none."""
     low, high = float(values.min()), float(values.max())
     if np.isfinite(high - low):
         return low, high

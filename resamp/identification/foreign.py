@@ -1,4 +1,4 @@
-"""Filters that resamp lacks. They are only recognised, to say why nothing fits."""
+"""Filters that other libraries have and resamp lacks. They serve only to say why nothing fits."""
 
 from collections.abc import Callable, Iterator
 
@@ -15,18 +15,22 @@ WeightFunction = Callable[[Array, Array, float], Array]
 
 
 def _distance(j: Array, i: Array, step: float) -> Array:
+    """The distance from the centre of output i to that of input j, in input pixels."""
     return j + 0.5 - (i + 0.5) * step
 
 
 def _overlap(j: Array, i: Array, step: float) -> Array:
+    """The length of input pixel j that output pixel i covers."""
     return np.maximum(np.minimum(j + 1, (i + 1) * step) - np.maximum(j, i * step), 0)
 
 
 def _average_pooling(j: Array, i: Array, step: float) -> Array:
+    """Give equal weight to every input pixel that the output pixel touches."""
     return (_overlap(j, i, step) > _MIN_OVERLAP).astype(float)
 
 
 def _box(j: Array, i: Array, step: float) -> Array:
+    """Give equal weight to every input pixel whose centre is inside the box."""
     distance = _distance(j, i, step) / max(step, 1)
     return ((distance > -0.5) & (distance <= 0.5)).astype(float)
 
@@ -43,6 +47,7 @@ UNSUPPORTED_FILTERS: dict[str, WeightFunction] = {
 
 
 def predict_all(lattice: Lattice) -> Iterator[tuple[str, Array]]:
+    """Yield each unsupported filter's description, and its output on the lattice."""
     pair = lattice.pair
     for name, weigh in UNSUPPORTED_FILTERS.items():
         values = lattice.source

@@ -1,6 +1,7 @@
-"""Where the input lies in the result, if a crop, a flip or padding came with the resize.
+"""Guessing the framing: any crop, flip or padding that came with the resize.
 
-What lines up best is only a guess, for the search to try.
+A crop comes before the resize. An extent comes after it, and crops or pads to a given size. Each
+guess is a ``Pair`` with that framing. It is only what lines up best, for the search to try.
 """
 
 import itertools
@@ -38,11 +39,12 @@ MAX_MARGIN = 64
 
 
 def _can_be_framed(pair: Pair) -> bool:
+    """Whether the images have a rank that is supported, and sides long enough to line up."""
     return len(pair.lengths) in FINE_CELLS and min(*pair.lengths, *pair.out_lengths) >= MIN_SIDE
 
 
 def guess_framings(pair: Pair, anchor: str = "center") -> Iterator[Pair]:
-    """The likeliest extents after the resize, and then the likeliest centre crops before it."""
+    """Yield the likeliest extents at this anchor, and then for the centre the likeliest crops."""
     if not _can_be_framed(pair):
         return
     fractions = _anchor_fractions(pair, anchor)
@@ -67,7 +69,7 @@ def guess_framings(pair: Pair, anchor: str = "center") -> Iterator[Pair]:
 
 
 def guess_rare_framings(pair: Pair) -> Iterator[Pair]:
-    """The rarer frames: with a flip, an anchor, or a crop to the foreground."""
+    """Yield the likeliest framings with a flip, another anchor, or a crop to the foreground."""
     if not _can_be_framed(pair):
         return
     overlay, rank = Overlay(pair.source, pair.result), len(pair.lengths)
@@ -96,7 +98,10 @@ def guess_rare_framings(pair: Pair) -> Iterator[Pair]:
 def _plausible_flips(
     overlay: Overlay, pair: Pair, flips: dict[str, tuple[int, ...]]
 ) -> dict[str, tuple[int, ...]]:
-    """If the input lines up with the result as it is, only the flips that line up too."""
+    """Narrow down the flips to try.
+
+    If the input lines up with the result as it is, keep only the flips that line up too.
+    """
     filling = [Placement(0, n / m) for n, m in zip(pair.lengths, pair.out_lengths, strict=True)]
 
     def lines_up(axes: tuple[int, ...]) -> bool:
@@ -113,7 +118,7 @@ def _plausible_flips(
 def _guess_stretched_framings(
     overlay: Overlay, pair: Pair, flips: Mapping[str, tuple[int, ...]]
 ) -> Iterator[Pair]:
-    """Where all of the input, or of its foreground, fills the result, but for any padding."""
+    """Yield framings in which the input, or its foreground, fills all but the result's padding."""
     everything, boxes = whole(pair.out_lengths), _foreground_boxes(pair)
     inner = _find_unpadded_region(pair.result)
     for window in [inner] if inner == everything else [inner, everything]:
@@ -136,6 +141,7 @@ def _guess_stretched_framings(
 
 
 def _bounding_box(is_set: Array) -> Region | None:
+    """The bounding box of the true elements, or None if there are none."""
     if not is_set.any():
         return None
     axes = range(is_set.ndim)
@@ -144,7 +150,10 @@ def _bounding_box(is_set: Array) -> Region | None:
 
 
 def _find_unpadded_region(result: Array) -> Region:
-    """The part that is left once every side has lost its lines of one flat colour."""
+    """Find the part of the result that is inside a border of one flat colour.
+
+    That colour is taken from the first corner or the last, whichever leaves less.
+    """
     rank, window = result.ndim - 1, whole(result.shape[:-1])
     for corner in (0, -1):
         box = _bounding_box(np.any(result != result[(corner,) * rank], axis=-1))
@@ -154,7 +163,7 @@ def _find_unpadded_region(result: Array) -> Region:
 
 
 def _foreground_boxes(pair: Pair) -> dict[int | None, Region]:
-    """The part of the input that each margin leaves; with None, all of it."""
+    """The bounding box of the input's nonzero pixels, by margin. None gives the whole input."""
     boxes: dict[int | None, Region] = {None: whole(pair.lengths)}
     tight = _bounding_box(np.any(pair.source, axis=-1)) or whole(pair.lengths)
     for margin in range(MAX_MARGIN + 1):
@@ -166,12 +175,13 @@ def _foreground_boxes(pair: Pair) -> dict[int | None, Region]:
 
 
 def _anchor_fractions(pair: Pair, anchor: str) -> tuple[float, ...]:
-    """For each axis, how much of what is cropped or padded lies before the picture."""
+    """For each axis, the fraction of the cropping or padding that lies before the picture."""
     at_start, at_end = ANCHORED_AXES[anchor]
     return tuple(0 if a in at_start else 1 if a in at_end else 0.5 for a in pair.letters)
 
 
 def _distinct_anchors(pair: Pair) -> list[str]:
+    """The anchors, without those that mean the same as an earlier one on these axes."""
     by_fractions: dict[tuple[float, ...], str] = {}
     for anchor in ANCHORED_AXES:
         by_fractions.setdefault(_anchor_fractions(pair, anchor), anchor)
@@ -181,7 +191,10 @@ def _distinct_anchors(pair: Pair) -> list[str]:
 def _find_rough_placement(
     overlay: Overlay, pair: Pair, fractions: Sequence[float], shift: float
 ) -> list[Placement]:
-    """The best anchored place at any scale, with the input's proportions or the result's."""
+    """Sweep over scales to find the anchored placement that lines up best, one for each axis.
+
+    The scales either keep the input's proportions or stretch them to the result's.
+    """
     lengths, out_lengths = np.array(pair.lengths), np.array(pair.out_lengths)
 
     def anchor_at(steps: Array) -> list[Placement]:
@@ -205,17 +218,20 @@ def _find_rough_placement(
 
 
 def _nearby_lengths(length: float) -> range:
+    """The whole lengths within three steps of scale, plus two pixels, of a rough length."""
     slack = 3 * (SCALE_RATIO - 1) * length + 2
     return range(max(round(length - slack), 1), round(length + slack) + 1)
 
 
 def _possible_starts(difference: int, fraction: float) -> set[int]:
+    """The starts that put this fraction of a difference first, rounded down or up."""
     return {math.floor(difference * fraction), math.ceil(difference * fraction)}
 
 
 def _extent_placements(
     in_length: int, out_length: int, fraction: float, step: float
 ) -> list[Placement]:
+    """List one axis's placements near ``step`` for a resize that is followed by an extent."""
     return [
         Placement(start * in_length / length, in_length / length, length, start)
         for length in _nearby_lengths(in_length / step)
@@ -226,6 +242,7 @@ def _extent_placements(
 def _crop_placements(
     in_length: int, out_length: int, fraction: float, step: float
 ) -> list[Placement]:
+    """List one axis's placements near ``step`` for a crop that is followed by a resize."""
     return [
         Placement(start, length / out_length, length, start)
         for length in _nearby_lengths(out_length * step)
@@ -241,7 +258,10 @@ def _guess_lengths_and_starts(
     list_placements: Callable[[int, int, float, float], list[Placement]],
     proportions: Sequence[int],
 ) -> list[tuple[tuple[int, ...], tuple[int, ...]]]:
-    """Lengths and starts in whole pixels: the best in these proportions, and the best of any."""
+    """Refine a rough placement into a few guesses at the lengths and starts, in whole pixels.
+
+    The best guesses that have these proportions come first, and then the best of any proportions.
+    """
     tried = [
         [each._replace(shift=placement.shift) for each in list_placements(*side, placement.step)]
         for side, placement in zip(sides, rough, strict=True)
@@ -263,7 +283,7 @@ def _guess_lengths_and_starts(
 def _proportional_placements(
     tried: list[list[Placement]], proportions: Sequence[int]
 ) -> Iterator[tuple[Placement, ...]]:
-    """Lengths that have these proportions, however they were rounded."""
+    """Yield the combinations whose lengths have these proportions, however they were rounded."""
     shortest = int(np.argmin(proportions))
     for length in dict.fromkeys(placement.length for placement in tried[shortest]):
         scale = length / proportions[shortest]
@@ -279,7 +299,10 @@ def _proportional_placements(
 def _rank_by_axis(
     overlay: Overlay, placements: list[Placement], tried: list[list[Placement]]
 ) -> list[list[Placement]]:
-    """Each axis's places, the best first, found an axis at a time."""
+    """Sort each axis's ``tried`` placements, the best first, by coordinate descent.
+
+    The descent starts from ``placements``, and updates that list.
+    """
     ranked = list(tried)
     for axis in [*range(len(placements)), *range(len(placements) - 1)]:
         order = np.argsort(overlay.residuals(placements, axis, tried[axis]))

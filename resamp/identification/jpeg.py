@@ -1,7 +1,7 @@
-"""A result that was saved as JPEG: how far is a prediction from a picture that would save as it?
+"""Measuring predictions against a result that was saved as JPEG.
 
-The file gives each cosine coefficient of the luma to within half a quantisation step. Whatever a
-prediction differs by beyond that, the saving cannot account for.
+The file gives each DCT coefficient of the luma to within half a quantisation step. So the error is
+only what a prediction differs by beyond that, which the saving cannot account for.
 """
 
 from dataclasses import dataclass
@@ -15,22 +15,26 @@ from resamp.identification.errors import ErrorStats, Postprocess
 
 BLOCK_SIDE = 8
 LUMA_WEIGHTS = np.array([0.299, 0.587, 0.114], np.float32)
-# A level between implementations, and half a level for the luma's rounding in the codec.
+# In levels: one between implementations, and a half for the luma's rounding in the codec.
 TOLERANCE = 1.5
 # With fewer blocks than this, anything may fit.
 MIN_BLOCKS = 4
-# The blocks that are judged, spread evenly over a larger picture.
+# At most this many blocks are judged, spread evenly over a larger picture.
 MAX_BLOCKS = 4096
 
 
 @dataclass(frozen=True, eq=False)
 class SavedJpeg:
+    """The luma of some 8 × 8 blocks of a JPEG file, and how coarsely it was quantised."""
+
     block_positions: tuple[Array, Array]  # the row and column of each block that is judged
     luma: Array  # [blocks, 64]
-    half_steps: Array  # [64]
+    half_steps: Array  # [64]: half of each coefficient's quantisation step
 
     def measure(self, prediction: Array, postprocess: Postprocess) -> ErrorStats:
-        """``prediction`` is [height, width, channels]."""
+        """Measure the errors that saving cannot explain. ``prediction`` is [height, width,
+        channels].
+        """
         blocks = _split_into_blocks(prediction)[self.block_positions]
         colours = blocks[..., postprocess.channels].astype(np.float32)
         luma = colours @ LUMA_WEIGHTS if colours.shape[-1] == 3 else colours
@@ -41,7 +45,10 @@ class SavedJpeg:
 
 
 def saved_jpeg(path: str, image: Raster) -> SavedJpeg | None:
-    """None unless the file is an upright 8-bit JPEG with a luma and enough blocks to judge."""
+    """Read the luma and quantisation table of the file that ``image`` was decoded from.
+
+    Return None unless it is an upright 8-bit JPEG with a luma, and with enough blocks to judge.
+    """
     is_plain = image.dtype == np.uint8 and image.metadata.get("oriented", 1) == 1
     if image.metadata.format != "JPEG" or not is_plain or image.length("S") == 4:
         return None
@@ -69,14 +76,14 @@ def saved_jpeg(path: str, image: Raster) -> SavedJpeg | None:
 
 
 def _split_into_blocks(picture: Array) -> Array:
-    """The whole blocks, as [rows, columns, 8, 8, ...]."""
+    """Cut a picture into whole blocks, as [rows, columns, 8, 8, ...]."""
     rows, columns = (length // BLOCK_SIDE for length in picture.shape[:2])
     whole = picture[: rows * BLOCK_SIDE, : columns * BLOCK_SIDE]
     return whole.reshape(rows, BLOCK_SIDE, columns, BLOCK_SIDE, *picture.shape[2:]).swapaxes(1, 2)
 
 
 def _dct_basis() -> Array:
-    """JPEG's orthonormal transform of a flattened block."""
+    """JPEG's orthonormal DCT, as a 64 × 64 matrix that acts on a flattened block."""
     frequency, position = np.ogrid[:BLOCK_SIDE, :BLOCK_SIDE]
     line = np.cos((position + 0.5) * frequency * np.pi / BLOCK_SIDE)
     line /= np.linalg.norm(line, axis=1, keepdims=True)

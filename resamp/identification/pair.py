@@ -1,4 +1,4 @@
-"""An input and a result, brought into one arrangement: [*spatial, channels]."""
+"""Bringing an input and a result into one layout, [*spatial, channels], to compare them."""
 
 from __future__ import annotations
 
@@ -30,48 +30,59 @@ _MAX_GRAY_CHROMA = 1e-3
 
 
 class UnrelatedImagesError(ResampError):
-    """No resize gives the result's axes and channels."""
+    """No resize of the input can give the result's axes and channels."""
 
 
 @dataclass(frozen=True, eq=False)
 class Pair:
+    """An input and a result as [*spatial, channels] arrays, with a guess at any framing.
+
+    A crop, a flip or a conversion to gray has already been applied to ``image`` and ``source``. An
+    extent, which crops or pads after the resize, is only described.
+    """
+
     image: Raster  # the input as the filter sees it
     axes: tuple[int, ...]  # its spatial axes
-    source: Array
+    source: Array  # its values
     result: Array
     # The input's channel behind each of the result's.
     channels: tuple[int, ...]
-    notes: tuple[str, ...] = ()
-    # A result stored in 12 bits was saturated here, below its type's limit.
+    notes: tuple[str, ...] = ()  # for the report
+    # Where the result saturates if it has fewer bits than its type, such as 4095 for 12 bits.
     ceiling: float | None = None
     # The settings that led to ``image``, and those that arrange an output as the result is.
     input_settings: Mapping[str, str] = field(default_factory=dict)
     layout_settings: Mapping[str, str] = field(default_factory=dict)
-    # With an extent: the lengths of the resize, and its index at which the result starts.
+    # With an extent: the lengths of the resized image, and the index in it at which the result
+    # starts. A negative start is padding.
     resized_lengths: tuple[int, ...] = ()
     extent_starts: tuple[int, ...] = ()
 
     @property
     def lengths(self) -> tuple[int, ...]:
+        """The spatial lengths of the input."""
         return self.source.shape[:-1]
 
     @property
     def out_lengths(self) -> tuple[int, ...]:
+        """The spatial lengths that the resize gave, before any extent."""
         return self.resized_lengths or self.result.shape[:-1]
 
     @property
     def letters(self) -> list[str]:
+        """The names of the spatial axes, such as ["Y", "X"]."""
         return [self.image.axes[axis] for axis in self.axes]
 
     @property
     def content_region(self) -> Region:
-        """The part of the result that is no padding."""
+        """The part of the result that is not padding."""
         starts = self.extent_starts or [0] * len(self.axes)
         sides = zip(starts, self.result.shape, self.out_lengths, strict=False)
         return tuple(overlap(*side)[1] for side in sides)
 
     @property
     def is_framed(self) -> bool:
+        """Whether there is a crop, a flip or an extent besides the resize."""
         return bool(self.resized_lengths) or bool(self.input_settings.keys() - {"color"})
 
     @property
@@ -80,17 +91,22 @@ class Pair:
 
     @cached_property
     def ranges(self) -> tuple[Array, Array]:
-        """The least and the greatest input of each channel."""
+        """The least and the greatest value of each of the input's channels, ignoring NaN."""
         # NumPy reduces one channel at a time many times faster than all of them together.
         channels = [each.ravel() for each in np.moveaxis(self.source, -1, 0)]
         least = np.array([np.fmin.reduce(channel) for channel in channels])
         return least, np.array([np.fmax.reduce(channel) for channel in channels])
 
     def with_extent(self, lengths: tuple[int, ...], starts: tuple[int, ...]) -> Pair:
+        """This pair with a resize to ``lengths``, in which the result begins at ``starts``."""
         return replace(self, resized_lengths=lengths, extent_starts=starts)
 
     def with_crop(self, lengths: tuple[int, ...], starts: tuple[int, ...]) -> Pair:
-        """The flags crop before they flip, so they count a mirrored axis from its other end."""
+        """This pair with its input cropped to ``lengths`` from ``starts``.
+
+        The flags crop before they flip, so in the settings a flipped axis counts from its other
+        end.
+        """
         spans, flag_spans = [], []
         for letter, start, n, full_length in sorted(
             zip(self.letters, starts, lengths, self.lengths, strict=True)
@@ -103,13 +119,16 @@ class Pair:
         return self._with_steps({"crop": ",".join(spans)}, {"crop": ",".join(flag_spans)})
 
     def with_foreground_crop(self, margin: int) -> Pair:
+        """This pair with its input cropped to its nonzero pixels, plus a margin."""
         steps = {"crop_to": "nonzero"} | ({"margin": str(margin)} if margin else {})
         return self._with_steps(steps, steps)
 
     def with_flip(self, letters: str) -> Pair:
+        """This pair with its input flipped along the named axes, such as "x,y"."""
         return self._with_steps({"flip": letters}, {"flip": letters}) if letters else self
 
     def _with_steps(self, steps: Mapping[str, str], settings: Mapping[str, str]) -> Pair:
+        """Apply the options ``steps`` to the input, and record them as ``settings``."""
         image = _apply_options(self.image, **steps)
         source = self.arrange(np.asarray(image.data))
         return replace(
@@ -117,17 +136,21 @@ class Pair:
         )
 
     def arrange(self, data: Array) -> Array:
-        """An array with the input's axes, as [*spatial, channels]."""
+        """Rearrange an array that has the input's axes as [*spatial, channels]."""
         return _arrange(data, self.axes)
 
     def swapped_channels(self) -> tuple[int, ...] | None:
-        """The channels with red and blue exchanged, if they can be colours."""
+        """``channels`` with red and blue exchanged, or None if they cannot be colours."""
         if len(self.channels) not in (3, 4) or self.channels[0] == self.channels[2]:
             return None
         return (*self.channels[2::-1], *self.channels[3:])
 
 
 def make_pair(source: Raster, result: Raster) -> Pair:
+    """Check two images and pair them. The input is made gray if the result looks gray.
+
+    Raise UnrelatedImagesError if their spatial axes or channels cannot be matched.
+    """
     for role, image in (("input", source), ("result", result)):
         if not is_number(image.dtype) and image.dtype.kind != "b":
             raise ResampError(f"the {role} holds {image.dtype}: identify needs real numbers")
@@ -156,6 +179,10 @@ def make_pair(source: Raster, result: Raster) -> Pair:
 
 
 def _match_axes(source: Raster, result: Raster) -> Pair | None:
+    """Pair two images by matching their spatial axes and channels, or return None.
+
+    The result may have the input's channels, or all but alpha, or its one gray channel three times.
+    """
     axes = spatial_axes(source.axes)
     values = _arrange(np.asarray(source.data), axes)
     count = values.shape[-1]
@@ -185,12 +212,13 @@ def _match_axes(source: Raster, result: Raster) -> Pair | None:
 
 
 def _apply_options(image: Raster, **steps: str) -> Raster:
+    """Apply these options of a resize to an image, ignoring no-data, and load the result."""
     result = apply_steps(assemble_steps(ResizeOptions(steps | {"nodata": "none"})).steps, image)
     return replace(result, data=load(result.data))
 
 
 def _is_gray(values: Array) -> bool:
-    """Whether three channels are one, but for a scale and an offset of their own."""
+    """Whether the first three channels are equal, but for a scale and an offset of each."""
     if values.shape[-1] < 3:
         return False
     stride = values.size // _VALUES_FOR_GRAY_TEST + 1
@@ -209,7 +237,10 @@ def _layout_settings(
     result_axes: tuple[int, ...],
     channels: int,
 ) -> dict[str, str]:
-    """How a tensor differs from the input in its axes. A file format arranges its own."""
+    """The ``to_layout`` setting that gives an output the result's axes, if one is needed.
+
+    Only a tensor can need one, since a file format arranges its own axes.
+    """
     others = [letter for k, letter in enumerate(source.axes) if k not in axes]
     is_tensor = result.metadata.format in (None, "npy")
     is_alike = (result_axes, len(result.shape)) == (axes, len(source.shape))
@@ -225,13 +256,14 @@ def _layout_settings(
 
 
 def _ignore_single_slice(image: Raster) -> Raster:
-    """A single slice is a picture, as it is to ``resamp resize --scale``."""
+    """Treat a volume of one slice as a picture, as ``resamp resize --scale`` does."""
     if "Z" in image.axes and "X" in image.axes and image.length("Z") == 1:
         return replace(image, axes=image.axes.replace("Z", "Q"))
     return image
 
 
 def _arrange(data: Array, axes: tuple[int, ...]) -> Array:
+    """Move the spatial ``axes`` first and merge the rest as channels. Booleans become 0 and 255."""
     if data.dtype.kind == "b":
         data = data * np.uint8(255)
     moved = np.moveaxis(data, axes, range(len(axes)))
@@ -239,7 +271,10 @@ def _arrange(data: Array, axes: tuple[int, ...]) -> Array:
 
 
 def _find_spatial_axes(result: Raster, letters: str, channels: int) -> tuple[int, ...] | None:
-    """Its spatial axes: by their names, or else as a tensor's with the channels first or last."""
+    """Find the result's spatial axes such that the others hold ``channels`` values, or return None.
+
+    They are found by their names, or else as those of a tensor with its channels first or last.
+    """
     data, rank = np.asarray(result.data), len(letters)
     choices = []
     if all(result.axes.count(letter) == 1 for letter in letters):

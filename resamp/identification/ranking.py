@@ -1,4 +1,4 @@
-"""Ranks the conventions that explain a result, and says why if none does."""
+"""Ranking the conventions that explain a result, and saying why if none does."""
 
 import itertools
 import warnings
@@ -43,10 +43,12 @@ UNSUPPORTED_FILTER_RMS = 0.6
 
 
 class _Attempt(NamedTuple):
+    """What the search of one framing gave."""
+
     search: Search
     candidates: list[Candidate]
-    found: list[Outcome]
-    trials: list[Trial]
+    found: list[Outcome]  # the outcomes that fit
+    trials: list[Trial]  # the best on the lattice first
 
 
 def ranked_matches(
@@ -56,7 +58,10 @@ def ranked_matches(
     input_flags: Sequence[str],
     jpeg: SavedJpeg | None,
 ) -> Report:
-    """Rank the conventions that explain ``result``. Both images are in memory."""
+    """Rank the conventions that make ``result`` from ``source``. Both images are in memory.
+
+    ``input_flags`` say how the input was read, and are appended to the flags of every match.
+    """
     with warnings.catch_warnings():
         warnings.simplefilter("ignore", ResampWarning)  # advice on resizes that nobody asked for
         return _build_report(source, result, threads, input_flags, jpeg)
@@ -69,11 +74,12 @@ def _build_report(
     input_flags: Sequence[str],
     jpeg: SavedJpeg | None,
 ) -> Report:
+    """Search one framing after another until something fits, and report on the best attempt."""
     try:
         pair = make_pair(source, result)
     except UnrelatedImagesError as reason:
         return Report([], [], [str(reason)])
-    if source.metadata.nodata is not None:  # No convention knows of holes.
+    if source.metadata.nodata is not None:  # No convention handles no-data.
         input_flags = [*input_flags, "--nodata", "none"]
     jpeg = jpeg if pair.source.dtype == np.uint8 else None
     attempts, plain = [], Search(pair, threads, jpeg)
@@ -117,7 +123,10 @@ def _build_report(
 
 
 def _likely_searches(plain: Search) -> Iterator[Search]:
-    """The plain resize is always among them, and comes first unless a crop or padding beats it."""
+    """Yield the searches of the plain resize and of the likeliest centred crops and paddings.
+
+    The plain resize is always among them, and comes first unless a crop or padding beats it.
+    """
     nearest = _probe(plain)
     is_likely = nearest is None or nearest.may_fit
     if is_likely:
@@ -146,10 +155,10 @@ def _likely_searches(plain: Search) -> Iterator[Search]:
 
 
 def _rarer_searches(plain: Search) -> Iterator[Search]:
-    """Those with a flip, an anchor or a crop to the foreground that fit on a sample."""
+    """Yield the searches with a flip, an anchor or a foreground crop that fit on the lattice."""
     searches = (Search(pair, plain.threads, plain.jpeg) for pair in guess_rare_framings(plain.pair))
     probed = ((search, trial) for search in searches if (trial := _probe(search)))
-    if plain.jpeg:  # Its noise drowns the sample.
+    if plain.jpeg:  # Its noise drowns the differences on the lattice.
         likely = [search for search, _ in sorted(probed, key=lambda pair: pair[1].errors.rms)]
         yield from likely[:1]
     else:
@@ -159,12 +168,17 @@ def _rarer_searches(plain: Search) -> Iterator[Search]:
 
 
 def _probe(search: Search) -> Trial | None:
-    """The nearest of the libraries' calls, under the freest readings."""
+    """Judge a framing cheaply, by the best trial of the libraries' calls on the lattice.
+
+    Only the most flexible guesses at postprocessing are used. Return None if no call gives the
+    size.
+    """
     most_flexible = [tier[0] for tier in list_postprocess_tiers(search.pair)[-2:]]
     return next(iter(search.screen(list_library_candidates(search.pair), most_flexible)), None)
 
 
 def _run_search(search: Search) -> _Attempt:
+    """Try every candidate on one framing, and then other cubic coefficients if none fits."""
     candidates = list_candidates(search.pair)
     found, trials = _search_tiers(search, candidates)
     if not found and not search.jpeg and (tuned := _tune_cubic_coefficients(search, trials)):
@@ -176,12 +190,16 @@ def _run_search(search: Search) -> _Attempt:
 
 
 def _attempt_sort_key(attempt: _Attempt) -> tuple[bool, float]:
+    """Sort attempts that fit first, and then by error. A framing must clearly beat no framing."""
     weight = 1 if attempt.search.pair.is_framed else CLEARLY_BETTER
     return not attempt.found, attempt.trials[0].errors.rms * weight
 
 
 def _ambiguous_filter_notes(found: Sequence[Outcome], is_jpeg: bool) -> list[str]:
-    """A note, if noise leaves the filter in doubt. An exact match leaves none."""
+    """Return a note if noise lets several filters fit, or else none.
+
+    Unless the result is a JPEG, an exact match leaves no doubt.
+    """
     ranked = sorted(found, key=_outcome_sort_key)
     rivals = [o for o in ranked if is_jpeg or o.errors.rms < ranked[0].errors.rms / CLEARLY_BETTER]
     modes = list(dict.fromkeys(outcome.trials[0].candidate.spec.mode for outcome in rivals))
@@ -192,6 +210,7 @@ def _ambiguous_filter_notes(found: Sequence[Outcome], is_jpeg: bool) -> list[str
 
 
 def _outcome_sort_key(outcome: Outcome) -> tuple[float, float]:
+    """Sort outcomes by their errors, with a slight preference for a library's own call."""
     is_a_call = any(trial.candidate.call for trial in outcome.trials)
     return outcome.errors.rms * (1 if is_a_call else NON_LIBRARY_PENALTY), outcome.errors.largest
 
@@ -199,7 +218,11 @@ def _outcome_sort_key(outcome: Outcome) -> tuple[float, float]:
 def _search_tiers(
     search: Search, candidates: Sequence[Candidate]
 ) -> tuple[list[Outcome], list[Trial]]:
-    """What fits, and the trials of its stage; failing that, of the stage that came nearest."""
+    """Try the candidates under each tier of postprocessing in turn, until some fit.
+
+    Return those outcomes, and the trials of their tier. If none fits, return no outcomes, and the
+    trials of the tier that came nearest.
+    """
     nearest: list[Trial] = []
     for tier in list_postprocess_tiers(search.pair):
         if search.jpeg and tier[0].is_normalised:
@@ -213,7 +236,10 @@ def _search_tiers(
 
 
 def _tune_cubic_coefficients(search: Search, trials: Sequence[Trial]) -> list[Candidate]:
-    """The best few cubics, each with the coefficient that suits it, to the nearest 0.01."""
+    """Find the coefficient, to 0.01, that suits each of the best few cubic trials.
+
+    Return the candidates that may then fit. A library's own call is not tuned.
+    """
     tuned: list[Candidate] = []
     cubics = [trial for trial in trials if trial.candidate.spec.mode == "cubic"]
     for trial in cubics[:MAX_CUBICS_TUNED]:
@@ -231,7 +257,11 @@ def _tune_cubic_coefficients(search: Search, trials: Sequence[Trial]) -> list[Ca
 
 
 def _nearest_misses(trials: Sequence[Trial], found: Sequence[Outcome]) -> list[Trial]:
-    """What each library without a match would give in the best one's place."""
+    """Choose the trials to report beside the matches.
+
+    For each library without a match, that is its call with the mode and the scale or fit of the
+    best trial. If nothing fits, the best few trials are chosen too.
+    """
     fitting = [trial for outcome in found for trial in outcome.trials]
     best = (fitting or trials)[0].candidate.settings
     seen = {trial.candidate.settings["like"] for trial in fitting if trial.candidate.call}
@@ -249,6 +279,7 @@ def _nearest_misses(trials: Sequence[Trial], found: Sequence[Outcome]) -> list[T
 
 
 def _explain_failure(search: Search, best: Trial, result: Raster) -> str:
+    """Write the note that says why nothing fits: an unsupported filter, or the likely causes."""
     lattice, postprocess = search.lattice, best.postprocess
     errors = {
         name: search.scorer.measure(prediction, lattice.result, postprocess)

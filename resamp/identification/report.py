@@ -1,4 +1,4 @@
-"""What identify found."""
+"""The results of ``identify``, and how a match is built from the trials that gave one output."""
 
 from collections.abc import Sequence
 from dataclasses import dataclass
@@ -63,7 +63,10 @@ def make_match(
     pair: Pair,
     input_flags: Sequence[str],
 ) -> Match:
-    """The members come simplest first."""
+    """Describe the conventions that gave one output, with the flags that reproduce it.
+
+    ``members`` are those conventions, the simplest first.
+    """
     white = white_level(pair)
     lines = list(zip(errors.scale or (), errors.offset or (), strict=True))
     mean = [-offset / (scale * white) for scale, offset in lines]
@@ -84,7 +87,8 @@ def make_match(
         fill = ",".join(str(each) for _, each in sorted(zip(output_channels, fill, strict=True)))
     if fill == MEAN and not normalisation:
         fill = None
-    # The flags of some libraries round before they normalise, and those of others cannot.
+    # The flags of some libraries round before they normalise, and those of others cannot. A call
+    # whose own flags would round differently borrows the flags of a member that does not.
     reproducing = [
         each for each in members if not (normalisation and rounds_differently(*each, pair))
     ]
@@ -101,7 +105,8 @@ def make_match(
         words = [*flags(settings), *input_flags]
         ways.append(Way(words, member[0].settings.get("like"), member[0].call))
     libraries = {way.like for way in ways if way.call}
-    if all(way.like == "onnxruntime" for way in ways):  # its float32 ties, under other attributes
+    # Only onnxruntime's float32 ties explain such a result, even if the attributes are no call's.
+    if all(way.like == "onnxruntime" for way in ways):
         libraries.add("onnxruntime")
     specs = [candidate.spec for candidate, _ in members]
     return Match(
@@ -130,7 +135,12 @@ def _normalisation_settings(
     channels: Sequence[int],
     count: int,
 ) -> dict[str, str]:
-    """The settings, for an output of so many channels. None give integers, or drop a channel."""
+    """Write the ``mean`` and ``std`` settings for an output of ``count`` channels.
+
+    ``channels`` has the output's channel for each of the result's. Return no settings if flags
+    cannot express the normalisation: if it gives integers, drops a channel or has a std that is not
+    positive.
+    """
     if not mean or pair.result.dtype.kind != "f" or min(std) <= 0:
         return {}
     slope, intercept = (1, 0) if postprocess.dtype else pair.image.scaling
@@ -147,12 +157,17 @@ def _normalisation_settings(
 
 
 def rounds_differently(candidate: Candidate, postprocess: Postprocess, pair: Pair) -> bool:
+    """Whether a candidate's flags would round the resize otherwise than the result was rounded.
+
+    With ``--mean``, the preset alone decides whether values are rounded before they are normalised.
+    """
     can_round = pair.source.dtype.kind in "iu" and candidate.spec.filter.mixes
     was_rounded = postprocess.dtype is None
     return can_round and preset(candidate.settings.get("like")).rounds != was_rounded
 
 
 def _unsettled_flags(specs: Sequence[ResizeSpec]) -> dict[str, list[Any]]:
+    """List the values of each flag that differs among the specs that gave one output."""
     blending_modes = [name for name in MODES if FILTERS[name].mixes]
     modes_of = {
         "mode": MODES,

@@ -1,6 +1,7 @@
-"""Hundreds of conventions, tried cheaply on a lattice of the result's most telling pixels.
+"""Trying hundreds of conventions cheaply, on a lattice of the result's most telling pixels.
 
-A convention that misses there cannot fit the whole, so only the rest are worth a real resize.
+A convention that misses there cannot fit the whole result, so only the rest are worth a real
+resize.
 """
 
 from __future__ import annotations
@@ -28,13 +29,14 @@ MAX_REACH = 8
 
 @dataclass(frozen=True, eq=False)
 class AxisTaps:
-    """The taps of one axis's sampled outputs, as [outputs, taps]."""
+    """The inputs and weights of the lattice's outputs along one axis, as [outputs, taps]."""
 
     axis: int
-    positions: Array  # among the inputs that the sample holds
+    positions: Array  # among the inputs that the lattice holds
     weights: Array
 
     def apply(self, values: Array) -> Array:
+        """Resize the values along this axis."""
         before, after = values.shape[: self.axis], values.shape[self.axis + 1 :]
         stacked = values.reshape(math.prod(before), values.shape[self.axis], -1)
         sums = np.einsum("ok,boka->boa", self.weights, stacked.take(self.positions, axis=1))
@@ -42,8 +44,17 @@ class AxisTaps:
 
 
 class Lattice:
+    """The result's pixels where a few lines of each axis cross, and the inputs near them.
+
+    It predicts what a candidate gives there, in NumPy. Tables and passes that candidates have in
+    common are computed once.
+    """
+
     def __init__(self, pair: Pair, lines: Sequence[Array] | None = None) -> None:
-        """``lines`` are the sampled indices of each axis, within the pair's window."""
+        """Sample the pair at ``lines``, which are each axis's indices in its ``content_region``.
+
+        By default they are the edges and the roughest lines.
+        """
         self.pair = pair
         content = pair.result[pair.content_region]
         lines = lines or _choose_lines(content)
@@ -66,7 +77,10 @@ class Lattice:
         self._pass_results: dict[Hashable, Array] = {}
 
     def around(self, pixel: int) -> Lattice:
-        """The sample of just this pixel of the result, or the nearest that is no padding."""
+        """Make a lattice of just one pixel of the result, given by its index in C order.
+
+        If that pixel is padding, the nearest one that is not is taken.
+        """
         position = zip(
             np.unravel_index(pixel, self.pair.result.shape[:-1]),
             self.pair.content_region,
@@ -77,7 +91,7 @@ class Lattice:
         )
 
     def predict(self, candidate: Candidate, dtype: str | None) -> Array:
-        """The candidate's output on the lattice, as if made with this --dtype."""
+        """Compute the candidate's output on the lattice, as if it were made with this --dtype."""
         spec, source_dtype = candidate.spec, self.pair.source.dtype
         out_dtype = np.dtype(dtype or source_dtype)
         is_rounded = out_dtype.kind in "iu"
@@ -124,7 +138,7 @@ class Lattice:
 
 
 def _filter_only_spec(spec: ResizeSpec) -> ResizeSpec:
-    """The spec without what its axis maps already say, so that equal tables are made once."""
+    """Strip a spec of what its axis maps already say, so that equal tables are made only once."""
     if spec.mode == "nearest" and spec.convention.nearest_indices:
         return spec
     return ResizeSpec(
@@ -137,12 +151,13 @@ def _filter_only_spec(spec: ResizeSpec) -> ResizeSpec:
 
 
 def _saturate(values: Array, dtype: np.dtype, keeps_fractions: bool = False) -> Array:
+    """Clip values to an integer type's range, rounding them first unless ``keeps_fractions``."""
     values = values if keeps_fractions else np.rint(values)
     return values.clip(np.iinfo(dtype).min, np.iinfo(dtype).max)
 
 
 def _choose_lines(result: Array) -> list[Array]:
-    """Both edges of each axis, where conventions differ most, and the roughest lines."""
+    """Choose each axis's lines: both edges, where conventions differ most, and the roughest."""
     rank, lines = result.ndim - 1, []
     for axis, length in enumerate(result.shape[:-1]):
         thinned = tuple(
@@ -159,7 +174,7 @@ def _choose_lines(result: Array) -> list[Array]:
 
 
 def _inputs_near(lines: Array, length: int, out_length: int) -> Array:
-    """Every input that any convention reads for these outputs: a filter's reach and its shift."""
+    """List every input that any convention may read for the outputs ``lines`` of one axis."""
     step = length / out_length
     reach = int(MAX_REACH * max(step, 1)) + 2
     is_near = np.zeros(length, bool)

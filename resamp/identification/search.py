@@ -1,4 +1,4 @@
-"""Sift the candidates on a sample, then run the survivors as ``resamp resize`` would.
+"""Screening the candidates on a lattice, and running the rest as ``resamp resize`` would.
 
 Every reported error comes from such a run, so the reported flags reproduce it.
 """
@@ -49,18 +49,21 @@ SAME_OUTPUT_DIVISOR = 50
 
 @dataclass(frozen=True, eq=False)
 class Trial:
+    """A candidate and a guess at its postprocessing, with their errors on the lattice."""
+
     candidate: Candidate
     postprocess: Postprocess
-    errors: ErrorStats  # on the sample
+    errors: ErrorStats
 
     @property
     def may_fit(self) -> bool:
+        """Whether the trial comes close enough on the lattice to be worth a real resize."""
         return self.errors.largest <= LATTICE_SLACK * self.errors.tolerance
 
 
 @dataclass(eq=False)
 class Outcome:
-    """One output, and all the trials that give it."""
+    """The output of a real resize, its errors, and all the trials that give it."""
 
     output: Array
     errors: ErrorStats
@@ -68,17 +71,23 @@ class Outcome:
 
 
 class Search:
+    """The search for the conventions that explain one pair, with a limit on real resizes."""
+
     def __init__(self, pair: Pair, threads: int | None, jpeg: SavedJpeg | None = None) -> None:
         self.pair, self.threads, self.jpeg = pair, threads, jpeg
         self.scorer, self.lattice = Scorer(pair), Lattice(pair)
         elements_per_run = pair.source.size // INPUTS_PER_ELEMENT + pair.result.size
         self.runs_allowed = max(MAX_ELEMENTS_RESIZED // elements_per_run, MIN_RUNS)
-        self.unchecked = 0
+        self.unchecked = 0  # trials that came close, but were not run because of the limit
 
     def screen(
         self, candidates: Iterable[Candidate], postprocesses: Sequence[Postprocess]
     ) -> list[Trial]:
-        """Every trial, the best on the sample first."""
+        """Try each candidate with each postprocessing on the lattice. Return the trials, best
+        first.
+
+        Errors are compared to three digits, so near ties keep the order of the candidates.
+        """
         trials = [
             Trial(
                 candidate,
@@ -91,7 +100,7 @@ class Search:
         return sorted(trials, key=lambda trial: float(f"{trial.errors.rms:.3g}"))
 
     def find_fits(self, trials: Sequence[Trial]) -> list[Outcome]:
-        """The outcomes that explain the whole result."""
+        """Run the trials that may fit, and return the outcomes that explain the whole result."""
         if self.jpeg:
             return self._find_jpeg_fits(trials)
         waiting = self._group_by_taps(trial for trial in trials if trial.may_fit)
@@ -104,13 +113,14 @@ class Search:
             if outcome.errors.fits:
                 self._merge(found, outcome)
             elif not outcome.trials[0].postprocess.is_normalised:
-                # Where one convention went wrong, its near relations are likely to as well.
+                # Where one convention went wrong, similar ones are likely to as well.
                 worst_spot = self.lattice.around(outcome.errors.worst_pixel)
                 waiting = [group for group in waiting if self._retry(worst_spot, group[0]).may_fit]
         self.unchecked = sum(map(len, waiting))
         return found
 
     def _find_jpeg_fits(self, trials: Sequence[Trial]) -> list[Outcome]:
+        """Do the same for a JPEG result, where the lattice can only order the trials roughly."""
         limit = JPEG_SLACK * trials[0].errors.rms
         groups = self._group_by_taps(trial for trial in trials if trial.errors.rms <= limit)
         groups.sort(key=lambda group: not any(trial.candidate.call for trial in group))
@@ -126,21 +136,23 @@ class Search:
         return found
 
     def run_all(self, trials: Iterable[Trial]) -> list[Outcome]:
-        """The outcomes of these trials, whether they fit or not."""
+        """Run these trials, up to the limit, and return their outcomes whether they fit or not."""
         found: list[Outcome] = []
         for group in self._group_by_taps(trials)[: self.runs_allowed]:
             self._merge(found, self._run(group))
         return found
 
     def _retry(self, lattice: Lattice, trial: Trial) -> Trial:
+        """Measure a trial again, on another lattice."""
         errors = self._measure_on_lattice(lattice, trial.candidate, trial.postprocess)
         return Trial(trial.candidate, trial.postprocess, errors)
 
     def _measure_on_lattice(
         self, lattice: Lattice, candidate: Candidate, postprocess: Postprocess
     ) -> ErrorStats:
+        """Measure a candidate on a lattice, ignoring colours that premultiplying would change."""
         result, image = lattice.result, self.pair.image
-        if self._premultiplies(candidate):  # the sample does not, which is the same where opaque
+        if self._premultiplies(candidate):  # The lattice does not, which is the same where opaque.
             alpha = lattice.predict(candidate, "float32")[..., image.alpha_index, None]
             is_colour = np.array(postprocess.channels) != image.alpha_index
             is_translucent = abs(alpha / image.full_scale - 1) > OPAQUE_TOLERANCE
@@ -150,12 +162,13 @@ class Search:
         )
 
     def _premultiplies(self, candidate: Candidate) -> bool:
+        """Whether a real resize with this candidate premultiplies colours by alpha."""
         like = candidate.settings.get("like") or "pillow"
         has_alpha = self.pair.image.alpha_index is not None
         return has_alpha and candidate.spec.mode != "nearest" and like.startswith("pillow")
 
     def _group_by_taps(self, trials: Iterable[Trial]) -> list[list[Trial]]:
-        """Trials with the same taps and the same rounding need only one run."""
+        """Group the trials with the same taps and the same rounding, which need only one run."""
         groups: dict[Hashable, list[Trial]] = {}
         for trial in trials:
             spec, maps = trial.candidate.spec, trial.candidate.maps
@@ -170,6 +183,7 @@ class Search:
         return list(groups.values())
 
     def _run(self, group: list[Trial]) -> Outcome:
+        """Resize the whole input with a group's first trial, and measure that against the result."""
         candidate, postprocess = group[0].candidate, group[0].postprocess
         keywords = {KEYWORDS[name]: value for name, value in candidate.settings.items()}
         options = ResizeOptions(keywords | {"dtype": postprocess.dtype, "nodata": "none"})
@@ -193,7 +207,9 @@ class Search:
     def _infer_fill(
         self, dtype: DType, line: LinearFit | None
     ) -> tuple[float | tuple[float, ...] | str, Array]:
-        """The fill that suits the result's padding, and its value in each channel."""
+        """Find the ``fill`` setting that gives the result's padding, and the pixel that it pads
+        with.
+        """
         exact = self._padding_colour if line is None else self._padding_colour * line[0] + line[1]
         slack = self.scorer.float_tolerance + (0.5 if self.pair.source.dtype.kind in "iu" else 0.0)
         is_gray = np.ptp(exact) <= slack + (JPEG_TINT if self.jpeg else 0)
@@ -208,12 +224,16 @@ class Search:
 
     @cached_property
     def _padding_colour(self) -> Array:
+        """The median of the result's padding, for each channel."""
         is_padding = np.ones(self.pair.result.shape[:-1], bool)
         is_padding[self.pair.content_region] = False
         return np.median(self.pair.result[is_padding].astype(np.float64), axis=0)
 
     def _merge(self, found: list[Outcome], new: Outcome) -> None:
-        """Join an outcome with the same output, but for float rounding; else stand alone."""
+        """Add an outcome to ``found``, or only its trials if one there has the same output.
+
+        Outputs that differ by no more than float rounding count as the same.
+        """
         noise = (
             0.0
             if new.output.dtype.kind in "iu"

@@ -1,8 +1,11 @@
-"""The Numba kernels. All but ``cpu`` and ``records`` are imported only to compile.
+"""The Numba source of the kernels.
 
-A kernel is a factory: given the target CPU and a few options, it returns a function marked with
-``@entry``. Kernels work on raw pointers and tables that a plan has checked, and know nothing of
-ONNX's attributes.
+A kernel is written as a factory: given the target CPU and a few options, it returns a function
+marked with ``@entry``. Kernels work on raw pointers and on tables that a plan has checked, and know
+nothing of ONNX's attributes.
+
+Only ``compiler.cpu``, ``compiler.requests`` and the modules of records are needed to run a kernel.
+The others import Numba or LLVM, so they are imported only to compile one.
 """
 
 import functools

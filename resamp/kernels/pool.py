@@ -1,13 +1,15 @@
-"""Sharing one kernel call among threads, without Python in between.
+"""Sharing one kernel call among threads, with no Python in between.
 
-The board is an array of words: the call, then a seat for each thread, the caller's first.
+The threads share a control block, an array of 64-bit words. It holds the call, and then a slot for
+each thread, of which the calling thread's is the first:
 
     call    entry, job, source, out, extra, scratch, scratch size, threads, grain
-    seat    state, next unit, end of its units
+    slot    state, next unit, end of its units
 
-Each thread starts on its own run of units, so it touches its own pages, and then helps with the
-others'. A helper is offered the call, and the offer is withdrawn if it has not woken by the end:
-the caller never waits for a thread that has nothing to add.
+Each thread starts on its own range of units, so that it touches its own pages, and then steals from
+the others' ranges, ``grain`` units at a time. A helper thread is offered the call, and the offer is
+withdrawn if it has not woken by the end. So the caller never waits for a thread that has nothing to
+add.
 """
 
 from numba import types
@@ -20,24 +22,29 @@ from resamp.kernels.compiler.memory import invoke
 from resamp.kernels.compiler.records import THREAD_SLOT_WORDS
 from resamp.kernels.compiler.vector import Typed, operation
 
+# The words of the call.
 ENTRY, JOB, SOURCE, OUT, EXTRA, SCRATCH, SCRATCH_SIZE, THREADS, GRAIN = range(9)
+# The words of a thread's slot.
 STATE, NEXT, END = range(3)
+# The values of STATE.
 IDLE, OFFERED, BUSY = range(3)
 
 
 @operation
 def fetch_and_add(pointer: types.Type, amount: types.Type) -> Typed:
+    """Atomically add to a word, and return its previous value."""
     return types.int64, lambda builder, word, n: builder.atomic_rmw("add", word, n, "seq_cst")
 
 
 @operation
 def load_atomic(pointer: types.Type) -> Typed:
+    """Read a word that other threads write, with acquire ordering."""
     return types.int64, lambda builder, word: builder.load_atomic(word, "acquire", 8, typ=I64)
 
 
 @operation
 def compare_and_swap(pointer: types.Type, old: types.Type, new: types.Type) -> Typed:
-    """Replace the word if it is ``old``, and say whether it was."""
+    """Atomically replace a word with ``new`` if it equals ``old``. Return whether it did."""
 
     def emitter(builder: Builder, word: Value, expected: Value, value: Value) -> Value:
         return builder.extract_value(builder.cmpxchg(word, expected, value, "seq_cst"), 1)
@@ -47,11 +54,13 @@ def compare_and_swap(pointer: types.Type, old: types.Type, new: types.Type) -> T
 
 @step
 def thread_slot(control: Pointer, thread: int) -> Pointer:
+    """The address of a thread's slot in the control block."""
     return control + (thread + 1) * THREAD_SLOT_WORDS
 
 
 @step
 def run_units(control: Pointer, thread: int) -> None:
+    """Run the call on this thread's own units, and then on any that the others have left."""
     scratch = control[SCRATCH] + thread * control[SCRATCH_SIZE]
     for turn in range(control[THREADS]):
         slot = thread_slot(control, (thread + turn) % control[THREADS])
@@ -73,8 +82,13 @@ def run_units(control: Pointer, thread: int) -> None:
 
 
 def member(target: Target) -> Entry:
-    """Thread 0 leads the call on the board over the units from ``first`` to ``last``. Any other
-    serves offers until it has looked ``last`` times in vain. ``pause`` lets other threads run."""
+    """Make the function that every thread of the pool runs.
+
+    Thread 0 is the caller. It shares out the units from ``first`` to ``last``, and returns when all
+    are done. Any other thread takes up offers, and returns once it has polled ``last`` times in a
+    row without finding one. ``yield_cpu`` is the address of a C function that lets other threads
+    run.
+    """
 
     @entry("int64", int, int, int, int)
     def run(control: Pointer, thread: int, yield_cpu: int, first: int, last: int) -> None:

@@ -1,1 +1,1 @@
-"""Running compiled kernels: the CPU, the cache of object code, records and threads."""
+"""Running kernels: their cache, loading and calling them, and threads and processes."""

@@ -1,8 +1,9 @@
-"""Kernels are compiled on first use and kept as object code, which loads without Numba.
+"""The cache of kernels, which are compiled on first use and kept as object code.
 
-A file's name is a hash of all that shapes the code: the kernel, its options, the kernels' sources,
-the compilers' versions and the CPU. It begins with a checksum, and is renamed into place. So a
-stale, foreign or damaged file is never run, and first runs side by side need no lock.
+Object code loads without Numba. A file's name has a hash of all that shapes the code: the kernel,
+its options, the kernels' sources, the compilers' versions and the CPU. A file begins with a
+checksum, and is renamed into place. So a stale, foreign or damaged file is never run, and first
+runs side by side need no lock.
 """
 
 import contextlib
@@ -24,9 +25,10 @@ from resamp.runtime import loader
 SUFFIX = ".kernel"
 _CHECKSUM_BYTES = 8
 
-# A kernel's "module.factory", then its options.
+# What names one compiled kernel: its "module.factory", and then the factory's options.
 Variant = tuple[Any, ...]
 
+# The address of each kernel that this process has loaded, by its target, name and options.
 _loaded: dict[tuple[Any, ...], int] = {}
 _lock = threading.RLock()
 if hasattr(os, "register_at_fork"):
@@ -39,7 +41,10 @@ if hasattr(os, "register_at_fork"):
 
 
 def kernel(name: str, *options: Any) -> int:
-    """The address of the kernel that the factory "module.function" makes with these options."""
+    """The address of the kernel that the factory "module.function" makes with these options.
+
+    On first use the kernel is loaded from the cache, or else compiled.
+    """
     key = (cpu.target(), name, options)
     if key not in _loaded:
         with _lock:
@@ -49,12 +54,15 @@ def kernel(name: str, *options: Any) -> int:
 
 
 def folders() -> list[str]:
-    """Where the cache may lie, best first."""
+    """The folders in which kernels may be cached, the best first."""
     return list(map(_private_folder, _base_folders()))
 
 
 def _private_folder(folder: str) -> str:
-    """A folder that others can write to, as under umask 002, gets a private one inside it."""
+    """The folder itself, or the user's own folder inside it if others can write to it.
+
+    They can under umask 002, for example.
+    """
     with contextlib.suppress(OSError):
         if not _is_private(os.stat(folder)):
             return os.path.join(folder, f"user-{os.geteuid()}")
@@ -62,6 +70,7 @@ def _private_folder(folder: str) -> str:
 
 
 def _base_folders() -> list[str]:
+    """RESAMP_CACHE_DIR if it is set, or else folders in the user's cache and the temporary one."""
     if chosen := os.environ.get("RESAMP_CACHE_DIR"):
         return [chosen]
     home = os.environ.get("XDG_CACHE_HOME") or os.environ.get("LOCALAPPDATA")
@@ -72,6 +81,7 @@ def _base_folders() -> list[str]:
 
 
 def stored_files() -> list[str]:
+    """The paths of all cached kernels, including files whose writing was interrupted."""
     import re
 
     return [
@@ -84,13 +94,17 @@ def stored_files() -> list[str]:
 
 
 def _is_private(status: os.stat_result) -> bool:
-    """Object code is run, so only its user, or root in a container's build, may have written it."""
+    """Whether only this user, or root, can have written a file or folder.
+
+    That matters because object code is run. Root may have warmed the cache in a container's build.
+    """
     if not hasattr(os, "geteuid"):
         return True
     return status.st_uid in (os.geteuid(), 0) and not status.st_mode & (stat.S_IWGRP | stat.S_IWOTH)
 
 
 def source_files() -> list[str]:
+    """The files whose contents decide the compiled code, and so are part of a kernel's hash."""
     paths = list(kernels.module_paths().values())
     paths.append(filters.__file__)
     for name in ("numba", "llvmlite"):  # their versions, without the cost of importing them
@@ -101,12 +115,13 @@ def source_files() -> list[str]:
 
 
 def _hash(content: bytes) -> bytes:
-    """The hash that Python checks its own compiled files with; hashlib is slow to import."""
+    """Hash bytes as Python does to check its own compiled files. hashlib is slow to import."""
     return importlib.util.source_hash(content)
 
 
 @functools.cache
 def _sources_hash() -> bytes:
+    """The hash of the platform and of all the source files."""
     contents = [
         f"{sys.platform} {os.uname().machine if hasattr(os, 'uname') else sys.version}".encode()
     ]
@@ -121,6 +136,7 @@ def _checksum(symbol: str, code: bytes) -> bytes:
 
 
 def _fetch(symbol: str) -> bytes | None:
+    """Read a kernel's object code from the cache. Return None if no file can be trusted."""
     for folder in folders():
         with (
             contextlib.suppress(OSError),
@@ -134,7 +150,10 @@ def _fetch(symbol: str) -> bytes | None:
 
 
 def writable_folder() -> str:
-    """The best folder that takes a file now, or a refusal with the cause for each."""
+    """Find the best cache folder that can be written to, creating it if need be.
+
+    If there is none, raise a ResampError that gives the cause for each.
+    """
     causes = []
     for folder in folders():
         try:
@@ -162,6 +181,10 @@ def _cannot_store_error(where: str) -> ResampError:
 
 
 def _write_atomically(path: str, content: bytes, keep: bool = True) -> None:
+    """Write a private temporary file, and rename it into place.
+
+    Without ``keep``, delete it instead, which only tests that the folder can be written to.
+    """
     temporary = f"{path}.{os.urandom(6).hex()}"
     try:
         with open(temporary, "xb", opener=lambda name, flags: os.open(name, flags, 0o600)) as file:
@@ -181,7 +204,7 @@ def _warn_once(message: str) -> None:
 def _compile_and_store(
     name: str, options: tuple[Any, ...], target: cpu.Target, symbol: str
 ) -> bytes:
-    """Compile the code, and store it if that can be done; resamp works without."""
+    """Compile a kernel, and cache its object code. If it cannot be cached, only warn."""
     loader.require_executable_memory()
     try:
         folder = writable_folder()
@@ -200,7 +223,8 @@ def _compile_and_store(
 
 
 def _compile(name: str, options: tuple[Any, ...], target: cpu.Target, symbol: str) -> bytes:
-    # The compiler is larger than many a budget, so under one it runs in a process of its own.
+    """Compile a kernel to object code, in a child process if there is a memory budget."""
+    # The compiler alone takes more memory than many budgets allow.
     if current().max_memory is None:
         from resamp.kernels.compiler.build import object_code
 
@@ -221,6 +245,7 @@ def _compile(name: str, options: tuple[Any, ...], target: cpu.Target, symbol: st
 
 
 def _load(target: cpu.Target, name: str, options: tuple[Any, ...]) -> int:
+    """Load a kernel from the cache, or else compile it, and return its address."""
     digest = _hash(_sources_hash() + repr((target, name, options)).encode())
     symbol = f"resamp_{name.replace('.', '_')}_{digest.hex()}"
     return loader.load(_fetch(symbol) or _compile_and_store(name, options, target, symbol), symbol)

@@ -1,4 +1,4 @@
-"""The control groups whose limits bind this process, in version 2 or 1."""
+"""Finding the Linux control groups, of version 1 or 2, whose limits apply to this process."""
 
 from collections.abc import Iterator
 
@@ -7,7 +7,7 @@ ROOT = "/sys/fs/cgroup"
 
 
 def lines(path: str) -> list[str]:
-    """Those of a kernel's file; none where there is no such file."""
+    """Read the lines of a file in /proc or /sys. Return no lines if it cannot be read."""
     try:
         with open(path, errors="surrogateescape") as file:
             return file.read().splitlines()
@@ -16,7 +16,10 @@ def lines(path: str) -> list[str]:
 
 
 def folders(controller: str) -> Iterator[str]:
-    """That of our group, and of each one above it. A container hides some of them."""
+    """Yield the folders of this process's group, and of each one above it, for a controller.
+
+    A container hides some of them, so they need not exist.
+    """
     for line in lines(f"{PROC}/self/cgroup"):
         _, controllers, name = line.split(":", 2)
         if not controllers or controller in controllers.split(","):

@@ -1,4 +1,4 @@
-"""Calling a kernel over its units of work."""
+"""Calling a kernel over its units of work, on as many threads as the job is worth."""
 
 import ctypes
 import functools
@@ -31,7 +31,7 @@ _SCRATCH_SPACING = 128  # bytes: threads' scratch buffers start at multiples of 
 
 
 class _ThreadScratch(threading.local):
-    """Each thread's scratch memory: an array, and the aligned address within it."""
+    """Each thread's reusable scratch buffer: an array, and the aligned address within it."""
 
     size = -1
     memory: tuple[Array, int]
@@ -41,14 +41,16 @@ _scratch = _ThreadScratch()
 
 
 def aligned(size: int) -> tuple[Array, int]:
+    """Allocate ``size`` bytes of zeros. Return the array and an aligned address within it."""
     array = np.zeros(size + _ALIGNMENT, np.uint8)
     return array, (address(array) + _ALIGNMENT - 1) & -_ALIGNMENT
 
 
 def _scratch_memory(size: int) -> tuple[Array, int]:
-    """Memory for one call, whose caller must hold the array until the kernel returns.
+    """Return a scratch buffer for one call, as an array and an aligned address.
 
-    At exit, Python frees the thread-local data of daemon threads that are still in a kernel.
+    The caller must hold the array until the kernel returns. At exit, Python frees the thread-local
+    data of daemon threads that are still in a kernel.
     """
     if size > SCRATCH_KEPT:
         return aligned(size)
@@ -58,11 +60,12 @@ def _scratch_memory(size: int) -> tuple[Array, int]:
 
 
 class Launch:
-    """A kernel with its tables, ready for any arrays of the layout that they were made for.
+    """A kernel bound to its job, ready to run on any arrays of the layout that the job is for.
 
-    The kernel takes (job, source, out, extra, scratch, first unit, last unit). The job is a
-    record, or its address. ``moved`` is the
-    size of input plus output: an eighth of it may go to the scratch memory of further threads.
+    The kernel takes (job, source, out, extra, scratch, first unit, last unit). ``job`` is a record,
+    or the address of one. ``cost`` is for all the units, in rough CPU cycles. ``scratch`` is the
+    bytes that each thread needs. ``bytes_moved`` is the size of the input plus the output: an
+    eighth of it may go to the scratch buffers of further threads.
     """
 
     def __init__(
@@ -91,6 +94,7 @@ class Launch:
         self._is_small = threads_worth_waking < 2 and self._scratch_bytes <= SCRATCH_KEPT
 
     def __call__(self, source: Array, out: Array, threads: int | None, extra: int = 0) -> None:
+        """Run all the units. ``extra`` is an address whose meaning is the kernel's own."""
         if self._is_small:
             _keep_alive, scratch_address = _scratch_memory(self._scratch_bytes)
             self._function(

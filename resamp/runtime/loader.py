@@ -1,9 +1,9 @@
-"""Making object code callable.
+"""Loading object code into executable memory, so that it can be called.
 
-LLVM's own loader serves every system, but importing it takes as long as resizing a photo. On
-x86-64 Linux a kernel refers to nothing but its own constants and C's memory functions, by
-relative addresses, so laying out its sections and filling in those distances is all the linking
-that it needs.
+LLVM's own loader serves every system, but importing it takes as long as resizing a photo. So there
+is a small linker here for x86-64 Linux. There a kernel refers only to its own constants and to C's
+memory functions, by relative addresses. Laying out its sections and filling in those distances is
+all the linking that it needs.
 """
 
 import ctypes
@@ -32,27 +32,33 @@ _JUMP_TO_NEXT_WORD = b"\xff\x25\0\0\0\0"
 
 
 class _Section(NamedTuple):
+    """An ELF section header (``Elf64_Shdr``)."""
+
     name: int
     kind: int
     flags: int
     address: int
-    start: int
+    start: int  # its offset in the file
     size: int
-    link: int
-    patched_section: int
+    link: int  # for a symbol table, the section that has its names
+    patched_section: int  # for relocations, the section that they apply to
     alignment: int
     entry_size: int
 
 
 def link(code: bytes) -> tuple[bytearray, int] | None:
-    """An image that runs at any page, and where its function starts; None if that takes LLVM."""
+    """Link object code into an image that can run at any page boundary.
+
+    Return the image and the offset of its function, or None if the code needs LLVM's loader.
+    """
     try:
         return _link_elf(code)
-    except (struct.error, IndexError, KeyError, ValueError, OverflowError):  # not as we know it
+    except (struct.error, IndexError, KeyError, ValueError, OverflowError):  # an unexpected layout
         return None
 
 
 def _link_elf(code: bytes) -> tuple[bytearray, int] | None:
+    """Do the work of ``link``. A file that is not laid out as expected may raise."""
     if not code.startswith(_ELF_64_LITTLE_ENDIAN):
         return None
     (machine,) = struct.unpack_from("<H", code, _MACHINE_OFFSET)
@@ -107,13 +113,14 @@ def _link_elf(code: bytes) -> tuple[bytearray, int] | None:
 
 
 def _make_executable(pages: mmap.mmap) -> int | None:
-    """Make the pages executable and give their address, if the system allows it."""
+    """Make the pages executable and return their address, or None if the system forbids it."""
     address = ctypes.addressof(ctypes.c_char.from_buffer(pages))
     place = ctypes.c_void_p(address), ctypes.c_size_t(len(pages))
     return None if ctypes.CDLL(None).mprotect(*place, mmap.PROT_READ | mmap.PROT_EXEC) else address
 
 
 def _map_executable(image: bytearray) -> int | None:
+    """Copy an image into executable pages. Return their address, or None if that is forbidden."""
     pages = mmap.mmap(-1, len(image), flags=mmap.MAP_PRIVATE)
     pages.write(image)
     if address := _make_executable(pages):
@@ -122,12 +129,13 @@ def _map_executable(image: bytearray) -> int | None:
 
 
 def _keep_for_ever(owner: object) -> None:
-    """Helper threads may still be in the code while Python shuts down."""
+    """Never free this object: helper threads may still be in its code while Python shuts down."""
     ctypes.pythonapi.Py_IncRef(ctypes.py_object(owner))
 
 
 @functools.cache
 def _engine() -> "ExecutionEngine":
+    """The LLVM execution engine that holds all the code that LLVM has loaded."""
     llvm = cpu.load_llvm()
     engine = llvm.create_mcjit_compiler(llvm.parse_assembly(""), cpu.GENERIC.machine())
     _keep_for_ever(engine)
@@ -135,7 +143,10 @@ def _engine() -> "ExecutionEngine":
 
 
 def require_executable_memory() -> None:
-    """LLVM does not say when it is refused: the call of its code would crash."""
+    """Raise a ResampError if the system forbids executable memory.
+
+    LLVM does not report that it was refused, so calling its code would crash.
+    """
     if hasattr(mmap, "PROT_EXEC") and not _make_executable(
         mmap.mmap(-1, 1, flags=mmap.MAP_PRIVATE)
     ):
@@ -146,6 +157,7 @@ def require_executable_memory() -> None:
 
 
 def load_with_llvm(code: bytes, symbol: str) -> int:
+    """Load object code with LLVM's loader, and return the address of ``symbol``."""
     require_executable_memory()
     engine = _engine()
     engine.add_object_file(cpu.load_llvm().ObjectFileRef.from_data(code))
@@ -154,7 +166,7 @@ def load_with_llvm(code: bytes, symbol: str) -> int:
 
 
 def load(code: bytes, symbol: str) -> int:
-    """The address of the object code's one function."""
+    """Load object code, and return the address of its one function, ``symbol``."""
     linked = link(code) if hasattr(mmap, "PROT_EXEC") else None
     if linked:
         image, start = linked

@@ -1,4 +1,8 @@
-"""Calling a planner, which makes a job's tables in an arena and, if the job is small, runs it."""
+"""Calling a compiled planner, which builds a job's tables and runs the job if it is small.
+
+The tables go in an arena, a buffer that is reused from call to call. ``kernels.compiler.requests``
+has the protocol.
+"""
 
 import ctypes
 import functools
@@ -23,7 +27,11 @@ _LARGEST_KEPT = 32 << 20
 
 
 class KernelTable:
-    """The kernels that a planner chooses among. Each is loaded when it is first chosen."""
+    """The addresses of the kernels that a planner chooses among, by slot.
+
+    Each slot is a ``cache.Variant``, or None if it is never chosen. Its address is 0 until it is
+    loaded, which happens when it is first chosen.
+    """
 
     def __init__(self, slots: Sequence[Any]) -> None:
         self._slots, self.addresses = slots, np.zeros(len(slots), np.int64)
@@ -32,7 +40,7 @@ class KernelTable:
         self.addresses[slot] = cache.kernel(*self._slots[slot])
 
 
-# A planner's address, what it knows of a kind of job, and the kernels that it chooses among.
+# A planner's address, its setup record for one kind of job, and the kernels that it chooses among.
 BoundPlanner = tuple[int, Packed, KernelTable]
 
 
@@ -45,6 +53,7 @@ class _Arena:
         self.words = (ctypes.c_int64 * (requests.SCRATCH + 1)).from_address(self.address)
         self.words[:3] = size, scratch_address, scratch  # type: ignore[call-overload]
         self.is_kept = size <= _LARGEST_KEPT
+        # The call whose tables the arena holds, and their launch once one has been needed.
         self.planned_for: tuple[Packed, bytes, bytes] | None = None
         self.launch: launch.Launch | None = None
 
@@ -54,13 +63,16 @@ _free_arenas: list[_Arena] = []
 
 
 def forget_tables() -> None:
-    """Have the next call plan again, even if it repeats the last."""
+    """Make the next call plan again, even if it repeats the last."""
     for arena in _free_arenas:
         arena.planned_for = None
 
 
 def most_cost(threads: int) -> int:
-    """Up to which a planner runs the job itself."""
+    """The highest cost, in rough CPU cycles, at which a planner runs the job itself.
+
+    A job that costs more is launched from Python, which can use threads and notice Ctrl-C.
+    """
     return launch.COST_BETWEEN_SIGNALS if threads == 1 else 2 * launch.COST_PER_THREAD
 
 
@@ -74,7 +86,12 @@ def plan_and_run(
     extra: int = 0,
     can_reuse_plan: bool = True,
 ) -> bool:
-    """False if the planner declines. A call that ``is_remembered`` need not be planned again."""
+    """Plan a job and run it. Return False, with nothing done, if the planner declines it.
+
+    ``tile`` and ``axes`` are the planner's packed arguments. The planner is called again for as
+    long as it asks for a kernel or for a larger arena. With ``can_reuse_plan``, a call that repeats
+    the arena's last one is not planned again.
+    """
     try:
         arena = _free_arenas.pop()
     except IndexError:
@@ -97,7 +114,7 @@ def plan_and_run(
         elif outcome == requests.NOT_PLAIN:
             _free_arenas.append(arena)
             return False
-        else:
+        else:  # It lacks room. A quarter more than it asks for serves slightly larger jobs too.
             arena = _Arena(words[USED] * 5 // 4, words[requests.SCRATCH_SIZE])
     if outcome != DONE:
         if arena.launch is None:

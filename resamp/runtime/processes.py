@@ -1,4 +1,4 @@
-"""Mapping a function over many items in forked processes, which share no interpreter lock."""
+"""Mapping a function over many items in forked processes, which do not share the GIL."""
 
 import os
 import pickle
@@ -19,12 +19,15 @@ from resamp.runtime.threads import THREAD_NAME_PREFIX
 Item = TypeVar("Item")
 Result = TypeVar("Result")
 
-# A worker is given more items at a time until they take about this many seconds.
+# A worker's batches grow until one takes about this many seconds.
 _BATCH_SECONDS = 0.02
 
 
 def can_fork() -> bool:
-    """A child has only the thread that forked, so no thread of the host's may be at work."""
+    """Whether it is safe to fork: on Linux, in the main thread, with no other threads but ours.
+
+    A child has only the thread that forked, so no thread of the host program may be at work.
+    """
     others = set(threading.enumerate()) - {threading.main_thread()}
     is_main = threading.current_thread() is threading.main_thread()
     are_ours = all(thread.name.startswith(THREAD_NAME_PREFIX) for thread in others)
@@ -34,7 +37,10 @@ def can_fork() -> bool:
 def map_unordered(
     function: Callable[[Item], Result], items: Sequence[Item], processes: int
 ) -> Generator[Result, None, None]:
-    """The results must pickle. Closing the iterator early unwinds the calls that are under way."""
+    """Call a function on each item in forked processes, and yield the results as they come.
+
+    The results must be picklable. Closing the iterator early unwinds the calls that are under way.
+    """
     waiting, workers = deque(range(len(items))), list[_Worker]()
     try:
         for _ in range(processes):
@@ -62,7 +68,7 @@ def map_unordered(
 
 
 class _Worker:
-    """A child that answers each list of numbers with the list of their results."""
+    """A child process that answers each batch of item indices with the list of their results."""
 
     def __init__(self, function: Callable[[int], Any], siblings: Sequence["_Worker"]) -> None:
         self.batch_size, self._sent_at = 1, 0.0
@@ -70,11 +76,11 @@ class _Worker:
             _open_pipe(),
             _open_pipe(),
         )
-        # The child must not take a signal for its parent's before it is ready to leave on its own.
+        # Block signals until the child has its own handlers, or it would run its parent's.
         signal_mask = signal.pthread_sigmask(signal.SIG_BLOCK, signal.valid_signals())
         try:
             with warnings.catch_warnings():
-                warnings.simplefilter("ignore", DeprecationWarning)  # of our threads and BLAS's
+                warnings.simplefilter("ignore", DeprecationWarning)  # about our threads and BLAS's
                 self._pid = os.fork()
             if not self._pid:
                 _serve(function, child_tasks, child_results, [self, *siblings], signal_mask)
@@ -85,10 +91,11 @@ class _Worker:
 
     def send_batch(self, numbers: list[int]) -> None:
         self._sent_at = time.monotonic()
-        with suppress(BrokenPipeError):  # ``take`` will tell.
+        with suppress(BrokenPipeError):  # ``receive_results`` reports a worker that died.
             _send(self._task_pipe, numbers)
 
     def receive_results(self) -> list[Any]:
+        """Read the last batch's results. Double the next batch if it was quick, else halve it."""
         try:
             results = pickle.load(self.result_pipe)
         except (EOFError, pickle.UnpicklingError):
@@ -122,7 +129,10 @@ def _serve(
     workers: Sequence[_Worker],
     signal_mask: Iterable[int],
 ) -> NoReturn:
-    """It ends when its parent closes the pipes or dies, or on a signal."""
+    """Answer batches in the child, until the parent closes the pipes, dies or sends SIGTERM.
+
+    The child first closes its copies of the parent's pipes to all the ``workers``.
+    """
     try:
         for worker in workers:
             worker.close()
@@ -138,11 +148,13 @@ def _serve(
 
 
 def _exit_on_signal(number: int, frame: object) -> None:
+    """Raise SystemExit, once, so that the call under way cleans up after itself."""
     signal.signal(signal.SIGTERM, signal.SIG_IGN)
     raise SystemExit
 
 
 def _open_pipe() -> tuple[BinaryIO, BinaryIO]:
+    """Open a pipe, and return its reading and its writing end."""
     reading, writing = os.pipe()
     return open(reading, "rb"), open(writing, "wb")
 

@@ -1,4 +1,4 @@
-"""How many threads to use, and running Python functions on them."""
+"""Choosing how many threads to use, and running Python functions on them."""
 
 import contextlib
 import functools
@@ -18,13 +18,13 @@ Item = TypeVar("Item")
 Result = TypeVar("Result")
 
 _MAX_CODEC_THREADS = 8
-# How the name of a thread begins that a forked child does not need, and whose locks it never takes.
+# Our threads' names begin so. A forked child does not need them, and never takes their locks.
 THREAD_NAME_PREFIX = "resamp"
 
 
 @functools.cache
 def _cpu_quota() -> float:
-    """The CPUs that the tightest of our control groups allows."""
+    """How many CPUs the tightest of this process's control groups allows, or infinity."""
     smallest = math.inf
     for folder in cgroups.folders("cpu"):
         names = ("cpu.max", "cpu.cfs_quota_us", "cpu.cfs_period_us")
@@ -37,6 +37,10 @@ def _cpu_quota() -> float:
 
 
 def default_threads() -> int:
+    """The number of threads to use when a call does not give one.
+
+    It comes from the settings, RESAMP_THREADS, OMP_NUM_THREADS or the usable CPUs, in that order.
+    """
     if threads := current().threads:
         return threads
     for name in ("RESAMP_THREADS", "OMP_NUM_THREADS"):
@@ -48,12 +52,15 @@ def default_threads() -> int:
 
 
 def codec_threads(threads: int | None = None) -> int:
-    """How many threads code pieces of a file. Each holds a piece, and they share the GIL."""
+    """The number of threads that encode or decode pieces of a file.
+
+    It is capped, because each thread holds a piece in memory, and they share the GIL.
+    """
     return min(threads or default_threads(), _MAX_CODEC_THREADS)
 
 
 def start_thread(work: Callable[[], None]) -> threading.Thread:
-    """It runs under the caller's settings."""
+    """Start a daemon thread that runs under the caller's settings."""
     thread = threading.Thread(
         target=copy_context().run, args=(work,), name=THREAD_NAME_PREFIX, daemon=True
     )
@@ -62,7 +69,11 @@ def start_thread(work: Callable[[], None]) -> threading.Thread:
 
 
 def for_each(function: Callable[[Any], None], items: Iterable[Any], threads: int) -> None:
-    """Call a function that mostly runs without the GIL on every item, on so many threads."""
+    """Call a function on every item, on ``threads`` threads, of which the caller's is one.
+
+    The function should mostly run without the GIL. After an exception no further item is started,
+    and the first exception is raised again here.
+    """
     pending, lock = iter(items), threading.Lock()
     failures: list[BaseException] = []
 
@@ -70,7 +81,7 @@ def for_each(function: Callable[[Any], None], items: Iterable[Any], threads: int
         try:
             while not failures:
                 with lock:
-                    item = next(pending, lock)
+                    item = next(pending, lock)  # the lock also serves as the end marker
                 if item is lock:
                     return
                 function(item)
@@ -88,7 +99,10 @@ def for_each(function: Callable[[Any], None], items: Iterable[Any], threads: int
 def ordered_map(
     function: Callable[[Item], Result], items: Iterable[Item], threads: int | None
 ) -> Iterator[Result]:
-    """``map`` on threads, with only a few items under way. Codecs release the GIL."""
+    """Map a function over items on threads, in order, with only a few items under way at once.
+
+    This is for codecs, which release the GIL.
+    """
     workers = codec_threads(threads)
     if workers == 1:
         yield from map(function, items)
@@ -106,7 +120,7 @@ def ordered_map(
 
 
 def read_ahead(items: Iterator[Item]) -> Iterator[Item]:
-    """The same items, each made by another thread while the caller uses the one before."""
+    """Yield the same items, making each on another thread while the caller uses the one before."""
     if default_threads() == 1:
         yield from items
         return

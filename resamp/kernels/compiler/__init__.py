@@ -1,1 +1,1 @@
-"""Compiling kernels, and the types and intrinsics that they are written with."""
+"""The compiler of kernels, and the types and intrinsics that kernels are written with."""

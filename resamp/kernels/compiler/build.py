@@ -1,4 +1,4 @@
-"""From a kernel's Python source to object code that runs without Numba."""
+"""Compiling a kernel's Python source to object code that runs without Numba."""
 
 import importlib
 from collections.abc import Callable, Sequence
@@ -21,7 +21,10 @@ from resamp.kernels.compiler.datatypes import PointerType, RecordType
 
 
 def _make_min_or_max(comparison: str) -> Any:
-    """``min`` or ``max`` of numbers. Numba's own are compiled anew for each kind of call."""
+    """Make an intrinsic for ``min`` (with "<") or ``max`` (with ">") of numbers.
+
+    Numba's own are compiled anew for each combination of argument types, which takes time.
+    """
 
     def typer(typing_context: Any, *arg_types: types.Type) -> Any:
         result_type = typing_context.unify_types(*arg_types)
@@ -52,6 +55,7 @@ def _make_min_or_max(comparison: str) -> Any:
 
 @intrinsic
 def _to_int64(typing_context: Any, arg_type: types.Type) -> Any:
+    """Convert a number to int64. This stands in for the builtin ``int`` in kernels."""
     return types.int64(arg_type), lambda context, builder, _, args: context.cast(
         builder, *args, arg_type, types.int64
     )
@@ -63,24 +67,34 @@ _BUILTINS = {"min": _make_min_or_max("<"), "max": _make_min_or_max(">"), "int": 
 def _lower_with_njit(
     function: Callable[..., Any], arg_types: tuple[types.Type, ...], inlined: bool
 ) -> Any:
+    """Compile a function with Numba's public ``njit``. This is the slower fallback."""
     dispatcher = njit(arg_types, error_model="numpy", boundscheck=False, forceinline=inlined)(
         function
     )
     return dispatcher.overloads[arg_types]
 
 
+# How functions are compiled. Those that a kernel calls must be compiled as the kernel is.
 _lowering: ContextVar[Callable[..., Any]] = ContextVar("lowering", default=_lower_with_njit)
 
 
 def _lower(
     function: Callable[..., Any], arg_types: tuple[types.Type, ...], inlined: bool = True
 ) -> Any:
+    """Compile a function for these argument types, with our builtins in place of Numba's.
+
+    Return Numba's ``CompileResult``.
+    """
     namespace = function.__globals__ | _BUILTINS
     function = FunctionType(function.__code__, namespace, closure=function.__closure__)
     return _lowering.get()(function, arg_types, inlined)
 
 
 def _lower_with_lean_compiler(kernel: "Entry") -> Any:
+    """Compile a kernel, and all that it calls, with the quicker pipeline in ``compiler.lean``.
+
+    This sets a context variable, so run it in a copy of the context.
+    """
     from resamp.kernels.compiler import lean
 
     _lowering.set(lean.lower)
@@ -89,7 +103,7 @@ def _lower_with_lean_compiler(kernel: "Entry") -> Any:
 
 
 def step(function: Callable[..., Any], inlined: bool = True) -> Any:
-    """Mark a function that kernels call. It is inlined, and specialised for its arguments."""
+    """Mark a function that kernels call. It is specialised for its argument types, and inlined."""
     lowered: dict[tuple[types.Type, ...], Any] = {}
 
     def typer(typing_context: Any, *arg_types: types.Type) -> Any:
@@ -105,7 +119,7 @@ def step(function: Callable[..., Any], inlined: bool = True) -> Any:
         ) -> ir.Value:
             context.add_linking_libs([result.library])
             args = [builder.extract_value(*packed, k) for k in range(len(arg_types))]
-            call = context.call_internal_no_propagate  # steps cannot raise
+            call = context.call_internal_no_propagate  # kernel code cannot raise
             return call(builder, result.fndesc, result.signature, args)[1]
 
         return result.signature.return_type(types.StarArgTuple.from_types(arg_types)), lower
@@ -115,12 +129,14 @@ def step(function: Callable[..., Any], inlined: bool = True) -> Any:
 
 
 def shared_step(function: Callable[..., Any]) -> Any:
-    """A long step that is called from several places, and compiled once."""
+    """Mark a long function that a kernel calls from several places. It is not inlined."""
     return step(function, inlined=False)
 
 
 @dataclass(frozen=True)
 class Entry:
+    """A kernel's outer function, its argument types, and whether LLVM may unroll its loops."""
+
     function: Callable[..., Any]
     arg_types: tuple[types.Type, ...]
     unrolled: bool
@@ -129,10 +145,11 @@ class Entry:
 def entry(
     *arguments: type | str, real: str = "float32", unrolled: bool = False
 ) -> Callable[[Callable[..., Any]], Entry]:
-    """Mark a kernel's outer function and type its arguments.
+    """Mark a kernel's outer function, and declare the types of its arguments.
 
-    Each is ``int``, a record class, or the name of the elements that a pointer points to.
-    ``unrolled`` lets LLVM unroll its loops.
+    Each argument is ``int``, a record class, or a dtype's name, which means a pointer to such
+    elements. ``real`` is the element type of the records' ``Reals`` fields. ``unrolled`` lets LLVM
+    unroll the function's loops.
     """
 
     def numba_type(argument: type | str) -> types.Type:
@@ -147,14 +164,18 @@ def entry(
 def optimised_module(
     name: str, options: tuple[Any, ...], target: Target, symbol: str
 ) -> llvm.ModuleRef:
-    """The kernel "module.factory" as an LLVM module that exports one C function."""
+    """Compile the kernel "module.factory" to an optimised LLVM module.
+
+    ``options`` are the factory's arguments after the target. The module exports one C function,
+    named ``symbol``.
+    """
     module_name, factory_name = name.split(".")
     [module] = (each for each in module_paths() if each.endswith(f".{module_name}"))
     factory = getattr(importlib.import_module(module), factory_name)
     kernel: Entry = factory(target, *options)
     try:
         result = copy_context().run(_lower_with_lean_compiler, kernel)
-    except Exception:  # Numba's internals have moved; a fault of the kernel's own recurs here
+    except Exception:  # Numba's internals have changed. A fault in the kernel is raised again.
         result = _lower(kernel.function, kernel.arg_types)
     module = llvm.parse_assembly(result.library.get_llvm_str())
     inner_name = result.fndesc.llvm_func_name
@@ -178,7 +199,7 @@ def optimised_module(
         if not value.is_declaration and value.name != symbol:
             value.linkage = "internal"
     tuning = llvm.create_pipeline_tuning_options(speed_level=2)
-    # The kernels say themselves what is a vector; LLVM's guesses would only cost compile time.
+    # Kernels use vectors explicitly, so LLVM's own vectorisers would only cost compile time.
     tuning.loop_vectorization = tuning.slp_vectorization = tuning.loop_interleaving = False
     tuning.loop_unrolling = kernel.unrolled
     # A named CPU would have LLVM unroll long loops too, which only bloats them.
@@ -188,5 +209,6 @@ def optimised_module(
 
 
 def object_code(name: str, options: tuple[Any, ...], target: Target, symbol: str) -> bytes:
+    """Compile the kernel "module.factory" to an object file that exports ``symbol``."""
     with global_compiler_lock:
         return target.machine().emit_object(optimised_module(name, options, target, symbol))

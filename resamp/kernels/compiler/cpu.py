@@ -1,6 +1,7 @@
-"""The kind of CPU that kernels are built for.
+"""The instruction set that kernels are built for.
 
-There are few kinds, so a cache warmed in a container's build serves the machines that run it.
+There are only a few targets, so a cache that is warmed while a container is built also serves the
+machines that run it.
 """
 
 import functools
@@ -16,11 +17,13 @@ from resamp.core.errors import ResampError
 if TYPE_CHECKING:
     from llvmlite.binding import TargetMachine
 
-# These come with the levels' names, but a virtual machine may hide them, and they gain us nothing.
+# x86-64-v3 and v4 imply these features, but a virtual machine may hide them, and they gain nothing.
 _DISABLED_FEATURES = "-bmi,-bmi2,-lzcnt,-movbe"
 
 
 class Target(NamedTuple):
+    """An instruction set: LLVM's CPU name and feature string, and the width of a vector."""
+
     name: str
     features: str
     vector_bytes: int
@@ -30,13 +33,15 @@ class Target(NamedTuple):
 
     @property
     def shuffles(self) -> bool:
-        """Whether one instruction moves lanes by indices that are not constants."""
+        """Whether one instruction can permute lanes by indices that are known only at run time."""
         return self.has("ssse3") or self.has("neon")
 
     def lanes(self, real: str) -> int:
+        """How many sums of this type fit in a vector. All but float64 take four bytes."""
         return self.vector_bytes // (8 if real == "float64" else 4)
 
     def machine(self) -> "TargetMachine":
+        """Create LLVM's target machine, which emits code for this instruction set."""
         llvm = load_llvm()
         llvm_target = llvm.Target.from_triple(llvm.get_process_triple())
         is_x86 = llvm_target.name.startswith("x86")
@@ -60,7 +65,7 @@ AVX512 = Target(
 
 @functools.cache
 def load_llvm() -> ModuleType:
-    """llvmlite, ready for use. Its import is deferred because it loads all of LLVM."""
+    """Import llvmlite's binding and initialise it. This is deferred, as it loads all of LLVM."""
     import llvmlite.binding as llvm
 
     llvm.initialize_native_target()
@@ -69,7 +74,7 @@ def load_llvm() -> ModuleType:
 
 
 def usable_targets() -> dict[str, Target]:
-    """What this CPU can run, the best last."""
+    """The targets that this CPU can run, by their names in RESAMP_CPU. The best is last."""
     if _features.get("SSE42"):
         baseline = SSE4
     elif _features.get("ASIMD"):
@@ -87,7 +92,7 @@ def usable_targets() -> dict[str, Target]:
 
 @functools.cache
 def target() -> Target:
-    """The best for this CPU, or the one that RESAMP_CPU names."""
+    """The target to build for: the one that RESAMP_CPU names, or else the best for this CPU."""
     targets = usable_targets()
     wanted = os.environ.get("RESAMP_CPU") or list(targets)[-1]
     if wanted not in targets:

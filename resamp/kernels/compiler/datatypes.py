@@ -1,4 +1,9 @@
-"""The three types that kernels add to Numba: vectors, raw pointers and records."""
+"""The three types that kernels add to Numba: vectors, raw pointers and records.
+
+Element types are named by strings, as in NumPy. A "real" is a float32 or a float64. In a kernel,
+``pointer + n`` moves on by n elements and ``pointer[n]`` reads or writes one, with no bounds check.
+``record + n`` moves on by n records, and ``record.field`` reads a field.
+"""
 
 import operator
 from collections.abc import Sequence
@@ -23,31 +28,35 @@ from numba.extending import (
 
 from resamp.kernels.compiler import records
 
-# What annotations in kernels name. Numba infers the real types.
+# For annotations in kernels, which only document: Numba infers the real types.
 Vector = Any
 Pointer = Any
 
 I8, I16, I32, I64 = (ir.IntType(bits) for bits in (8, 16, 32, 64))
 F32, F64 = ir.FloatType(), ir.DoubleType()
-MASK = "mask"
+MASK = "mask"  # the one-bit element of a comparison's result
 LINE = 64  # bytes in a cache line
 
 
 def storage(element: str) -> ir.Type:
-    """The LLVM type of an element, named as in NumPy. 16-bit floats are stored as their bits."""
+    """The LLVM type that stores an element. 16-bit floats are stored as their bits."""
     named = {"float32": F32, "float64": F64, MASK: ir.IntType(1)}
     return named.get(element) or ir.IntType(8 * storage_size(element))
 
 
 def storage_size(element: str) -> int:
+    """The size of an element in bytes, from the bits in its name: 2 for "uint16"."""
     return int(element.lstrip("abdefilnotux")) // 8
 
 
 def is_real(element: str) -> bool:
+    """Whether an element is a float that the CPU computes with, which 16-bit floats are not."""
     return element in ("float32", "float64")
 
 
 class VectorType(types.Type):
+    """Numba's type for a SIMD vector of ``lanes`` elements."""
+
     def __init__(self, element: str, lanes: int) -> None:
         self.element, self.lanes = element, lanes
         self.llvm = ir.VectorType(storage(element), lanes)
@@ -55,6 +64,8 @@ class VectorType(types.Type):
 
 
 class PointerType(types.Type):
+    """Numba's type for a raw pointer to elements."""
+
     def __init__(self, element: str) -> None:
         self.element = element
         self.llvm = storage(element).as_pointer()
@@ -62,7 +73,10 @@ class PointerType(types.Type):
 
 
 class RecordType(types.Type):
-    """A pointer to one of ``runtime.records``, whose ``Reals`` fields hold this element."""
+    """Numba's type for a pointer to a record (see ``compiler.records``).
+
+    ``real`` is the element type of the record's ``Reals`` fields.
+    """
 
     def __init__(self, record: type, real: str = "float32") -> None:
         self.record, self.real = record, real
@@ -83,13 +97,15 @@ class RecordType(types.Type):
 @register_model(PointerType)
 @register_model(RecordType)
 class _DataModel(models.PrimitiveModel):
+    """Tells Numba that each of our types is a single LLVM value."""
+
     def __init__(self, manager: Any, kind: Any) -> None:
         super().__init__(manager, kind, kind.llvm)
 
 
 @dataclass(frozen=True)
 class Zeros:
-    """A constant vector of zeros. Functions take one as ``like``, to learn the type wanted.
+    """A constant vector of zeros. Primitives take one as ``like``, to learn which type is wanted.
 
     Any number of lanes will do: LLVM spreads a wide vector over several registers.
     """
@@ -112,6 +128,8 @@ def _lower_zeros(
 
 @infer_getattr
 class _RecordFields(AttributeTemplate):
+    """Gives Numba the type of ``record.field``."""
+
     key = RecordType
 
     def generic_resolve(self, record: RecordType, name: str) -> types.Type:  # type: ignore[override]
@@ -130,8 +148,11 @@ def _lower_field(
 
 
 def _scalar_type(pointer: PointerType) -> types.Type:
-    """Integers of every width are read as int64, so that index arithmetic has one type."""
+    """The type of ``pointer[n]``. All integers are int64, so that index arithmetic has one type."""
     return getattr(types, pointer.element) if is_real(pointer.element) else types.int64
+
+
+# Each operator has a function that gives Numba its type, and one that emits its LLVM IR.
 
 
 @type_callable(operator.add)

@@ -1,4 +1,4 @@
-"""LLVM IR for the vector operations: shuffles and conversions between element types."""
+"""Helpers that emit LLVM IR for vectors: shuffles, loads, stores and type conversions."""
 
 from collections.abc import Iterable, Sequence
 from typing import TypeAlias
@@ -14,6 +14,7 @@ Value: TypeAlias = ir.Value
 
 
 def like(value: Value, element: ir.Type) -> ir.VectorType:
+    """The vector type with as many lanes as ``value``, but of another element."""
     return ir.VectorType(element, value.type.count)
 
 
@@ -22,25 +23,28 @@ def vector_of(element: str, lanes: int) -> ir.VectorType:
 
 
 def constant(value: Value, number: float) -> Value:
-    """A vector of the value's type with this number in every lane."""
+    """A constant vector of the same type as ``value``, with ``number`` in every lane."""
     return ir.Constant(value.type, [number] * value.type.count)
 
 
 def call(builder: Builder, name: str, result: ir.Type, *args: Value) -> Value:
+    """Call an LLVM intrinsic by its name, declaring it first if need be."""
     function_type = ir.FunctionType(result, [arg.type for arg in args])
     return builder.call(cgutils.get_or_insert_function(builder.module, function_type, name), args)
 
 
 def intrinsic_suffix(vector_type: ir.VectorType) -> str:
-    """How the name of an LLVM intrinsic spells a vector type."""
+    """A vector type as the names of LLVM's intrinsics spell it, such as "v8f32"."""
     return f"v{vector_type.count}{vector_type.element.intrinsic_name}"
 
 
 def lanewise(builder: Builder, name: str, *args: Value) -> Value:
+    """Call an LLVM intrinsic, such as "fabs", whose result has the type of its first argument."""
     return call(builder, f"llvm.{name}.{intrinsic_suffix(args[0].type)}", args[0].type, *args)
 
 
 def shuffle(builder: Builder, first: Value, second: Value, indices: Iterable[int]) -> Value:
+    """Select lanes by constant indices, which count through ``first`` and then ``second``."""
     indices = list(indices)
     return builder.shuffle_vector(
         first, second, ir.Constant(ir.VectorType(I32, len(indices)), indices)
@@ -48,7 +52,7 @@ def shuffle(builder: Builder, first: Value, second: Value, indices: Iterable[int
 
 
 def join(builder: Builder, parts: Sequence[Value]) -> Value:
-    """A power of two of equal vectors, end to end."""
+    """Concatenate vectors of one type. Their number must be a power of two."""
     if len(parts) == 1:
         return parts[0]
     half = len(parts) // 2
@@ -57,23 +61,28 @@ def join(builder: Builder, parts: Sequence[Value]) -> Value:
 
 
 def broadcast(builder: Builder, scalar: Value, lanes: int) -> Value:
+    """Make a vector with the scalar in every lane."""
     vector = ir.Constant(ir.VectorType(scalar.type, lanes), None)
     vector = builder.insert_element(vector, scalar, I32(0))
     return shuffle(builder, vector, vector, [0] * lanes)
 
 
 def read(builder: Builder, pointer: Value, value_type: ir.Type) -> Value:
+    """Load a value of this type from an address, which need not be aligned."""
     return builder.load(builder.bitcast(pointer, value_type.as_pointer()), align=1)
 
 
 def write(builder: Builder, pointer: Value, value: Value, align: int = 1) -> Value:
+    """Store a value at an address, and return the store instruction."""
     return builder.store(value, builder.bitcast(pointer, value.type.as_pointer()), align=align)
 
 
 def zip_within_blocks(lanes: int, block: int, run: int, upper: bool) -> list[int]:
-    """Picks that alternate runs from two vectors' lower or upper half of each block.
+    """The shuffle indices that interleave two vectors within each block of ``block`` lanes.
 
-    With blocks of 128 bits this is a single cheap instruction on x86 and on Arm.
+    They take ``run`` lanes from each vector in turn, from the block's lower or ``upper`` half. With
+    blocks of 4 and runs of 1, the lower halves of a b c d and e f g h give a e b f. With blocks of
+    128 bits this is a single cheap instruction on x86 and on Arm.
     """
     return [
         start + upper * block // 2 + offset + source * lanes + k
@@ -85,7 +94,11 @@ def zip_within_blocks(lanes: int, block: int, run: int, upper: bool) -> list[int
 
 
 def convert(builder: Builder, value: Value, source: str, target: str) -> Value:
-    """Change the element type. A finite real becomes an integer half to even, saturating."""
+    """Convert a vector from the element type ``source`` to ``target``.
+
+    A finite real becomes an integer by rounding half to even and saturating. An integer that is
+    narrowed keeps its low bits.
+    """
     if source == target:
         return value
     vector_type = like(value, storage(target))
@@ -107,12 +120,13 @@ def convert(builder: Builder, value: Value, source: str, target: str) -> Value:
 
 
 def clamp(builder: Builder, value: Value, low: int, high: int) -> Value:
+    """Clamp a vector of signed integers to the range from ``low`` to ``high``."""
     value = lanewise(builder, "smax", value, constant(value, low))
     return lanewise(builder, "smin", value, constant(value, high))
 
 
 def nearest_words(builder: Builder, value: Value) -> Value:
-    """float32 within the range of int32, rounded half to even."""
+    """Round float32 to int32, half to even. The values must be within the range of int32."""
     words = like(value, I32)
     if llvm_version_info[0] < 20:  # which has no lrint of vectors
         return builder.fptosi(lanewise(builder, "rint", value), words)
@@ -127,6 +141,7 @@ def nearest_words(builder: Builder, value: Value) -> Value:
 
 
 def _round_to_integer(builder: Builder, value: Value, source: str, target: str) -> Value:
+    """Round reals to the integer type ``target``, half to even, and saturate them."""
     vector_type = like(value, storage(target))
     bits, signed = vector_type.element.width, target.startswith("int")
     low, high = (-(2 ** (bits - 1)), 2 ** (bits - 1) - 1) if signed else (0, 2**bits - 1)
@@ -159,6 +174,7 @@ _BIAS_DIFFERENCE = (127 - 15) << 23
 
 
 def _from_float16(builder: Builder, halves: Value) -> Value:
+    """Widen the bits of float16 values to float32."""
     bits = builder.zext(halves, like(halves, I32))
     sign = builder.shl(builder.and_(bits, constant(bits, _FLOAT16_SIGN)), constant(bits, 16))
     magnitude = builder.and_(bits, constant(bits, _FLOAT16_MAGNITUDE))
@@ -177,13 +193,14 @@ def _from_float16(builder: Builder, halves: Value) -> Value:
 
 
 def _shift_right_rounding(builder: Builder, bits: Value, count: int) -> Value:
-    """Shift right, rounding half to even."""
+    """Shift right by ``count`` bits, rounding half to even."""
     odd = builder.and_(builder.lshr(bits, constant(bits, count)), constant(bits, 1))
     biased = builder.add(builder.add(bits, odd), constant(bits, (1 << (count - 1)) - 1))
     return builder.lshr(biased, constant(bits, count))
 
 
 def _to_float16(builder: Builder, value: Value) -> Value:
+    """Round float32 values to float16, half to even, and return their bits."""
     bits = builder.bitcast(value, like(value, I32))
     sign = builder.and_(builder.lshr(bits, constant(bits, 16)), constant(bits, _FLOAT16_SIGN))
     magnitude = lanewise(builder, "fabs", value)
@@ -192,7 +209,7 @@ def _to_float16(builder: Builder, value: Value) -> Value:
         builder, builder.sub(magnitude_bits, constant(bits, _BIAS_DIFFERENCE)), _EXTRA_FRACTION_BITS
     )
     normal = lanewise(builder, "umin", normal, constant(bits, _FLOAT16_INFINITY))
-    # Beside 0.5 a float32 steps by 2**-24, as a subnormal float16 does, so the sum rounds it.
+    # Above 0.5, float32 values are 2**-24 apart, as subnormal float16s are. So adding 0.5 rounds.
     subnormal = builder.bitcast(builder.fadd(magnitude, constant(value, 0.5)), bits.type)
     subnormal = builder.sub(subnormal, constant(bits, _FLOAT32_ONE_HALF))
     is_subnormal = builder.fcmp_ordered("<", magnitude, constant(value, 2.0**-14))
@@ -203,11 +220,13 @@ def _to_float16(builder: Builder, value: Value) -> Value:
 
 
 def _from_bfloat16(builder: Builder, halves: Value) -> Value:
+    """Widen the bits of bfloat16 values to float32."""
     bits = builder.zext(halves, like(halves, I32))
     return builder.bitcast(builder.shl(bits, constant(bits, 16)), like(bits, F32))
 
 
 def _to_bfloat16(builder: Builder, value: Value) -> Value:
+    """Round float32 values to bfloat16, half to even, and return their bits."""
     result = _shift_right_rounding(builder, builder.bitcast(value, like(value, I32)), 16)
     is_nan = builder.fcmp_unordered("uno", value, value)
     return builder.trunc(

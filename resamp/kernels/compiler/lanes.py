@@ -1,8 +1,8 @@
-"""Arithmetic on vectors for code that emits LLVM IR itself.
+"""Operators on vectors, for Python code that emits LLVM IR directly.
 
-Kernels that Numba compiles have a fixed number of variables. The load and store stages work on
-any number of samples, in any type, so they are written as plain Python that runs while a kernel is
-compiled. Each operator on ``Lanes`` emits one instruction.
+A function that Numba compiles has a fixed number of variables. But the load and store stages work
+on any number of samples, of any type. So they are written as plain Python that runs while a kernel
+is being compiled, and each operator on ``Lanes`` emits one instruction.
 """
 
 from __future__ import annotations
@@ -21,7 +21,10 @@ _16_BIT_FLOATS = ("float16", "bfloat16")
 
 
 class Lanes:
-    """A vector of one element type. The right side of an operator is cast to that type."""
+    """An LLVM vector and its element type. The right side of an operator is cast to that type.
+
+    Comparisons give masks, which are vectors of one-bit lanes.
+    """
 
     def __init__(self, builder: emit.Builder, value: emit.Value, element: str) -> None:
         self.builder, self.value, self.element = builder, value, element
@@ -35,16 +38,18 @@ class Lanes:
         return is_real(self.element) or self.element in _16_BIT_FLOATS
 
     def _with_value(self, value: emit.Value, element: str | None = None) -> Lanes:
+        """Wrap another LLVM value, which has this element type unless another is given."""
         return Lanes(self.builder, value, element or self.element)
 
     def alike(self, other: Operand) -> Lanes:
-        """The operand as a vector of this type."""
+        """Convert a number, or another vector, to a vector of this type."""
         if isinstance(other, Lanes):
             return other.cast(self.element)
         number = float(other) if is_real(self.element) else other
         return self._with_value(emit.constant(self.value, number))
 
     def _binary(self, for_integers: str, for_reals: str, other: Operand) -> Lanes:
+        """Emit the instruction with the first name for integers, or the second for reals."""
         instruction = getattr(self.builder, for_reals if is_real(self.element) else for_integers)
         return self._with_value(instruction(self.value, self.alike(other).value))
 
@@ -117,13 +122,13 @@ class Lanes:
         return ~self.equals(self)
 
     def unless(self, mask: Lanes, other: Operand) -> Lanes:
-        """These values, but the other's where the mask is set."""
+        """Take the lanes of ``other`` where the mask is set, and keep these lanes elsewhere."""
         return self._with_value(
             self.builder.select(mask.value, self.alike(other).value, self.value)
         )
 
     def unless_rarely(self, mask: Lanes, make_other: Callable[[], Lanes]) -> Lanes:
-        """As ``unless``, but the other values are computed only if some lane needs them."""
+        """Like ``replace_where``, but compute the other values only if some lane needs them."""
         builder, usual_block = self.builder, self.builder.block
         bits = mask.bit_mask()
         with builder.if_then(builder.icmp_unsigned("!=", bits, bits.type(0)), likely=False):
@@ -134,14 +139,15 @@ class Lanes:
         return self._with_value(result)
 
     def at_least(self, bound: Operand) -> Lanes:
-        """NaN stays NaN."""
+        """Raise the lanes that are below the bound to it. NaN stays NaN."""
         return self.unless(self < bound, bound)
 
     def at_most(self, bound: Operand) -> Lanes:
+        """Lower the lanes that are above the bound to it. NaN stays NaN."""
         return self.unless(self > bound, bound)
 
     def multiply_add(self, factor: Operand, addend: Operand) -> Lanes:
-        """Rounded once where the CPU can."""
+        """Compute self × factor + addend, with a single rounding if the CPU can fuse them."""
         operands = self.value, self.alike(factor).value, self.alike(addend).value
         return self._with_value(emit.lanewise(self.builder, "fmuladd", *operands))
 
@@ -152,25 +158,28 @@ class Lanes:
         return self._with_value(emit.lanewise(self.builder, "copysign", self.value, other.value))
 
     def view(self, element: str) -> Lanes:
-        """The same bits, as another element of the same size."""
+        """Reinterpret the bits as another element of the same size."""
         return self._with_value(
             self.builder.bitcast(self.value, emit.like(self.value, storage(element))), element
         )
 
     def view_as_longer(self, element: str) -> Lanes:
-        """The same bits, as fewer integers of a greater size."""
+        """Reinterpret the bits as fewer integers of a greater size."""
         vector_type = emit.vector_of(
             element, self.count * self._element_size // storage_size(element)
         )
         return self._with_value(self.builder.bitcast(self.value, vector_type), element)
 
     def bit_mask(self) -> emit.Value:
-        """For a mask: a scalar of 64 bits, with bit k set if lane k is."""
+        """Turn a mask into a 64-bit scalar, in which bit k is set if lane k is."""
         bits = self.builder.bitcast(self.value, ir.IntType(self.count))
         return self.builder.zext(bits, ir.IntType(64))
 
     def wrap(self, element: str) -> Lanes:
-        """Change the type with no check of the range: an integer keeps its low bits."""
+        """Convert to another element type with no check of the range.
+
+        An integer that is narrowed keeps its low bits.
+        """
         if (
             not (self.is_float or "float" in element)
             and storage_size(element) == self._element_size
@@ -181,9 +190,9 @@ class Lanes:
         )
 
     def cast(self, element: str) -> Lanes:
-        """Change the type as ``core.dtypes.convert`` does.
+        """Convert to another element type, as ``core.dtypes.convert`` does.
 
-        To an integer, halves go to even, overflow saturates and NaN is 0.
+        To an integer, halves round to even, overflow saturates and NaN becomes 0.
         """
         if element == self.element:
             return self
@@ -212,14 +221,17 @@ class Lanes:
         return storage_size(self.element)
 
     def _round_to_int32(self) -> Lanes:
-        """A real within the range of int32, rounded half to even."""
+        """Round reals to int32, half to even. They must be within the range of int32."""
         if self.element == "float32":
             return self._with_value(emit.nearest_words(self.builder, self.value), "int32")
-        # Beside this number a float64 steps by 1, so the sum's low bits are the rounded value.
+        # Near this number float64 values are 1 apart, so the sum's low bits are the rounded value.
         return (self + 1.5 * 2.0**52).view("int64").wrap("int32")
 
     def _round_to_odd(self) -> Lanes:
-        """float64 as a float32 that can be rounded again to 16 bits with no double rounding."""
+        """Round float64 to float32, setting the lowest bit of each result that is inexact.
+
+        Rounding that to a 16-bit float gives the same as rounding the float64 directly would.
+        """
         single = self.wrap("float32")
         back, bits = single.wrap("float64"), single.view("int32")
         toward_zero = bits.unless(abs(back) > abs(self), bits - 1)
@@ -227,13 +239,14 @@ class Lanes:
 
 
 def read_lanes(builder: emit.Builder, pointer: emit.Value, element: str, count: int) -> Lanes:
+    """Load a vector of ``count`` elements from an address."""
     return Lanes(
         builder, emit.read(builder, pointer, ir.VectorType(storage(element), count)), element
     )
 
 
 def join(parts: Sequence[Lanes]) -> Lanes:
-    """Equal vectors end to end, and zeros after them up to a power of two of vectors.
+    """Concatenate vectors of one type, and pad with vectors of zeros to a power of two of them.
 
     LLVM would take a vector of any other length apart into scalars.
     """
@@ -244,14 +257,16 @@ def join(parts: Sequence[Lanes]) -> Lanes:
 
 
 def pick(vector: Lanes, indices: Sequence[int]) -> Lanes:
+    """Make a vector of the lanes at these constant indices."""
     picked = emit.shuffle(vector.builder, vector.value, vector.value, indices)
     return Lanes(vector.builder, picked, vector.element)
 
 
 def split(vector: Lanes, parts: int, count: int) -> list[Lanes]:
-    """The first so many parts of a joined vector, each of ``count`` lanes."""
+    """Cut the first ``parts`` vectors, of ``count`` lanes each, out of a joined one."""
     return [pick(vector, range(k * count, (k + 1) * count)) for k in range(parts)]
 
 
 def padded_count(parts: int) -> int:
+    """The least power of two that is at least ``parts``: the number that ``join`` pads to."""
     return 1 << (parts - 1).bit_length()

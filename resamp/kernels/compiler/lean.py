@@ -1,6 +1,6 @@
-"""Numba's compiler with only the work that kernels need, which makes a first run far quicker.
+"""Numba's compiler with only the passes that kernels need, which makes a first run far quicker.
 
-This uses Numba's internals. Where they have moved, ``compiler.build`` takes ``njit`` instead.
+This uses Numba's internals. If they have changed, ``compiler.build`` falls back on ``njit``.
 """
 
 import contextlib
@@ -18,7 +18,10 @@ from numba.cpython import builtins, iterators, numbers, rangeobj, tupleobj  # no
 
 
 class _UnoptimisedLibrary(JITCodeLibrary):
-    """Keeps Numba's IR as it is. It is optimised once, whole, for the target and not the host."""
+    """A code library that leaves Numba's LLVM IR unoptimised.
+
+    ``compiler.build`` optimises the whole kernel once, for the target and not for the host.
+    """
 
     def _optimize_functions(self, module: ModuleRef) -> None:
         module.data_layout = self._codegen._data_layout
@@ -31,7 +34,11 @@ class _UnoptimisedLibrary(JITCodeLibrary):
 
 
 class _LeanCompiler(compiler.CompilerBase):
-    """Kernels have no closures, arrays or exceptions, and nothing to free when a variable dies."""
+    """A pipeline that only translates bytecode, infers types and lowers to LLVM IR.
+
+    That is enough because kernels have no closures, arrays or exceptions, and nothing to free when
+    a variable dies.
+    """
 
     def _compile_core(self) -> compiler.CompileResult:
         state = self.state
@@ -49,8 +56,11 @@ class _LeanCompiler(compiler.CompilerBase):
 
 @contextlib.contextmanager
 def skip_unneeded_work() -> Iterator[None]:
-    """Spare Numba the loading of its runtime and its NumPy, typing one operator on the same types
-    again, and collecting garbage."""
+    """Patch Numba, for the duration, to skip work that kernels do not need.
+
+    It does not load its runtime or its support for NumPy, types an operator only once for the same
+    argument types, and is not interrupted by garbage collection.
+    """
     typing, target = cpu_target.typing_context, cpu_target.target_context
     resolve, gc_was_enabled = typing.resolve_function_type, gc.isenabled()
     resolve_cached = functools.cache(lambda function, arg_types: resolve(function, arg_types, {}))
@@ -74,6 +84,7 @@ def skip_unneeded_work() -> Iterator[None]:
 def lower(
     function: Callable[..., Any], arg_types: tuple[types.Type, ...], inlined: bool
 ) -> compiler.CompileResult:
+    """Compile a function for these argument types to unoptimised LLVM IR."""
     flags: Any = compiler.Flags()
     flags.no_compile = flags.no_cpython_wrapper = flags.no_cfunc_wrapper = True
     flags.no_rewrites, flags.forceinline = True, inlined

@@ -1,4 +1,11 @@
-"""Moving vectors to and from memory. A load or store converts to the type at the other end."""
+"""Primitives that move vectors to and from memory.
+
+``load``, ``store`` and the gathers convert between the pointer's element type and the vector's. An
+argument named ``like`` is a vector that only supplies a type.
+
+Functions marked ``@primitive`` are called from kernels. Those that take a ``builder`` emit LLVM IR
+for them.
+"""
 
 from llvmlite import ir
 from numba import types
@@ -18,7 +25,7 @@ def _stored_vector_type(pointer: PointerType, lanes: int) -> ir.VectorType:
 
 
 def move(builder: Builder, address: Value, count: Value) -> Value:
-    """The address, so many bytes on."""
+    """Emit the address that lies ``count`` bytes further on."""
     return builder.bitcast(
         builder.gep(builder.bitcast(address, I8.as_pointer()), [count]), address.type
     )
@@ -26,19 +33,21 @@ def move(builder: Builder, address: Value, count: Value) -> Value:
 
 @operation
 def shifted(pointer: PointerType, count: types.Type) -> Typed:
-    """The pointer moved on by so many bytes, where ``+`` moves it by elements."""
+    """Move a pointer on by ``count`` bytes, whereas ``+`` moves it by elements."""
     return pointer, move
 
 
 @operation
 def holding(pointer: PointerType, like: VectorType) -> Typed:
-    """The same address, as a pointer to the vector's elements."""
+    """Cast a pointer to one that points to the elements of ``like``."""
     result = PointerType(like.element)
     return result, lambda builder, address, _: builder.bitcast(address, result.llvm)
 
 
 @operation
 def load(pointer: PointerType, like: VectorType) -> Typed:
+    """Load consecutive elements into a vector of the type of ``like``."""
+
     def emitter(builder: Builder, address: Value, _: Value) -> Value:
         value = emit.read(builder, address, _stored_vector_type(pointer, like.lanes))
         return emit.convert(builder, value, pointer.element, like.element)
@@ -48,6 +57,11 @@ def load(pointer: PointerType, like: VectorType) -> Typed:
 
 @operation
 def store(pointer: PointerType, vector: VectorType) -> Typed:
+    """Store a vector as consecutive elements of the pointer's type.
+
+    Fixed-point sums are first rounded half up and saturated to bytes.
+    """
+
     def emitter(builder: Builder, address: Value, value: Value) -> None:
         if vector.element == FIXED:
             value = builder.add(value, emit.constant(value, 1 << (FIXED_PLACES - 1)))
@@ -62,7 +76,7 @@ def store(pointer: PointerType, vector: VectorType) -> Typed:
 def _mask_arguments(
     builder: Builder, address: Value, count: Value, vector_type: ir.VectorType
 ) -> tuple[Value, ...]:
-    """What LLVM's masked moves take: the address, its alignment, and the mask."""
+    """The address, alignment and mask with which LLVM moves only the first ``count`` lanes."""
     lane_numbers = ir.Constant(
         ir.VectorType(I32, vector_type.count), list(range(vector_type.count))
     )
@@ -73,7 +87,10 @@ def _mask_arguments(
 
 @operation
 def load_first(pointer: PointerType, count: types.Type, like: VectorType) -> Typed:
-    """At most so many elements, of the vector's own type. Nothing past them is touched."""
+    """Load at most ``count`` elements, with no conversion. The other lanes come from ``like``.
+
+    Memory past those elements is not touched.
+    """
 
     def emitter(builder: Builder, address: Value, n: Value, fallback: Value) -> Value:
         arguments = _mask_arguments(builder, address, n, like.llvm)
@@ -85,6 +102,8 @@ def load_first(pointer: PointerType, count: types.Type, like: VectorType) -> Typ
 
 @operation
 def store_first(pointer: PointerType, count: types.Type, vector: VectorType) -> Typed:
+    """Store at most the first ``count`` lanes, with no conversion."""
+
     def emitter(builder: Builder, address: Value, n: Value, value: Value) -> None:
         arguments = _mask_arguments(builder, address, n, value.type)
         name = f"llvm.masked.store.{emit.intrinsic_suffix(value.type)}"
@@ -95,7 +114,7 @@ def store_first(pointer: PointerType, count: types.Type, vector: VectorType) -> 
 
 @operation
 def stream(pointer: PointerType, vector: VectorType) -> Typed:
-    """Store whole, aligned cache lines past the cache. Call ``fence`` after the last."""
+    """Store whole, aligned cache lines, bypassing the cache. Call ``fence`` after the last."""
 
     def emitter(builder: Builder, address: Value, value: Value) -> None:
         instruction = emit.write(builder, address, value, align=64)
@@ -106,19 +125,23 @@ def stream(pointer: PointerType, vector: VectorType) -> Typed:
 
 @operation
 def fence(pointer: PointerType) -> Typed:
-    """Make the stores through this pointer visible to other threads."""
+    """Make the earlier stores through this pointer visible to other threads."""
     return types.none, lambda builder, _: builder.fence("seq_cst")
 
 
 def read_at_offsets(
     builder: Builder, base: Value, offsets: Value, lanes: range, value_type: ir.Type
 ) -> list[Value]:
-    """Scalar loads, which measure faster than the CPUs' own gather instructions."""
+    """Emit a load from ``base + offsets[lane]``, in bytes, for each of these lanes.
+
+    Separate loads measure faster than the CPUs' own gather instructions.
+    """
     distances = [builder.load(builder.gep(offsets, [I64(lane)])) for lane in lanes]
     return [emit.read(builder, move(builder, base, distance), value_type) for distance in distances]
 
 
 def assemble(builder: Builder, scalars: list[Value]) -> Value:
+    """Emit a vector whose lanes are these scalars."""
     vector = ir.Constant(ir.VectorType(scalars[0].type, len(scalars)), None)
     for lane, scalar in enumerate(scalars):
         vector = builder.insert_element(vector, scalar, I32(lane))
@@ -127,7 +150,7 @@ def assemble(builder: Builder, scalars: list[Value]) -> Value:
 
 @operation
 def gather(pointer: PointerType, offsets: PointerType, like: VectorType) -> Typed:
-    """The element at each of the next ``lanes`` byte offsets."""
+    """Load a vector whose lane k is the element ``offsets[k]`` bytes from the pointer."""
 
     def emitter(builder: Builder, base: Value, table: Value, _: Value) -> Value:
         scalars = read_at_offsets(builder, base, table, range(like.lanes), storage(pointer.element))
@@ -138,12 +161,15 @@ def gather(pointer: PointerType, offsets: PointerType, like: VectorType) -> Type
 
 @operation
 def gather_pairs(pointer: PointerType, offsets: PointerType, like: VectorType) -> Typed:
-    """The element at each offset, then the neighbour of each. One load fetches a pair."""
+    """Load two adjacent elements at each byte offset, with one load for each pair.
+
+    The vector's first half has the first element of each pair, and its second half the second.
+    """
     lanes = like.lanes // 2
     element = storage(pointer.element)
     bits = 32 if pointer.element == "float32" else element.width
     pair = ir.DoubleType() if bits == 32 else ir.IntType(2 * bits)
-    # Pairs are dealt two by two into two registers, so that no shuffle crosses a 128-bit block.
+    # Pairs go two by two into alternate registers, so that no shuffle crosses a 128-bit block.
     order = [k for half in (0, 2) for start in range(half, lanes, 4) for k in (start, start + 1)]
     indices = [2 * order.index(lane) + side for side in (0, 1) for lane in range(lanes)]
 
@@ -159,7 +185,7 @@ def gather_pairs(pointer: PointerType, offsets: PointerType, like: VectorType) -
 
 @operation
 def gather_quads(pointer: PointerType, offsets: PointerType, like: VectorType) -> Typed:
-    """The four elements from every fourth offset."""
+    """Load four adjacent elements at each of ``offsets[0]``, ``offsets[4]`` and so on, in bytes."""
 
     def emitter(builder: Builder, base: Value, table: Value, _: Value) -> Value:
         quads = read_at_offsets(
@@ -177,35 +203,37 @@ def _emit_prefetch(builder: Builder, address: Value, locality: int) -> None:
 
 @operation
 def prefetch(pointer: PointerType) -> Typed:
-    """A hint that this address will soon be used; it need not be a valid one."""
+    """Hint that this address will soon be used. It need not be a valid address."""
     return types.none, lambda builder, address: _emit_prefetch(builder, address, _INTO_L1)
 
 
 @operation
 def prefetch_far(pointer: PointerType) -> Typed:
-    """The same into the second cache, which can wait for many more lines at a time."""
+    """Prefetch into the L2 cache, which can wait for many more lines at a time than L1 can."""
     return types.none, lambda builder, address: _emit_prefetch(builder, address, _INTO_L2)
 
 
 @operation
 def address_of(pointer: PointerType) -> Typed:
+    """Convert a pointer to an integer."""
     return types.int64, lambda builder, address: builder.ptrtoint(address, I64)
 
 
 @operation
 def words_of(record: types.Type) -> Typed:
-    """A pointer to a record's words, and to any that follow them."""
+    """Cast a record to a pointer to its 64-bit words, and to any that follow them."""
     return PointerType("int64"), lambda builder, words: words
 
 
 @operation
 def pointer_to(address: types.Type, like: PointerType) -> Typed:
+    """Convert an integer to a pointer of the type of ``like``."""
     return like, lambda builder, number, _: builder.inttoptr(number, like.llvm)
 
 
 @operation
 def invoke(function: types.Type, *arg_types: types.Type) -> Typed:
-    """Call another compiled entry by its address."""
+    """Call another kernel's entry, or a C function, by its address. Any result is ignored."""
 
     def emitter(builder: Builder, address: Value, *args: Value) -> None:
         function_type = ir.FunctionType(ir.VoidType(), [arg.type for arg in args])
@@ -222,10 +250,10 @@ def transpose(
     stride: types.Type,
     like: VectorType,
 ) -> Typed:
-    """Mirror a square of lanes × lanes elements. The strides count elements between its rows.
+    """Copy a square of lanes × lanes elements, transposed. The row strides are in elements.
 
-    Moves across 128-bit blocks are slow, so the loads make them: each register takes one block
-    from each of several rows, and only shuffles within blocks remain.
+    Shuffles across 128-bit blocks are slow, so the loads do that part: each register takes one
+    block from each of several rows, and only shuffles within blocks remain.
     """
     lanes = like.lanes
     block = min(lanes, 2 if like.element == "float64" else 4)
@@ -249,7 +277,10 @@ def transpose(
 def transpose_bytes(
     out: types.Type, source: types.Type, offsets: types.Type, like: VectorType
 ) -> Typed:
-    """Of 16 bytes at each of ``lanes`` offsets, store a vector of words for each byte."""
+    """Read 16 bytes at each of ``lanes`` byte offsets, and store them transposed and widened.
+
+    That makes 16 vectors of 32-bit integers. Vector k has byte k from every offset.
+    """
     lanes, words = like.lanes, ir.VectorType(I32, 4)
 
     def emitter(builder: Builder, target: Value, start: Value, table: Value, _: Value) -> None:
@@ -265,7 +296,7 @@ def transpose_bytes(
 
 @operation
 def transposed_quads(pointer: PointerType, like: VectorType) -> Typed:
-    """Four consecutive vectors, with each square of 4 × 4 lanes among them mirrored."""
+    """Load four consecutive vectors, and transpose each square of 4 × 4 lanes among them."""
 
     def emitter(builder: Builder, start: Value, _: Value) -> Value:
         rows = [builder.gep(start, [I64(k * like.lanes)]) for k in range(4)]
@@ -275,7 +306,7 @@ def transposed_quads(pointer: PointerType, like: VectorType) -> Typed:
 
 
 def transpose_blocks(builder: Builder, vectors: list[Value]) -> list[Value]:
-    """Of n vectors cut in blocks of n lanes, mirror each square of blocks. n is 2 or 4."""
+    """Cut n vectors into blocks of n lanes, and transpose each n × n square. n is 2 or 4."""
     block, lanes = len(vectors), vectors[0].type.count
 
     def interleave(first: Value, second: Value, run: int) -> list[Value]:

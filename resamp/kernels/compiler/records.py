@@ -1,7 +1,11 @@
-"""The tables that plans hand to kernels.
+"""The records that describe a job to a kernel, and how they are laid out in memory.
 
-A record is a run of 64-bit words, one for each field: a number, the address of an array, or the
-address of another record. Offsets and strides are in bytes unless a field says otherwise.
+A record is declared as a NamedTuple. In memory it is a run of 64-bit words, one for each field: a
+number, the address of an array, or the address of another record. Offsets and strides are in bytes
+unless a field says otherwise.
+
+The resize kernels see an array as planes of rows. The rows are cut into blocks, and a unit of work,
+which one thread does, is at most a block. A tap is one input of a weighted sum.
 """
 
 from __future__ import annotations
@@ -23,7 +27,7 @@ Bytes: TypeAlias = Array
 Int32s: TypeAlias = Array
 Int64s: TypeAlias = Array
 Reals: TypeAlias = Array
-Strips: TypeAlias = Array  # a row of words for each record
+Strips: TypeAlias = Array  # this and the next are arrays of records, with a row of words for each
 SampleAxes: TypeAlias = Array
 _ELEMENTS = {
     "Bytes": "uint8",
@@ -34,36 +38,43 @@ _ELEMENTS = {
     "SampleAxes": "SampleAxis",
 }
 _PROBE_ARRAY: Array = np.zeros(1, np.int64)
-THREAD_SLOT_WORDS = 16  # threads' counters lie two cache lines apart
+# The words of a thread's slot in ``kernels.pool``, so that counters lie two cache lines apart.
+THREAD_SLOT_WORDS = 16
 
 
 class Taps(NamedTuple):
-    """For each output, ``width`` places for offsets and weights, of which ``counts`` are in use."""
+    """The inputs and weights of each output, along one axis or several.
+
+    ``offsets`` and ``weights`` have ``width`` entries for each output. The first ``counts[i]`` of
+    output i's are in use.
+    """
 
     width: int
     counts: Int64s
     offsets: Int64s
     weights: Reals
-    # How far on the next rows lie. Strips are too short for the CPU to foresee them by itself.
+    # How far ahead to prefetch the next rows. Strips are too short for the CPU's own prefetcher.
     source_ahead: int
     out_ahead: int
 
 
 class Stage(NamedTuple):
-    """Taps into a ring, in which row k has the slot ``k & slot_mask``."""
+    """Taps that read rows from a ring buffer, in which row k has the slot ``k & slot_mask``."""
 
     taps: Taps
     lowest: Int64s  # the first row that this output or a later one needs
     highest: Int64s  # the last row that this output or an earlier one needs
     slot_mask: int
-    stride: int
+    stride: int  # between the ring's slots
 
 
 class Strip(NamedTuple):
-    """A run of columns: its rows of the table, and its place in input and output, in elements."""
+    """A range of columns that is resized together, so that its buffers stay in the cache."""
 
+    # The range of entries in the table of the columns' taps.
     first: int
     last: int
+    # Its position in a row of the input and of the output, in elements.
     source_start: int
     source_length: int
     out_start: int
@@ -71,84 +82,94 @@ class Strip(NamedTuple):
 
 
 class Columns(NamedTuple):
-    """The taps along the last axis, laid out for one of the ways in ``kernels.resize.across``."""
+    """The taps along the last axis, laid out for one of the kernels in ``resize.across``."""
 
     taps: Taps
     channels: int
-    out_stride: int  # in elements, like the next two
-    advance: int
-    windows: Int64s
-    picks: Int32s
+    out_stride: int  # between the rows that are written; in elements, like the next two
+    advance: int  # the outputs in a group, which one vector makes
+    windows: Int64s  # for each group, where the inputs that it loads begin
+    picks: Int32s  # for each lane, the position of its first tap in that window
 
 
 class Route(enum.IntEnum):
-    """What is blended ahead of the pass along the last axis."""
+    """Which axes are blended before the pass along the last axis."""
 
     ROWS_ONLY = 0
     PLANES_ONLY = 1
     BOTH = 2
-    NEITHER = 3  # that pass reads the input itself
+    NEITHER = 3  # the pass along the last axis reads the input directly
 
 
 class SeparableJob(NamedTuple):
-    route: int
-    fetch: int  # the passes' addresses: input to reals,
-    mix: int  # reals to reals,
-    across: int  # along the last axis, if it changes,
-    finish: int  # and reals to output
+    """A resize with a blending filter. ``resize.separable`` draws how rows flow through it."""
+
+    route: int  # a Route
+    # The addresses of the kernels for the passes.
+    fetch: int  # from the input to reals
+    mix: int  # from reals to reals
+    across: int  # along the last axis; 0 if that does not change
+    finish: int  # from reals to the output
     planes: Taps
-    used_rows: Int64s
-    before: Stage
+    used_rows: Int64s  # the offsets of the input's rows, in the order in which they are needed
+    before: Stage  # the rows' taps before the pass along the last axis
     columns: Columns
-    after: Stage
+    after: Stage  # the rows' taps after that pass
     strips: Strips
     strip_count: int
-    rows: int
+    rows: int  # in a plane of the output
     block_rows: int
     blocks: int
-    band_rows: int
-    across_rows: int  # that one call of the pass across takes
-    band_offsets: Int64s
-    source_size: int  # of the samples for which there are ``stage_planes`` reals in between
+    band_rows: int  # in the band, the buffer that the pass along the last axis reads
+    across_rows: int  # how many of them one call of that pass takes
+    band_offsets: Int64s  # of each row in the band
+    # The bytes of the samples that a stage takes together, in the input and in the output, and the
+    # number of reals that stand for those samples between the stages.
+    source_size: int
     out_size: int
     stage_planes: int
-    out_planes: Int64s
+    out_planes: Int64s  # the offset of each plane of the output
     out_stride: int
-    deep_at: int  # where the buffers lie in a thread's scratch; the band is first
+    # The offsets of the buffers in a thread's scratch memory, which begins with the band.
+    deep_at: int
     ring_at: int
     spare_at: int
 
 
 class SmallPlanesJob(NamedTuple):
-    planes: Int64s
-    out_planes: Int64s
+    """A linear enlargement of float32 planes with short rows, for ``resize.small_planes``."""
+
+    planes: Int64s  # for each plane of the output, the offset of its input
+    out_planes: Int64s  # and its own offset
     row_taps: Taps
     rows: int
     out_stride: int
     block_rows: int
     blocks: int
     columns: Columns
-    groups: int
+    groups: int  # of columns in a row; one vector makes each
     source_length: int  # of a row, in elements
     out_length: int
 
 
 class Picks(NamedTuple):
-    """What nearest copies along the last axis; ``kernels.resize.nearest`` has each way's layout."""
+    """What a nearest resize copies along the last axis. ``resize.nearest`` has the layouts."""
 
-    pixel_size: int
+    pixel_size: int  # in bytes
     pixels: int  # in a row of the output
-    offsets: Int64s
-    vectors: int
-    advance: int
-    windows: Int64s
-    patterns: Bytes
+    offsets: Int64s  # the source of each pixel, or of each lane after the last whole vector
+    vectors: int  # how many are made by permuting a window of the input's row
+    advance: int  # between those vectors in the output
+    windows: Int64s  # the offset of each vector's window
+    patterns: Bytes  # the indices that permute each window
 
 
 class NearestJob(NamedTuple):
-    planes: Int64s
-    out_planes: Int64s
-    row_offsets: Int64s
+    """A nearest resize, for ``resize.nearest``."""
+
+    planes: Int64s  # for each plane of the output, the offset of its input
+    out_planes: Int64s  # and its own offset
+    row_offsets: Int64s  # for each row of the output, the offset of its input
     rows: int
     out_stride: int
     block_rows: int
@@ -157,9 +178,9 @@ class NearestJob(NamedTuple):
 
 
 class Votes(NamedTuple):
-    """How labels are counted and compared."""
+    """How labels, which are handled as raw bits, are counted and compared."""
 
-    slots: int  # a power of two, well above the number of labels that one output can meet
+    slots: int  # in the hash table: a power of two, well above the labels that one output can meet
     sign_bit: int  # 0 for unsigned labels
     is_float: int
     has_missing: int
@@ -168,6 +189,8 @@ class Votes(NamedTuple):
 
 
 class LabelJob(NamedTuple):
+    """A resize in which each output takes the label with the most weight, for ``resize.label``."""
+
     planes: Taps
     out_planes: Int64s
     row_taps: Taps
@@ -177,13 +200,16 @@ class LabelJob(NamedTuple):
     columns: int
     channels: int
     source_length: int  # of a row, in elements
-    groups: Columns  # the columns again, for ``label.majority``
+    groups: Columns  # the columns' taps again, laid out for the kernel that votes in vectors
     group_count: int
-    reaches: Int64s  # of each group, in its window: its first input, and a bit for each of them
+    # For each group: the lane of its window with its first input, and a mask of all its inputs.
+    reaches: Int64s
     votes: Votes
 
 
 class HalvingJob(NamedTuple):
+    """A resize to exactly half the width, with equal weights, for ``resize.halving``."""
+
     planes: Taps
     out_planes: Int64s
     row_taps: Taps
@@ -194,16 +220,19 @@ class HalvingJob(NamedTuple):
 
 
 class ClipJob(NamedTuple):
+    """A Clip of contiguous elements, for ``values.clip``."""
+
     length: int  # in elements
-    unit_length: int
+    unit_length: int  # the elements in a unit of work
     streams: int  # whether stores bypass the cache
 
 
+# Every record class, by the name that annotations know it by.
 RECORDS: dict[str, type] = {}
 
 
 def register(names: dict[str, Any]) -> None:
-    """Let a module's records be the fields of others."""
+    """Register the record classes among a module's globals, so that fields can refer to them."""
     RECORDS.update({name: kind for name, kind in names.items() if hasattr(kind, "_fields")})
 
 
@@ -212,13 +241,17 @@ register(globals())
 
 @functools.cache
 def field_layout(record: type) -> dict[str, tuple[int, str]]:
-    """Each field's position, and "int", "float", its array's element, or its record's name."""
+    """Map each field of a record class to its position, in words, and its kind.
+
+    The kind is "int", "float", the element type of an array, or the name of a record class.
+    """
     names = {field: hint.__forward_arg__ for field, hint in record.__annotations__.items()}
     return {field: (k, _ELEMENTS.get(name, name)) for k, (field, name) in enumerate(names.items())}
 
 
 @functools.cache
 def _non_integer_fields(record: type) -> list[tuple[int, str]]:
+    """The position and kind of each field that may have to be replaced by an address."""
     return [(position, kind) for position, kind in field_layout(record).values() if kind != "int"]
 
 
@@ -227,7 +260,10 @@ _DATA_POINTER_OFFSET = object.__basicsize__
 
 
 def _quick_address(array: Array) -> int:
-    """NumPy's C interface fixes the data pointer as an array object's first field."""
+    """Read an array's data pointer straight from the array object.
+
+    NumPy's C interface fixes it as the first field after Python's object header.
+    """
     assert isinstance(array, np.ndarray)  # a NumPy scalar has its value there
     return _read_word(id(array) + _DATA_POINTER_OFFSET).value
 
@@ -236,7 +272,8 @@ def _slow_address(array: Array) -> int:
     return array.ctypes.data
 
 
-# The documented way takes a third of the time of a small resize.
+# ``address(array)`` is that of the array's first element. NumPy's documented way to get it takes a
+# third of the time of a small resize, so the quick way is used wherever it proves right.
 _is_cpython = sys.implementation.name == "cpython"
 _can_read_quickly = _is_cpython and _quick_address(_PROBE_ARRAY) == _slow_address(_PROBE_ARRAY)
 address = _quick_address if _can_read_quickly else _slow_address
@@ -244,6 +281,7 @@ address = _quick_address if _can_read_quickly else _slow_address
 
 @functools.cache
 def _packer(record: type) -> Callable[..., bytes]:
+    """The function that packs a record's fields, all of them numbers by now, into bytes."""
     codes = ("d" if kind == "float" else "q" for _, kind in field_layout(record).values())
     return struct.Struct("".join(codes)).pack
 
@@ -254,11 +292,12 @@ def _word_packer(count: int) -> Callable[..., bytes]:
 
 
 def pack_words(*numbers: int) -> bytes:
+    """Pack integers as 64-bit words."""
     return _word_packer(len(numbers))(*numbers)
 
 
 def pack_records(records: Sequence[Any]) -> bytes:
-    """Records of numbers alone, one after the other."""
+    """Pack records whose fields are all numbers, one after the other."""
     return b"".join([_packer(each.__class__)(*each) for each in records])
 
 
@@ -267,13 +306,14 @@ def words(*records: Any) -> Array:
 
 
 class Packed:
-    """A record in memory. It keeps alive the arrays that it points to."""
+    """A record laid out in memory at ``address``. It keeps alive the arrays that it points to."""
 
     def __init__(self, record: Any) -> None:
         self._referenced: list[Array | Packed] = []
         self.address = self._pack(record)
 
     def _pack(self, record: Any) -> int:
+        """Lay out a record and the records that it refers to, and return its address."""
         fields = list(record)
         for position, kind in _non_integer_fields(record.__class__):
             value = fields[position]
@@ -293,5 +333,6 @@ class Packed:
         return self._keep(np.frombuffer(_packer(record.__class__)(*fields), np.int64))
 
     def _keep(self, array: Array) -> int:
+        """Keep an array alive for as long as this record, and return its address."""
         self._referenced.append(array)
         return address(array)

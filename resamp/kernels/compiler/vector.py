@@ -1,8 +1,10 @@
-"""Arithmetic on vectors, in generic LLVM IR that any CPU can run.
+"""Arithmetic on vectors for kernels, in generic LLVM IR that any CPU can run.
 
 Vectors take ``+ - * / & | ^`` and comparisons, with a vector or a number on the right. Nothing is
-reordered or fused unless written as ``multiply_add``, so a lane's result does not depend on the
-vector's width: that is what keeps a row's tail bit for bit like its body.
+reordered or fused unless it is written as ``multiply_add``, so a lane's result does not depend on
+the vector's width. That is why the tail of a row gets the same bits as its body would.
+
+An argument named ``like`` is a vector that only supplies a type.
 """
 
 import operator
@@ -20,13 +22,16 @@ from resamp.kernels.compiler.cpu import Target
 from resamp.kernels.compiler.datatypes import I8, I32, MASK, VectorType, is_real
 from resamp.kernels.compiler.emit import Builder, Value
 
+# What the definition of a primitive returns: the result's Numba type, and the emitter.
 Typed = tuple[types.Type, Callable[..., Any]]
 
 
 def operation(typer: Callable[..., Typed]) -> Any:
-    """Define a kernel primitive. Given Numba types, it returns (result type, emitter).
+    """Define a function that kernels call, and that is implemented by emitting LLVM IR.
 
-    The emitter takes an IR builder and the arguments' values.
+    The decorated function runs at compile time. It takes the Numba types of the arguments, and
+    returns the result's type and an emitter. The emitter takes an IR builder and the arguments'
+    LLVM values, and returns the result's value.
     """
 
     def numba_typer(typing_context: Any, *arg_types: types.Type) -> Typed:
@@ -51,7 +56,7 @@ def operation(typer: Callable[..., Typed]) -> Any:
 def broadcast_operand(
     builder: Builder, value: Value, value_type: types.Type, like: VectorType
 ) -> Value:
-    """A vector as it is, or a number in every lane of a vector like this one."""
+    """Convert a number to a vector of the type ``like``. Return a vector unchanged."""
     if isinstance(value_type, VectorType):
         return value
     element = like.llvm.element
@@ -65,6 +70,8 @@ def broadcast_operand(
 
 
 def _define_operator(symbol: Any, emitter: Callable[..., Any], gives_mask: bool = False) -> None:
+    """Define a binary operator with a vector on the left, and a vector or number on the right."""
+
     @type_callable(symbol)
     def declare(context: Any) -> Any:
         def typer(left: types.Type, right: types.Type) -> Any:
@@ -117,13 +124,13 @@ for _name, _comparison in {
 
 @operation
 def splat(number: types.Type, like: VectorType) -> Typed:
-    """The number in every lane."""
+    """Make a vector of the type of ``like`` with the number in every lane."""
     return like, lambda builder, value, _: broadcast_operand(builder, value, number, like)
 
 
 @operation
 def multiply_add(left: VectorType, right: types.Type, addend: types.Type) -> Typed:
-    """left × right + addend, rounded once where the CPU can."""
+    """Compute left × right + addend, with a single rounding if the CPU can fuse them."""
 
     def emitter(builder: Builder, a: Value, b: Value, c: Value) -> Value:
         b, c = (
@@ -139,6 +146,8 @@ def multiply_add(left: VectorType, right: types.Type, addend: types.Type) -> Typ
 
 @operation
 def where(mask: VectorType, chosen: VectorType, otherwise: types.Type) -> Typed:
+    """Take the lanes of ``chosen`` where the mask is set, and ``otherwise`` elsewhere."""
+
     def emitter(builder: Builder, condition: Value, a: Value, b: Value) -> Value:
         return builder.select(condition, a, broadcast_operand(builder, b, otherwise, chosen))
 
@@ -146,6 +155,8 @@ def where(mask: VectorType, chosen: VectorType, otherwise: types.Type) -> Typed:
 
 
 def _clamp_one_side(comparison: str, vector: VectorType, bound: types.Type) -> Typed:
+    """Keep the lanes for which the comparison with the bound holds, and set the rest to it."""
+
     def emitter(builder: Builder, value: Value, limit: Value) -> Value:
         limit = broadcast_operand(builder, limit, bound, vector)
         return builder.select(
@@ -157,12 +168,16 @@ def _clamp_one_side(comparison: str, vector: VectorType, bound: types.Type) -> T
 
 @operation
 def at_least(vector: VectorType, bound: types.Type) -> Typed:
-    """NaN becomes the bound, so an index made from the result is in range."""
+    """Raise the lanes that are below the bound to it.
+
+    NaN becomes the bound too, so an index that is made from the result is in range.
+    """
     return _clamp_one_side(">", vector, bound)
 
 
 @operation
 def at_most(vector: VectorType, bound: types.Type) -> Typed:
+    """Lower the lanes that are above the bound to it. NaN becomes the bound too."""
     return _clamp_one_side("<", vector, bound)
 
 
@@ -183,7 +198,7 @@ def absolute(vector: VectorType) -> Typed:
 
 @operation
 def convert(vector: VectorType, like: VectorType) -> Typed:
-    """The same numbers in the other's element type."""
+    """Convert a vector to the element type of ``like``, as ``emit.convert`` does."""
     return like, lambda builder, value, _: emit.convert(
         builder, value, vector.element, like.element
     )
@@ -191,12 +206,14 @@ def convert(vector: VectorType, like: VectorType) -> Typed:
 
 @operation
 def truncate(vector: VectorType, like: VectorType) -> Typed:
-    """Whole reals, known to be in range, as integers."""
+    """Convert reals to the integers of ``like``. They must be whole, and known to be in range."""
     return like, lambda builder, value, _: builder.fptosi(value, like.llvm)
 
 
 @operation
 def all_lanes(mask: VectorType) -> Typed:
+    """Whether every lane of the mask is set."""
+
     def emitter(builder: Builder, value: Value) -> Value:
         bits = builder.bitcast(value, ir.IntType(mask.lanes))
         return builder.icmp_unsigned("==", bits, bits.type(-1))
@@ -206,7 +223,7 @@ def all_lanes(mask: VectorType) -> Typed:
 
 @operation
 def lane_bits(mask: VectorType) -> Typed:
-    """A number with bit k set if lane k is."""
+    """Turn a mask into an integer, in which bit k is set if lane k is."""
     return types.int64, lambda builder, value: builder.zext(
         builder.bitcast(value, ir.IntType(mask.lanes)), ir.IntType(64)
     )
@@ -214,13 +231,13 @@ def lane_bits(mask: VectorType) -> Typed:
 
 @operation
 def lowest_bit(bits: types.Type) -> Typed:
-    """The place of the lowest bit that is set."""
+    """The index of the lowest bit that is set. There must be one."""
     return types.int64, lambda builder, value: builder.cttz(value, ir.IntType(1)(1))
 
 
 @operation
 def tiled(vector: VectorType, like: VectorType) -> Typed:
-    """The vector over and over, until it is as long as the other."""
+    """Repeat a vector until it has as many lanes as ``like``."""
     indices = [lane % vector.lanes for lane in range(like.lanes)]
     result = VectorType(vector.element, like.lanes)
     return result, lambda builder, value, _: emit.shuffle(builder, value, value, indices)
@@ -228,14 +245,14 @@ def tiled(vector: VectorType, like: VectorType) -> Typed:
 
 @operation
 def first_of_each_quad(vector: VectorType) -> Typed:
-    """a b c d e f g h as a a a a e e e e."""
+    """Copy the first of every four lanes over the rest: a b c d e f g h gives a a a a e e e e."""
     indices = [lane - lane % 4 for lane in range(vector.lanes)]
     return vector, lambda builder, value: emit.shuffle(builder, value, value, indices)
 
 
 @operation
 def unzipped(vector: VectorType, like: VectorType) -> Typed:
-    """x y z x y z ... as x x ... y y ... z z ..., each part as long as ``like``."""
+    """Reorder x y z x y z ... as x x ... y y ... z z ..., each part as long as ``like``."""
     count = vector.lanes // like.lanes
     indices = [lane * count + part for part in range(count) for lane in range(like.lanes)]
     return vector, lambda builder, value, _: emit.shuffle(builder, value, value, indices)
@@ -243,7 +260,7 @@ def unzipped(vector: VectorType, like: VectorType) -> Typed:
 
 @operation
 def parts(vector: VectorType, like: VectorType) -> Typed:
-    """A tuple of the vector's consecutive parts, each as long as ``like``."""
+    """Split a vector into a tuple of consecutive parts, each as long as ``like``."""
     lanes = like.lanes
 
     def emitter(builder: Builder, value: Value, _: Value) -> Value:
@@ -253,11 +270,13 @@ def parts(vector: VectorType, like: VectorType) -> Typed:
     return types.UniTuple(VectorType(vector.element, lanes), vector.lanes // lanes), emitter
 
 
+# By the number of 32-bit lanes: the CPU feature that is needed, and its intrinsic.
 _PERMUTES = {8: ("avx2", "llvm.x86.avx2.permd"), 16: ("avx512f", "llvm.x86.avx512.permvar.si.512")}
 _PERMUTE_TWO = "llvm.x86.avx512.vpermi2var.d.512"
 
 
 def _permute_words(target: Target, builder: Builder, tables: list[Value], indices: Value) -> Value:
+    """Look up 32-bit lanes in one or two vectors, with the instructions of AVX2 or AVX-512."""
     lanes = indices.type.count
     if len(tables) == 2 and lanes == 16:
         return emit.call(builder, _PERMUTE_TWO, indices.type, tables[0], indices, tables[1])
@@ -267,8 +286,9 @@ def _permute_words(target: Target, builder: Builder, tables: list[Value], indice
 
 
 def _permute_bytes(target: Target, builder: Builder, tables: list[Value], indices: Value) -> Value:
+    """Look up lanes in one or two 128-bit vectors, with the byte shuffles of SSSE3 or NEON."""
     byte_vector = ir.VectorType(I8, 16)
-    if indices.type != byte_vector:  # the places of each word's four bytes
+    if indices.type != byte_vector:  # turn each lane's index into those of its four bytes
         indices = builder.mul(indices, emit.constant(indices, 0x04040404))
         indices = builder.add(indices, emit.constant(indices, 0x03020100))
     *tables, indices = (builder.bitcast(each, byte_vector) for each in (*tables, indices))
@@ -286,6 +306,7 @@ def _permute_bytes(target: Target, builder: Builder, tables: list[Value], indice
 def _permute_lane_by_lane(
     target: Target, builder: Builder, tables: list[Value], indices: Value
 ) -> Value:
+    """Look up one lane at a time, for a CPU that has no suitable instruction."""
     values, result = emit.join(builder, tables), ir.Constant(indices.type, None)
     for lane in map(I32, range(indices.type.count)):
         value = builder.extract_element(values, builder.extract_element(indices, lane))
@@ -294,9 +315,11 @@ def _permute_lane_by_lane(
 
 
 def permute_for(target: Target) -> Any:
+    """Make the primitive ``permute(vector, indices)`` from this target's instructions."""
+
     @operation
     def permute(vector: VectorType, indices: VectorType) -> Typed:
-        """Lane k of the result is vector[picks[k]]. The vector may be twice as long as the picks.
+        """Set lane k to vector[indices[k]]. The vector may be twice as long as the indices.
 
         LLVM makes scalar code of the generic form inside loops, so CPUs get their own instructions.
         """
@@ -323,7 +346,10 @@ def permute_for(target: Target) -> Any:
 
 @operation
 def permute_halves(low: VectorType, high: VectorType, indices: VectorType) -> Typed:
-    """Two vectors of four 32-bit lanes, each permuted by its half of the picks. Needs AVX."""
+    """Permute two vectors of four 32-bit lanes, each by its half of the indices, and join them.
+
+    This needs AVX.
+    """
     result, floats = VectorType(low.element, 8), VectorType("float32", 8).llvm
 
     def emitter(builder: Builder, first: Value, second: Value, index_values: Value) -> Value:

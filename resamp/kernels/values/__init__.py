@@ -1,1 +1,1 @@
-"""The kernels that change values and layouts without filtering."""
+"""The kernels that change, rearrange or summarise values without filtering them."""

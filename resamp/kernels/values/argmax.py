@@ -1,4 +1,7 @@
-"""The class with the largest score at each point: the first on a tie, and never one with NaN."""
+"""The argmax kernel, which finds the class with the largest score at each point.
+
+The first class wins a tie, and a class whose score is NaN never wins.
+"""
 
 import math
 from typing import Any
@@ -15,6 +18,7 @@ _PLANAR_VECTORS = 4
 
 
 def _make_labeller(real: str, label: str, lanes: int, is_planar: bool) -> Any:
+    """Make the function that labels ``lanes`` consecutive points."""
     scores, stored = Zeros(real, lanes), Zeros(label, lanes)
     labels = Zeros(f"uint{8 * storage_size(real)}", lanes)
 
@@ -35,7 +39,11 @@ def _make_labeller(real: str, label: str, lanes: int, is_planar: bool) -> Any:
 
 
 def labels(target: Target, real: str, label: str, is_planar: bool) -> Entry:
-    """Several vectors of planar scores go together, since each comparison waits for the last."""
+    """Make the kernel for scores of the type ``real`` and labels of the type ``label``.
+
+    Planar scores have a contiguous run of points for each class. Otherwise a point's scores are
+    adjacent, and are gathered by the byte offsets that the kernel keeps in its scratch buffer.
+    """
     lanes, size = target.lanes(real) * (_PLANAR_VECTORS if is_planar else 1), storage_size(real)
     label_vector, label_one = (
         _make_labeller(real, label, count, is_planar) for count in (lanes, 1)

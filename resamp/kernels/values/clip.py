@@ -1,4 +1,7 @@
-"""Clip on a contiguous run. Comparisons with NaN are false, so NaN and −0.0 pass through."""
+"""The Clip kernel, for contiguous elements.
+
+Comparisons with NaN are false, so NaN passes through unchanged. So does −0.0 at a bound of 0.
+"""
 
 from resamp.kernels.compiler.build import Entry, entry, step
 from resamp.kernels.compiler.cpu import Target
@@ -9,7 +12,7 @@ from resamp.kernels.compiler.vector import convert, tiled, where
 
 
 def run(target: Target, element: str) -> Entry:
-    """The extra argument holds the two bounds, in the array's own type."""
+    """Make the kernel. Its extra argument points to the two bounds, in the array's own type."""
     compared = "float32" if element.endswith("float16") else element
     size = storage_size(element)
     lanes = LINE // size
@@ -18,6 +21,7 @@ def run(target: Target, element: str) -> Entry:
 
     @step
     def clip_vector(vector: Vector, low: Vector, high: Vector, like: Vector) -> Vector:
+        """Clip a vector. It is compared in the type of ``like``, but keeps its own bits."""
         vector = where(convert(vector, like) < convert(low, like), low, vector)
         return where(convert(vector, like) > convert(high, like), high, vector)
 

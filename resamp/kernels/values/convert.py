@@ -1,4 +1,4 @@
-"""A stage with no filter: each pixel is loaded, changed by the stage's operations, and stored."""
+"""The kernel that runs a stage with no filter: it loads each pixel, changes it and stores it."""
 
 from typing import Any
 
@@ -22,7 +22,10 @@ _PREFETCH_BYTES = 4096  # how far ahead of the reads to prefetch
 def _make_converter(
     code: StageCode, element: str, samples: int, lanes: int, interleaved: tuple[bool, bool]
 ) -> Any:
-    """``interleaved`` says of the input and the output whether samples lie side by side."""
+    """Make the primitive that runs the stage on ``lanes`` consecutive pixels.
+
+    ``interleaved`` says, for the input and for the output, whether a pixel's samples are adjacent.
+    """
     is_source_interleaved, is_out_interleaved = interleaved
 
     def emitter(
@@ -61,7 +64,10 @@ def rows(
     samples: int,
     interleaved: tuple[bool, bool],
 ) -> Entry:
-    """The extra argument is the table of the stage's numbers."""
+    """Make the kernel for a stage. Its extra argument is the table of the stage's numbers.
+
+    A unit of work is one piece of a row.
+    """
     lanes = convert_lanes(target.lanes("float32"), samples)
     source_bytes = lanes * storage_size(element) * (samples if interleaved[0] else 1)
     source_lines = -(-source_bytes // LINE)
@@ -90,7 +96,7 @@ def rows(
             start = piece * job.piece_width
             stop = start + job.piece_width if piece + 1 < job.pieces else job.width
             while job.in_vectors and start < stop:
-                at = min(start, stop - lanes)  # the last vector goes over some pixels again
+                at = min(start, stop - lanes)  # the last vector overlaps the one before
                 read, written = (
                     shifted(row, at * pixel_stride),
                     shifted(out_row, at * out_pixel_stride),

@@ -1,4 +1,4 @@
-"""Transfer curves in vectors: sRGB's, and any power. The error is a few steps of the type."""
+"""Transfer curves on vectors: sRGB's, and any power. They are accurate to a few ulps."""
 
 import functools
 import math
@@ -10,9 +10,9 @@ import numpy as np
 from resamp.core.arrays import Array
 from resamp.kernels.compiler.lanes import Lanes, Operand
 
-# Up to these, sRGB is a straight line: as it is encoded, and as light.
+# sRGB's curve is a straight line up to this encoded value, which is this much linear light.
 _ENCODED_KNEE, _LIGHT_KNEE = 0.04045, 0.0031308
-# In float32 a polynomial stands for each curve up to here, which takes a third of the time.
+# In float32, a polynomial replaces each curve up to these inputs. It takes a third of the time.
 _MAX_FITTED_ENCODED, _MAX_FITTED_LIGHT = 1.01, 2.0
 _DECODE_DEGREE, _ENCODE_DEGREE = 10, 8  # of those polynomials
 
@@ -30,7 +30,10 @@ _FORMATS = {"float32": _FloatFormat(23, 127, 4, 7), "float64": _FloatFormat(52, 
 
 
 def from_srgb(encoded: Lanes, is_bounded: bool = False) -> Lanes:
-    """Light, where white is 1. ``is_bounded`` promises that no value is above that."""
+    """Decode sRGB to linear light, where white is 1.
+
+    ``is_bounded`` promises that no value is above white.
+    """
 
     def exact() -> Lanes:
         return power(encoded.multiply_add(1 / 1.055, 0.055 / 1.055), 2.4)
@@ -46,6 +49,8 @@ def from_srgb(encoded: Lanes, is_bounded: bool = False) -> Lanes:
 
 
 def to_srgb(light: Lanes) -> Lanes:
+    """Encode linear light as sRGB, where white is 1."""
+
     def exact() -> Lanes:
         return power(light, 1 / 2.4).multiply_add(1.055, -0.055)
 
@@ -62,11 +67,15 @@ def to_srgb(light: Lanes) -> Lanes:
 
 
 def _decode(encoded: Array) -> Array:
+    """The curved part of sRGB's decoding, in NumPy, for fitting."""
     return ((encoded + 0.055) / 1.055) ** 2.4
 
 
 def _encode_fourth_root(root: Array) -> Array:
-    """Of the light's fourth root the curve is nearly a parabola."""
+    """The curved part of sRGB's encoding, in NumPy, as a function of the light's fourth root.
+
+    In that form it is nearly a parabola, so a short polynomial fits it.
+    """
     return 1.055 * root ** (4 / 2.4) - 0.055
 
 
@@ -74,21 +83,22 @@ def _encode_fourth_root(root: Array) -> Array:
 def _fit_polynomial(
     curve: Callable[[Array], Array], low: float, high: float, degree: int
 ) -> list[float]:
+    """Fit a polynomial to a curve over a range. Return its coefficients, the constant first."""
     fitted = np.polynomial.Chebyshev.interpolate(curve, degree, [low, high])
     return fitted.convert(kind=np.polynomial.Polynomial).coef.astype(np.float32).tolist()
 
 
 def power(base: Lanes, exponent: Operand) -> Lanes:
-    """2^(exponent × log2 base), for a base that is not negative and an exponent above 0.
+    """Raise a base that is not negative to an exponent above 0, as 2^(exponent × log2 base).
 
-    Zero, Inf and NaN stay so.
+    Zero, infinity and NaN stay as they are.
     """
     result = _exp2(_log2(base) * exponent)
     return base.unless((base > 0) & (base < math.inf), result)
 
 
 def _evaluate_polynomial(x: Lanes, coefficients: Sequence[float]) -> Lanes:
-    """The coefficients start with the constant one."""
+    """Evaluate a polynomial by Horner's rule. The constant coefficient comes first."""
     total = x.alike(coefficients[-1])
     for coefficient in reversed(coefficients[:-1]):
         total = total.multiply_add(x, coefficient)
@@ -96,7 +106,7 @@ def _evaluate_polynomial(x: Lanes, coefficients: Sequence[float]) -> Lanes:
 
 
 def _log2(x: Lanes) -> Lanes:
-    """With x = m × 2^e and m near 1, log m is 2 atanh((m − 1) / (m + 1))."""
+    """Compute log2 x. With x = m × 2^e and m near 1, log m is 2 atanh((m − 1) / (m + 1))."""
     layout = _FORMATS[x.element]
     fraction_bits, terms = layout.fraction_bits, layout.log_terms
     integer = x.element.replace("float", "int")
@@ -111,11 +121,11 @@ def _log2(x: Lanes) -> Lanes:
 
 
 def _exp2(x: Lanes) -> Lanes:
-    """With x = n + f, 2^f is a Taylor series, and 2^n is made from its bits."""
+    """Compute 2^x. With x = n + f and n whole, 2^f is a Taylor series and 2^n is made from bits."""
     layout = _FORMATS[x.element]
     fraction_bits, bias, terms = layout.fraction_bits, layout.exponent_bias, layout.exp_terms
     x = x.at_least(-bias).at_most(bias + 1)
-    # Beside this number the type steps by 1, so the sum's low bits are n plus the bias.
+    # Near this number floats are 1 apart, so the sum's low bits are n plus the bias.
     rounder = 1.5 * 2.0**fraction_bits + bias
     whole = x + rounder
     scale = (whole.view(x.element.replace("float", "int")) << fraction_bits).view(x.element)

@@ -1,4 +1,4 @@
-"""Reversing the pixels of each row, whatever their type. A unit of work is a row."""
+"""The kernel that reverses the pixels of each row, whatever their type."""
 
 from resamp.kernels.compiler import emit
 from resamp.kernels.compiler.build import Entry, entry, step
@@ -10,7 +10,10 @@ from resamp.kernels.values.store_records import MirrorJob
 
 
 def rows(target: Target, word: str, words: int) -> Entry:
-    """A pixel is so many words of this type."""
+    """Make the kernel for pixels that consist of ``words`` integers of the type ``word``.
+
+    A unit of work is a row.
+    """
     vector_pixels = max(target.vector_bytes * 8 // int(word.removeprefix("uint")) // words, 1)
     whole_vector, single = Zeros(word, vector_pixels * words), Zeros(word, words)
 
@@ -22,13 +25,12 @@ def rows(target: Target, word: str, words: int) -> Entry:
 
     @step
     def mirror(job: MirrorJob, source: Pointer, out: Pointer, like: Vector, count: int) -> None:
+        """Reverse a row, ``count`` pixels at a time. The last vector may overlap another."""
         start = 0
         while start < job.width:
             start = min(start, job.width - count)
             destination = out + (job.width - count - start) * words
-            prefetch(
-                shifted(destination, job.out_stride)
-            )  # The CPU does not foresee a walk backwards.
+            prefetch(shifted(destination, job.out_stride))  # CPUs do not prefetch backwards.
             store(destination, reverse_pixels(load(source + start * words, like)))
             start += count
 

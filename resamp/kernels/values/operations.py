@@ -1,7 +1,12 @@
-"""The operations of which load and store stages are made.
+"""The operations that load and store stages are made of.
 
-Each changes a vector of pixels in place. Its positional arguments are numbers from the job's
-table, the same in every lane. Its keywords are fixed when the kernel is compiled.
+A load stage turns stored values into values that a filter may add up, and a store stage turns the
+sums back. Plans list a stage's operations by the names of these functions.
+
+Each operation runs while a kernel is compiled, and emits the code that changes a vector of pixels.
+Its positional arguments are numbers from the job's table, the same in every lane. Its keywords are
+fixed at compile time. ``alpha`` is the index of the alpha sample, and ``white`` is the value of
+full intensity.
 """
 
 import functools
@@ -23,7 +28,7 @@ from resamp.kernels.values.stage_records import (
 )
 
 _OPERATIONS: dict[str, Callable[..., None]] = {}
-# Far below a step of 16 bits there is only rounding error left to divide.
+# Below this opacity, far less than one 16-bit level, colours are only rounding error.
 _MIN_OPACITY = 1e-6
 # From XYZ, relative to a white of D50, to linear sRGB.
 _XYZ_TO_SRGB = (
@@ -37,7 +42,11 @@ _D50_WHITE = (0.96422, 1, 0.82521)
 def run_stage(
     code: StageCode, samples: list[Lanes], table: emit.Value, new_lanes: emit.Value = None
 ) -> list[Lanes]:
-    """Emit a stage's operations, and give the samples that they leave."""
+    """Emit the code of a stage's operations, and return the samples that they leave.
+
+    ``table`` is the address of the stage's numbers. ``new_lanes`` is needed only by
+    ``count_saturated``; see ``Pixels``.
+    """
     builder, lanes = samples[0].builder, samples[0].count
     pixels = Pixels(samples, table, new_lanes)
     for name, elements, first, options in code:
@@ -51,6 +60,7 @@ def run_stage(
 
 
 def _operation(function: Callable[..., None]) -> Callable[..., None]:
+    """Register an operation under its function's name."""
     _OPERATIONS[function.__name__] = function
     return function
 
@@ -65,19 +75,20 @@ def cast(pixels: Pixels, *, element: str) -> None:
 
 @_operation
 def round_to(pixels: Pixels, *, element: str) -> None:
-    """Cast to the output's type, and keep the unrounded samples for ``avoid``."""
+    """Cast to the output's type, and keep the unrounded samples for ``avoid_nodata``."""
     pixels.unrounded = pixels.samples
     cast(pixels, element=element)
 
 
 @_operation
 def expand_bits(pixels: Pixels, white: Lanes) -> None:
-    """Booleans, which may be any byte but 0 when they are true, become 0 and white."""
+    """Turn booleans into 0 and white. Any byte but 0 is true."""
     pixels.map_samples(lambda sample: white.unless(sample.equals(0), 0))
 
 
 @_operation
 def scale(pixels: Pixels, slope: Lanes, intercept: Lanes, *, alpha: int | None = None) -> None:
+    """Compute sample × slope + intercept, for every sample but alpha."""
     pixels.map_samples(lambda sample: sample * slope + intercept, alpha)
 
 
@@ -102,7 +113,10 @@ def rescale(
     alpha: int | None,
     divides_first: bool,
 ) -> None:
-    """Map one range onto another. Dividing first cannot overflow; dividing last can be exact."""
+    """Map one range linearly onto another, for every sample but alpha.
+
+    Dividing first cannot overflow, while dividing last can be exact.
+    """
     if divides_first:
         pixels.map_samples(lambda sample: (sample - low) / span * new_span + new_low, alpha)
     else:
@@ -111,7 +125,10 @@ def rescale(
 
 @_operation
 def count_saturated(pixels: Pixels, low: Lanes, high: Lanes) -> None:
-    """Add the valid samples beyond these bounds to the table's count."""
+    """Count the valid samples that lie outside these bounds, and add that to the table's count.
+
+    Nothing is added once that count has reached the table's limit.
+    """
     builder, count = low.builder, I64(0)
     for sample in pixels.samples:
         beyond = (sample < low) | (sample > high)
@@ -133,16 +150,21 @@ def count_saturated(pixels: Pixels, low: Lanes, high: Lanes) -> None:
 def find_missing(
     pixels: Pixels, low: Lanes, high: Lanes, *, samples: tuple[int, ...], needs_all: bool
 ) -> None:
-    """A pixel is missing if all of these samples, or else any, lie in the range or are NaN."""
+    """Find the no-data pixels, and record them in ``pixels.missing``.
+
+    A sample is no-data if it lies from ``low`` to ``high``, or is NaN. A pixel is no-data if any of
+    the listed samples is, or with ``needs_all`` if all of them are.
+    """
     found = [~((pixels.samples[k] < low) | (pixels.samples[k] > high)) for k in samples]
     pixels.missing = functools.reduce(operator.and_ if needs_all else operator.or_, found)
 
 
 @_operation
 def weigh_missing(pixels: Pixels) -> None:
-    """Missing pixels become 0, and a further sample is 1 for them.
+    """Set no-data pixels to 0, and append a sample that is 1 for them and 0 for the rest.
 
-    Far from any, the filtered sample is exactly 0, so that ``renormalise`` changes no bit there.
+    Once filtered, that sample is the weight that fell on no-data. Far from any it is exactly 0, so
+    that ``renormalise`` changes no bit there.
     """
     missing = pixels.missing
     assert missing is not None
@@ -152,7 +174,10 @@ def weigh_missing(pixels: Pixels) -> None:
 
 @_operation
 def renormalise(pixels: Pixels) -> None:
-    """Undo ``weigh_missing``. A result with less than half of its weight valid is missing."""
+    """Undo ``weigh_missing`` after the filter, by dividing by the weight of the valid pixels.
+
+    A result is no-data if less than half of its weight was valid, or if it is NaN.
+    """
     weight = 1 - pixels.samples.pop()
     pixels.map_samples(lambda sample: sample / weight)
     pixels.missing = weight < LEAST_VALID_WEIGHT
@@ -162,7 +187,7 @@ def renormalise(pixels: Pixels) -> None:
 
 @_operation
 def avoid(pixels: Pixels, value: Lanes, below: Lanes, above: Lanes, *, alpha: int | None) -> None:
-    """A result that was rounded to the no-data value moves to the nearer value beside it."""
+    """Move a result that was rounded to the no-data value to the nearer of its two neighbours."""
     for k, sample in enumerate(pixels.samples):
         if k != alpha:
             exact = (pixels.unrounded or pixels.samples)[k]
@@ -172,7 +197,7 @@ def avoid(pixels: Pixels, value: Lanes, below: Lanes, above: Lanes, *, alpha: in
 
 @_operation
 def mark_missing(pixels: Pixels, value: Lanes, *, alpha: int | None) -> None:
-    """Missing pixels get the no-data value, and are transparent."""
+    """Give no-data pixels the no-data value, and make them transparent."""
     assert pixels.missing is not None
     for k, sample in enumerate(pixels.samples):
         pixels.samples[k] = sample.unless(pixels.missing, 0 if k == alpha else value)
@@ -183,13 +208,14 @@ def mark_missing(pixels: Pixels, value: Lanes, *, alpha: int | None) -> None:
 
 @_operation
 def premultiply(pixels: Pixels, inverse_white: Lanes, *, alpha: int) -> None:
-    """Weight colour by its alpha, so that what is transparent adds none to a filter's sum."""
+    """Multiply colours by their alpha, so that transparent pixels add no colour to a sum."""
     opacity = pixels.samples[alpha] * inverse_white
     pixels.map_samples(lambda sample: sample * opacity, alpha)
 
 
 @_operation
 def unpremultiply(pixels: Pixels, inverse_white: Lanes, *, alpha: int) -> None:
+    """Divide colours by their alpha. Where there is next to no alpha, they become 0."""
     opacity = pixels.samples[alpha] * inverse_white
     gain = opacity.alike(0).unless(opacity > _MIN_OPACITY, 1 / opacity)
     pixels.map_samples(lambda sample: sample * gain, alpha)
@@ -197,7 +223,7 @@ def unpremultiply(pixels: Pixels, inverse_white: Lanes, *, alpha: int) -> None:
 
 @_operation
 def premultiply_as_pillow(pixels: Pixels, *, alpha: int) -> None:
-    """Bytes to bytes, rounded to the nearest."""
+    """Premultiply bytes to bytes as Pillow does, rounding to the nearest."""
     opacity = pixels.samples[alpha].wrap("uint32")
 
     def multiply(sample: Lanes) -> Lanes:
@@ -209,10 +235,10 @@ def premultiply_as_pillow(pixels: Pixels, *, alpha: int) -> None:
 
 @_operation
 def unpremultiply_as_pillow(pixels: Pixels, *, alpha: int) -> None:
-    """Bytes to bytes, truncated. What is transparent stays as it is."""
+    """Unpremultiply bytes to bytes as Pillow does, truncating. Transparent pixels are unchanged."""
     opacity = pixels.samples[alpha].cast("float32")
     opacity = opacity.unless(opacity.equals(0), 255)
-    # A quotient is a multiple of 1 / cover, so with just under a half less it rounds downward.
+    # A quotient is a multiple of 1 / opacity, so subtracting just under a half makes it round down.
     pixels.map_samples(
         lambda sample: (sample.cast("float32") * 255 / opacity - 0.499).cast("uint8"), alpha
     )
@@ -220,7 +246,10 @@ def unpremultiply_as_pillow(pixels: Pixels, *, alpha: int) -> None:
 
 @_operation
 def flatten(pixels: Pixels, white: Lanes, *background: Lanes, is_premultiplied: bool) -> None:
-    """Lay the colours over a background, which has a value for each. Alpha follows them."""
+    """Composite the colours over a background, which has a value for each colour.
+
+    Alpha is the sample that follows the colours, and is left as it is.
+    """
     opacity = pixels.samples[len(background)]
     transparency, weight = opacity.alike(white) - opacity, white if is_premultiplied else opacity
     for k, shade in enumerate(background):
@@ -229,25 +258,27 @@ def flatten(pixels: Pixels, white: Lanes, *background: Lanes, is_premultiplied: 
 
 @_operation
 def straighten(pixels: Pixels, white: Lanes, *, alpha: int) -> None:
-    """As ``unpremultiply``, but with a quotient that is rounded once, for stored samples."""
+    """Like ``unpremultiply``, but for stored samples: the quotient is rounded only once."""
     opacity = pixels.samples[alpha]
     pixels.map_samples(
         lambda sample: opacity.alike(0).unless(opacity > 0, sample * white / opacity), alpha
     )
 
 
-# Light, on which white is 1. Alpha is linear already, and keeps its range.
+# Linear light, in which white is 1. Alpha is linear already, and keeps its range.
 
 
 @_operation
 def decode_srgb(
     pixels: Pixels, inverse_white: Lanes, *, alpha: int | None, is_bounded: bool
 ) -> None:
+    """Convert sRGB to linear light. ``is_bounded`` promises that no value is above white."""
     pixels.map_samples(lambda sample: from_srgb(sample * inverse_white, is_bounded), alpha)
 
 
 @_operation
 def encode_srgb(pixels: Pixels, white: Lanes, *, alpha: int | None) -> None:
+    """Convert linear light to sRGB."""
     pixels.map_samples(lambda sample: to_srgb(sample) * white, alpha)
 
 
@@ -255,6 +286,8 @@ def encode_srgb(pixels: Pixels, white: Lanes, *, alpha: int | None) -> None:
 def apply_gamma(
     pixels: Pixels, gain_before: Lanes, exponent: Lanes, gain_after: Lanes, *, alpha: int | None
 ) -> None:
+    """Raise the samples to a power, between two gains. A negative sample keeps its sign."""
+
     def curve(sample: Lanes) -> Lanes:
         return power(abs(sample * gain_before), exponent).with_sign_of(sample) * gain_after
 
@@ -266,19 +299,20 @@ def apply_gamma(
 
 @_operation
 def take(pixels: Pixels, *, samples: tuple[int, ...]) -> None:
+    """Keep the samples at these indices, in this order. An index may repeat."""
     pixels.samples = [pixels.samples[k] for k in samples]
 
 
 @_operation
 def convert_cmyk(pixels: Pixels, white: Lanes) -> None:
-    """The first four samples become red, green and blue, by the plain formula."""
+    """Replace the first four samples, CMYK, with RGB, by the plain formula and no profile."""
     *colours, black = (sample.alike(white) - sample for sample in pixels.samples[:4])
     pixels.samples[:4] = [colour * black / white for colour in colours]
 
 
 @_operation
 def convert_lab(pixels: Pixels, white: Lanes) -> None:
-    """The first three samples become sRGB, by CIE's formulas.
+    """Convert the first three samples from CIELAB to sRGB.
 
     They are unsigned, and a and b are offset by half of their range.
     """
@@ -298,7 +332,7 @@ def convert_lab(pixels: Pixels, white: Lanes) -> None:
 
 @_operation
 def convert_to_gray(pixels: Pixels) -> None:
-    """Red, green and blue become their luma, in their own type. Bytes get Pillow's."""
+    """Replace red, green and blue with their luma, in the same type. Bytes match Pillow's."""
     element = pixels.samples[0].element
     sum_type, weights = ("uint32", LUMA_OF_BYTES) if element == "uint8" else ("float64", LUMA)
     red, green, blue = (
@@ -314,14 +348,14 @@ def convert_to_gray(pixels: Pixels) -> None:
 
 @_operation
 def hide_transparent(pixels: Pixels, *, alpha: int) -> None:
-    """Colours, which are floats, become NaN where alpha is 0."""
+    """Set the colours, which are floats, to NaN where alpha is 0."""
     is_hidden = pixels.samples[alpha].equals(0)
     pixels.map_samples(lambda sample: sample.unless(is_hidden, float("nan")), alpha)
 
 
 @_operation
 def pack(pixels: Pixels, *, element: str) -> None:
-    """Unsigned samples become one number, so that a colour votes as one label."""
+    """Pack a pixel's unsigned samples into one integer, so that a colour votes as one label."""
     bits = 8 * storage_size(pixels.samples[0].element)
     label = pixels.samples[0].wrap(element)
     for sample in pixels.samples[1:]:
@@ -331,5 +365,6 @@ def pack(pixels: Pixels, *, element: str) -> None:
 
 @_operation
 def unpack(pixels: Pixels, *, element: str, samples: int) -> None:
+    """Undo ``pack``: split one integer into ``samples`` samples of the type ``element``."""
     [label], bits = pixels.samples, 8 * storage_size(element)
     pixels.samples = [(label >> (bits * k)).wrap(element) for k in reversed(range(samples))]

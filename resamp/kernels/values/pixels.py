@@ -1,6 +1,7 @@
-"""A vector of pixels on its way through a stage, and moving it from and to memory.
+"""A vector of pixels on its way through a stage, and how it is loaded and stored.
 
-In registers each sample has a vector of its own, whatever the layout in memory::
+A sample is one channel of a pixel. In registers each channel has a vector of its own, whatever the
+layout in memory::
 
     r g b r g b r g b ...  <->  r r r ...   g g g ...   b b b ...
 """
@@ -15,12 +16,12 @@ from resamp.kernels.compiler.lanes import Lanes, join, pick, read_lanes
 
 @dataclass
 class Pixels:
-    """What the operations of a stage change."""
+    """The state that a stage's operations change: a vector for each channel, and side data."""
 
     samples: list[Lanes]
     # The address of the job's numbers; see ``values.stage_records``.
     table: emit.Value
-    # A bit for each lane that is a result, and has not been made before.
+    # A bit for each lane that is a result and that no earlier vector made, so that it counts once.
     new_lanes: emit.Value
     # Which pixels are no-data, once an operation has found that.
     missing: Lanes | None = None
@@ -35,7 +36,10 @@ class Pixels:
 
 
 def _packed_pixel_type(element: str, samples: int) -> str | None:
-    """The integer that holds a pixel of small samples, which shifts then take apart quickly."""
+    """The integer type that holds a whole pixel, if it has several small integer samples.
+
+    Shifts take such a pixel apart quickly. For any other pixel, return None.
+    """
     size = storage_size(element)
     if "float" in element or samples == 1 or size * samples > 4:
         return None
@@ -45,7 +49,7 @@ def _packed_pixel_type(element: str, samples: int) -> str | None:
 def read_pixels(
     builder: emit.Builder, pointer: emit.Value, element: str, samples: int, lanes: int
 ) -> list[Lanes]:
-    """So many pixels whose samples lie side by side, as a vector for each sample."""
+    """Load ``lanes`` pixels whose samples are interleaved, as a vector for each channel."""
     size, word = storage_size(element), _packed_pixel_type(element, samples)
     if word is None or lanes == 1:
         starts = [builder.gep(pointer, [I64(k * lanes)]) for k in range(samples)]
@@ -64,7 +68,7 @@ def read_pixels(
 
 
 def write_pixels(builder: emit.Builder, pointer: emit.Value, samples: Sequence[Lanes]) -> None:
-    """The inverse of ``read_pixels``."""
+    """Store a vector for each channel as pixels whose samples are interleaved."""
     element, lanes, count = samples[0].element, samples[0].count, len(samples)
     size, word = storage_size(element), _packed_pixel_type(element, count)
     if word is None or lanes == 1:

@@ -1,7 +1,8 @@
-"""What plans tell the kernels of a load or a store stage.
+"""The records and constants that describe a load or store stage to a kernel.
 
-A stage is a list of operations, each a function in ``values.operations``. Which they are decides
-the kernel. Their numbers do not: those are in a table of 64-bit words that each run is given.
+A stage is a list of operations, each a function in ``values.operations``. A kernel is compiled for
+the list, but not for the operations' numbers. Those are in a table of 64-bit words that each call
+is given.
 """
 
 from __future__ import annotations
@@ -14,12 +15,13 @@ from resamp.kernels.compiler.records import Int64s, register
 # the count at which counting may stop. The load stage's numbers follow, then the store stage's.
 POINTS, SATURATED, MOST_COUNTED, FIRST_NUMBER = range(4)
 
-# For each operation: its name, its numbers' types, the word of its first, and its options.
+# A stage as a kernel is compiled for it. For each operation: its name, the types of its numbers,
+# the index of its first number in the table, and its keywords.
 StageCode: TypeAlias = tuple[tuple[str, tuple[str, ...], int, tuple[tuple[str, Any], ...]], ...]
 
 # A pixel with more samples is converted alone, since a vector for each would not fit in registers.
 _MOST_SAMPLES_IN_VECTORS = 8
-# Sums of weights that are this near are equal, so exactly half of the weight is enough.
+# A result is valid if half of its weight is on valid inputs. The margin allows for rounding.
 LEAST_VALID_WEIGHT = 0.5 - 2e-6
 
 # ITU-R BT.601's shares of red, green and blue, and Pillow's rounding of them to 16 bits.
@@ -28,7 +30,10 @@ LUMA_OF_BYTES = (19595, 38470, 7471)
 
 
 class ConvertJob(NamedTuple):
-    """Rows of pixels, cut in pieces. The rows lie along any number of outer axes."""
+    """Rows of pixels for ``values.convert``. The rows lie along any number of outer axes.
+
+    Each row is cut into pieces, and a piece is a unit of work.
+    """
 
     width: int
     piece_width: int
@@ -36,6 +41,7 @@ class ConvertJob(NamedTuple):
     outer_axes: int
     outer: Int64s  # for each, the fastest first: its length, its stride, and the output's
     in_vectors: int  # whether the strides are those that the kernel's vectors need
+    # The strides between pixels, and between the samples of a pixel.
     source_pixel: int
     source_sample: int
     out_pixel: int
@@ -43,7 +49,7 @@ class ConvertJob(NamedTuple):
 
 
 def convert_lanes(native_lanes: int, samples: int) -> int:
-    """The pixels that ``values.convert`` takes at a time. Of one sample, two vectors."""
+    """How many pixels ``values.convert`` takes at a time: two vectors, if they have one sample."""
     if samples > _MOST_SAMPLES_IN_VECTORS:
         return 1
     return 2 * native_lanes if samples == 1 else native_lanes

@@ -1,4 +1,4 @@
-"""Passes that summarise a contiguous run of values: a histogram, and moments."""
+"""The kernels that summarise contiguous values: a histogram for percentiles, and moments."""
 
 import math
 from typing import Any
@@ -34,7 +34,7 @@ _PREFETCH_BYTES = 4096  # how far ahead of the reads to prefetch
 
 
 def _sort_keys(values: Lanes) -> Lanes:
-    """Unsigned integers that sort as the values do."""
+    """Map values to unsigned integers of the same size, which sort in the same order."""
     bits = 8 * storage_size(values.element)
     raw, sign_bit = values.view(f"uint{bits}"), 1 << (bits - 1)
     if values.is_float:  # the sign bit is flipped; for a negative number, all the others too
@@ -43,11 +43,13 @@ def _sort_keys(values: Lanes) -> Lanes:
 
 
 def _make_bin_finder(element: str, lanes: int, is_first: bool) -> Any:
+    """Make the primitive that finds the histogram bins of ``lanes`` consecutive values."""
     bits = 8 * storage_size(element)
     digit_bits = min(bits, DIGIT_BITS)
 
     def emitter(builder: Builder, bins: Value, source: Value, table: Value, shift: Value) -> Value:
         def table_entry(word: int, entry_type: str) -> Lanes:
+            """Load one word of the table into every lane."""
             one = read_lanes(builder, builder.gep(table, [I64(word)]), entry_type, 1)
             return Lanes(
                 builder, emit.shuffle(builder, one.value, one.value, [0] * lanes), entry_type
@@ -71,17 +73,20 @@ def _make_bin_finder(element: str, lanes: int, is_first: bool) -> Any:
 
     @operation
     def find_bins(bins: PointerType, *_: types.Type) -> Typed:
-        """Store each value's bin, and give a bit for each that counts."""
+        """Store each value's bin, and return a bit for each value that is to be counted."""
         return types.int64, emitter
 
     return find_bins
 
 
 def histogram(target: Target, element: str, is_first: bool) -> Entry:
-    """Count one digit of the values' sort keys. Each unit of work has counts of its own.
+    """Make the kernel that counts one digit of the values' sort keys, as a radix select does.
 
-    The extra argument has the ends of the range that is missing, as NaN is too. After the first
-    digit, the prefixes follow: only keys that start with one of them count, in its own row.
+    Each unit of work has a histogram of its own. The extra argument is a table that starts with the
+    two ends of the no-data range. Values in that range, and NaN, are not counted.
+
+    Unless the digit ``is_first``, the table goes on with prefixes, which are the digits above it.
+    Only keys that start with one of the prefixes are counted, in a row of bins for that prefix.
     """
     lanes = 2 * target.lanes("float32")
     find_bins, find_bin = (
@@ -122,8 +127,12 @@ def histogram(target: Target, element: str, is_first: bool) -> Entry:
 
 
 def moments(target: Target, element: str) -> Entry:
-    """For each column of a block of rows: how many values are finite, their mean, and the sum of
-    their squared distances from it. The block stays in the cache for its second pass."""
+    """Make the kernel that finds the moments of each column, in each block of rows.
+
+    It stores three rows for a block: how many values are finite, their mean, and the sum of their
+    squared distances from it. A block is a unit of work, and stays in the cache for its second
+    pass.
+    """
     zero: Vector = Zeros("float64", MOMENT_LANES)
     may_be_non_finite = "float" in element
 
@@ -155,7 +164,7 @@ def moments(target: Target, element: str) -> Entry:
                         count = where(absolute(values) < math.inf, count + 1, count)
                         minimum, maximum = at_most(values, minimum), at_least(values, maximum)
                     total = total + finite_or(values, zero)
-                if may_be_non_finite:  # kept within their range, the mean of a constant is exact
+                if may_be_non_finite:  # clamping makes the mean of a constant exact
                     mean = where(
                         count > 0, at_most(at_least(total / count, minimum), maximum), zero
                     )

@@ -1,4 +1,4 @@
-"""The records of ``statistics`` and ``argmax``; ``compiler.records`` has the rules."""
+"""The records of ``statistics`` and ``argmax``. ``compiler.records`` explains records."""
 
 from __future__ import annotations
 
@@ -6,31 +6,35 @@ from typing import NamedTuple
 
 from resamp.kernels.compiler.records import register
 
-DIGIT_BITS = 16  # of a sort key, that one pass counts
-PREFIXES = 4  # that one pass follows: the neighbours on both sides of two percentiles
-MOMENT_LANES = 32
+DIGIT_BITS = 16  # the bits of a sort key that one pass counts
+PREFIXES = 4  # how many one pass follows: the neighbours on both sides of two percentiles
+MOMENT_LANES = 32  # the columns whose moments are summed together
 
 
 class HistogramJob(NamedTuple):
+    """Contiguous values, cut into parts that each have a histogram of their own."""
+
     length: int  # in elements
-    parts: int
-    bins: int  # of one part
-    shift: int  # from a key's lowest bit to the digit
+    parts: int  # each is a unit of work
+    bins: int  # in one part's histogram
+    shift: int  # the bits of a key that lie below the digit
 
 
 class MomentsJob(NamedTuple):
+    """Contiguous values, seen as rows that are grouped into blocks."""
+
     width: int  # in elements, a multiple of MOMENT_LANES
     rows: int
     block_rows: int
 
 
 class ArgmaxJob(NamedTuple):
-    """Scores in C order, as (lines, classes, points) if they are planar, else (points, classes)."""
+    """Scores in C order: (lines, classes, points) if they are planar, else (points, classes)."""
 
     classes: int
-    points: int
+    points: int  # in a line
     piece_points: int  # in a unit of work
-    pieces: int
+    pieces: int  # the units of work in a line
     no_class: int  # the label where every score is NaN
 
 

@@ -1,7 +1,7 @@
-"""Values on their way to the output: normalised for each channel, and put in another order.
+"""The kernel that normalises each channel, and stores the values in the output's layout.
 
 A vector holds ``group`` channels of a run of pixels, as they lie in the source. It is stored as it
-is, or else it is dealt to a plane for each channel::
+is, or else it is deinterleaved into a plane for each channel::
 
     r g b r g b r g b ...  ->  r r r ...   g g g ...   b b b ...
 """
@@ -23,11 +23,15 @@ def rows(
     deinterleaves: bool,
     uses_reciprocal: bool,
 ) -> Entry:
-    """With no ``real`` type, the values are only moved.
+    """Make the kernel that computes (value / white − mean) / std in the type ``real``.
 
-    Else the extra argument has five tables: white, its reciprocal, mean, std and its reciprocal.
-    Each has, for each group, its numbers once for every lane. They divide, as torch and ONNX models
-    do, to give the same bits. One that ``multiplies`` needs fused arithmetic, and finite quotients.
+    If ``real`` is empty, the values are only moved. Otherwise the extra argument has five tables:
+    white, its reciprocal, the mean, the std and its reciprocal. Each table has, for each group of
+    channels, that group's numbers once for every lane.
+
+    The kernel divides, as torch and ONNX models do, so as to give the same bits.
+    ``uses_reciprocal`` gets the same quotients by multiplying, but needs fused multiply-add and
+    finite quotients.
     """
     working_type = real or element
     lanes = target.lanes(real or "float32")
@@ -40,7 +44,7 @@ def rows(
 
     @step
     def divide_by_reciprocal(values: Vector, numbers: Pointer, table_size: int) -> Vector:
-        """The product with the reciprocal, mended by its remainder, is the rounded quotient."""
+        """Multiply by the reciprocal and correct by the remainder, to get the rounded quotient."""
         reciprocal = load(numbers + table_size, values)
         estimate = values * reciprocal
         remainder = multiply_add(estimate * -1, load(numbers, values), values)
@@ -97,7 +101,7 @@ def rows(
                         store(shifted(destination, x * out_pixel_stride), one)
                 elif channel % group == 0:
                     for start in range(0, width, lanes):
-                        at = min(start, width - lanes)  # the last vector goes over some again
+                        at = min(start, width - lanes)  # the last vector overlaps the one before
                         pixel = shifted(line, at * source_pixel_stride)
                         values = read(pixel, channel_numbers, table_size, pixels)
                         write(shifted(destination, at * out_pixel_stride), stride, values)

@@ -1,4 +1,4 @@
-"""The record of ``kernels.values.store``; ``kernels.compiler.records`` has the rules."""
+"""The records of ``store`` and ``mirror``. ``compiler.records`` explains records."""
 
 from __future__ import annotations
 
@@ -8,7 +8,7 @@ from resamp.kernels.compiler.records import register
 
 
 class StoreJob(NamedTuple):
-    """Rows of pixels. Each array has a stride for a row, a pixel and a channel."""
+    """Rows of pixels for ``values.store``. A unit of work is a row."""
 
     width: int
     channels: int
@@ -22,6 +22,8 @@ class StoreJob(NamedTuple):
 
 
 class MirrorJob(NamedTuple):
+    """Planes of rows for ``values.mirror``. A row's pixels are contiguous."""
+
     width: int  # in pixels
     rows: int  # in a plane
     plane_stride: int
