@@ -20,7 +20,7 @@ POINTS, SATURATED, MOST_COUNTED, FIRST_NUMBER = range(4)
 StageCode: TypeAlias = tuple[tuple[str, tuple[str, ...], int, tuple[tuple[str, Any], ...]], ...]
 
 # A pixel with more samples is converted alone, since a vector for each would not fit in registers.
-_MOST_SAMPLES_IN_VECTORS = 8
+_MAX_SAMPLES_IN_VECTORS = 8
 # A result is valid if half of its weight is on valid inputs. The margin allows for rounding.
 LEAST_VALID_WEIGHT = 0.5 - 2e-6
 
@@ -50,7 +50,7 @@ class ConvertJob(NamedTuple):
 
 def convert_lanes(native_lanes: int, samples: int) -> int:
     """How many pixels ``values.convert`` takes at a time: two vectors, if they have one sample."""
-    if samples > _MOST_SAMPLES_IN_VECTORS:
+    if samples > _MAX_SAMPLES_IN_VECTORS:
         return 1
     return 2 * native_lanes if samples == 1 else native_lanes
 
