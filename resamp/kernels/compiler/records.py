@@ -301,10 +301,6 @@ def pack_records(records: Sequence[Any]) -> bytes:
     return b"".join([_packer(each.__class__)(*each) for each in records])
 
 
-def words(*records: Any) -> Array:
-    return np.frombuffer(pack_records(records), np.int64)
-
-
 class Packed:
     """A record laid out in memory at ``address``. It keeps alive the arrays that it points to."""
 
