@@ -32,9 +32,7 @@ class SavedJpeg:
     half_steps: Array  # [64]: half of each coefficient's quantisation step
 
     def measure(self, prediction: Array, postprocess: Postprocess) -> ErrorStats:
-        """Measure the errors that saving cannot explain. ``prediction`` is [height, width,
-        channels].
-        """
+        """Measure the errors of a [height, width, channels] prediction, beyond the saving's."""
         blocks = _split_into_blocks(prediction)[self.block_positions]
         colours = blocks[..., postprocess.channels].astype(np.float32)
         luma = colours @ LUMA_WEIGHTS if colours.shape[-1] == 3 else colours

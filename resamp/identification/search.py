@@ -83,10 +83,10 @@ class Search:
     def screen(
         self, candidates: Iterable[Candidate], postprocesses: Sequence[Postprocess]
     ) -> list[Trial]:
-        """Try each candidate with each postprocessing on the lattice. Return the trials, best
-        first.
+        """Try each candidate with each postprocessing on the lattice, and return the trials.
 
-        Errors are compared to three digits, so near ties keep the order of the candidates.
+        The best come first. Errors are compared to three digits, so near ties keep the order of the
+        candidates.
         """
         trials = [
             Trial(
@@ -168,7 +168,7 @@ class Search:
         return has_alpha and candidate.spec.mode != "nearest" and like.startswith("pillow")
 
     def _group_by_taps(self, trials: Iterable[Trial]) -> list[list[Trial]]:
-        """Group the trials with the same taps and the same rounding, which need only one run."""
+        """Group the trials with the same taps and rounding, which need only one run."""
         groups: dict[Hashable, list[Trial]] = {}
         for trial in trials:
             spec, maps = trial.candidate.spec, trial.candidate.maps
@@ -207,9 +207,7 @@ class Search:
     def _infer_fill(
         self, dtype: DType, line: LinearFit | None
     ) -> tuple[float | tuple[float, ...] | str, Array]:
-        """Find the ``fill`` setting that gives the result's padding, and the pixel that it pads
-        with.
-        """
+        """Find the ``fill`` setting that gives the result's padding, and its pixel value."""
         exact = self._padding_colour if line is None else self._padding_colour * line[0] + line[1]
         slack = self.scorer.float_tolerance + (0.5 if self.pair.source.dtype.kind in "iu" else 0.0)
         is_gray = np.ptp(exact) <= slack + (JPEG_TINT if self.jpeg else 0)
