@@ -183,7 +183,7 @@ class Search:
         return list(groups.values())
 
     def _run(self, group: list[Trial]) -> Outcome:
-        """Resize the whole input with a group's first trial, and measure that against the result."""
+        """Resize the whole input with a group's first trial, and measure the errors."""
         candidate, postprocess = group[0].candidate, group[0].postprocess
         keywords = {KEYWORDS[name]: value for name, value in candidate.settings.items()}
         options = ResizeOptions(keywords | {"dtype": postprocess.dtype, "nodata": "none"})
