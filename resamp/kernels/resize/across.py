@@ -21,9 +21,9 @@ from resamp.kernels.compiler.memory import (
 )
 from resamp.kernels.compiler.records import Columns, Strip
 from resamp.kernels.compiler.vector import multiply_add, parts, permute_for, permute_halves, where
-from resamp.kernels.resize.tables import FAR
+from resamp.kernels.resize.tables import HUGE_OFFSET
 
-_CACHED_BYTES = 20_000  # of transposed columns, which should stay in the first cache
+_MAX_TRANSPOSED_BYTES = 20_000  # of transposed columns, which should stay in the first cache
 
 
 def permuted(target: Target, real: str, window: int, fixed_taps: int, all_finite: bool) -> Entry:
@@ -41,25 +41,25 @@ def permuted(target: Target, real: str, window: int, fixed_taps: int, all_finite
     lanes = target.lanes(real)
     zero, half, indices = Zeros(real, lanes), Zeros(real, 4), Zeros("int32", lanes)
     permute = permute_for(target)
-    windows_each, inputs = 2 if window < lanes else 1, Zeros(real, window)
+    windows_per_group, inputs = 2 if window < lanes else 1, Zeros(real, window)
 
     @step
-    def taps_of(row: Pointer, first: int, second: int, picks: Vector) -> Vector:
+    def read_window(row: Pointer, first: int, second: int, picks: Vector) -> Vector:
         return permute(load(row + first, inputs), picks)
 
     @step
-    def taps_of_halves(row: Pointer, first: int, second: int, picks: Vector) -> Vector:
+    def read_half_windows(row: Pointer, first: int, second: int, picks: Vector) -> Vector:
         return permute_halves(load(row + first, half), load(row + second, half), picks)
 
-    read = taps_of_halves if window < lanes else taps_of
+    read = read_half_windows if window < lanes else read_window
 
     @step
-    def add(total: Vector, values: Vector, weight: Vector) -> Vector:
+    def add_tap(total: Vector, values: Vector, weight: Vector) -> Vector:
         """A tap of weight zero must not spread NaN."""
         return multiply_add(values if all_finite else where(weight != 0, values, 0), weight, total)
 
     @entry(Columns, Strip, real, "int64", real, real, real=real, unrolled=bool(fixed_taps))
-    def across(
+    def run(
         columns: Any, strip: Any, source: Pointer, row_offsets: Pointer, out: Pointer, _: Pointer
     ) -> None:
         width, channels, advance = (
@@ -73,19 +73,22 @@ def permuted(target: Target, real: str, window: int, fixed_taps: int, all_finite
         source += -strip.source_start
         for group in range(strip.first, strip.last):
             picks = load(all_picks + group * lanes, indices)
-            first, second = windows[group * windows_each], windows[(group + 1) * windows_each - 1]
+            first, second = (
+                windows[group * windows_per_group],
+                windows[(group + 1) * windows_per_group - 1],
+            )
             top = source
             a = b = c = d = zero
             tap = 0
             while tap < width:
                 weight = load(weights, zero)
-                a = add(a, read(top, first, second, picks), weight)
+                a = add_tap(a, read(top, first, second, picks), weight)
                 row = top + row_step
-                b = add(b, read(row, first, second, picks), weight)
+                b = add_tap(b, read(row, first, second, picks), weight)
                 row += row_step
-                c = add(c, read(row, first, second, picks), weight)
+                c = add_tap(c, read(row, first, second, picks), weight)
                 row += row_step
-                d = add(d, read(row, first, second, picks), weight)
+                d = add_tap(d, read(row, first, second, picks), weight)
                 top += channels
                 weights += lanes
                 tap += 1
@@ -95,7 +98,7 @@ def permuted(target: Target, real: str, window: int, fixed_taps: int, all_finite
             store(out + 3 * stride, d)
             out += advance
 
-    return across
+    return run
 
 
 def gathered(target: Target, source_type: str, real: str) -> Entry:
@@ -105,10 +108,10 @@ def gathered(target: Target, source_type: str, real: str) -> Entry:
     which its taps are loaded two by two.
     """
     lanes = target.lanes(real)
-    zero, both = Zeros(real, lanes), Zeros(real, 2 * lanes)
+    zero, pairs = Zeros(real, lanes), Zeros(real, 2 * lanes)
 
     @entry(Columns, Strip, source_type, "int64", real, real, real=real)
-    def across(
+    def run(
         columns: Any, strip: Any, source: Pointer, row_offsets: Pointer, out: Pointer, _: Pointer
     ) -> None:
         width = columns.taps.width
@@ -121,7 +124,7 @@ def gathered(target: Target, source_type: str, real: str) -> Entry:
                 total, window = zero, row + windows[start // lanes]
                 tap = 0
                 while tap < width:
-                    left, right = parts(gather_pairs(window + tap, picks + start, both), zero)
+                    left, right = parts(gather_pairs(window + tap, picks + start, pairs), zero)
                     weight = load(weights, zero)
                     total = multiply_add(where(weight != 0, left, 0), weight, total)
                     weight = load(weights + lanes, zero)
@@ -132,7 +135,7 @@ def gathered(target: Target, source_type: str, real: str) -> Entry:
                 start += lanes
             out += columns.out_stride
 
-    return across
+    return run
 
 
 def transposed(target: Target, source_type: str, real: str, channels_at_once: int) -> Entry:
@@ -151,25 +154,31 @@ def transposed(target: Target, source_type: str, real: str, channels_at_once: in
     size, shift = storage_size(real), target.vector_bytes.bit_length() - 1
 
     @step
-    def from_band(to: Pointer, source: Pointer, rows: Pointer, start: int, length: int) -> int:
+    def transpose_from_band(
+        columns_out: Pointer, source: Pointer, rows: Pointer, start: int, length: int
+    ) -> int:
         """Transpose some columns from ``start``, and give the next one."""
-        transpose(to + start * lanes, lanes, source + start, (rows[1] - rows[0]) // size, column)
+        transpose(
+            columns_out + start * lanes, lanes, source + start, (rows[1] - rows[0]) // size, column
+        )
         return start + lanes
 
     @step
-    def from_bytes(to: Pointer, source: Pointer, rows: Pointer, start: int, length: int) -> int:
+    def transpose_from_bytes(
+        columns_out: Pointer, source: Pointer, rows: Pointer, start: int, length: int
+    ) -> int:
         if length < 16:
             for k in range(lanes):
-                to[start * lanes + k] = source[rows[k] + start]
+                columns_out[start * lanes + k] = source[rows[k] + start]
             return start + 1
         start, quarter = min(start, length - 16), lanes // 4
         for k in range(quarter):  # the next band, one cache line of each row in four steps
             row = rows[(start >> 4 & 3) * quarter + k]
             prefetch(source + (start + row + lanes * (rows[1] - rows[0])))
-        transpose_bytes(to + start * lanes, source + start, rows, column)
+        transpose_bytes(columns_out + start * lanes, source + start, rows, column)
         return start + 16
 
-    more_columns = from_band if source_type == real else from_bytes
+    transpose_more = transpose_from_band if source_type == real else transpose_from_bytes
 
     @step
     def sum_pixel(
@@ -194,7 +203,7 @@ def transposed(target: Target, source_type: str, real: str, channels_at_once: in
             store(out + 3 * lanes, d)
 
     @entry(Columns, Strip, source_type, "int64", real, real, real=real)
-    def across(
+    def run(
         columns: Any,
         strip: Any,
         source: Pointer,
@@ -209,23 +218,25 @@ def transposed(target: Target, source_type: str, real: str, channels_at_once: in
         weights = columns.taps.weights + strip.first * width
         if channels_at_once > 1:  # a constant saves a loop
             channels = channels_at_once
-        base = made = FAR
+        base = transposed_end = HUGE_OFFSET
         for first in range(strip.first, strip.last, lanes):
-            count, low, high = min(lanes, strip.last - first), FAR, 0
+            count, low, high = min(lanes, strip.last - first), HUGE_OFFSET, 0
             for at in range(0, count * width, width):
                 low, high = min(low, offsets[at]), max(high, offsets[at + width - 1])
             low, high = (low >> shift) - strip.source_start, (high >> shift) - strip.source_start
-            if (low < base) | ((high - base << shift) > _CACHED_BYTES):
-                base = made = max(min(low, length - 16), 0)
-            while made < high + channels:
-                made = more_columns(scratch + -base * lanes, source, row_offsets, made, length)
-            origin, written = scratch + -(strip.source_start + base) * lanes, sums
+            if (low < base) | ((high - base << shift) > _MAX_TRANSPOSED_BYTES):
+                base = transposed_end = max(min(low, length - 16), 0)
+            while transposed_end < high + channels:
+                transposed_end = transpose_more(
+                    scratch + -base * lanes, source, row_offsets, transposed_end, length
+                )
+            origin, next_sum = scratch + -(strip.source_start + base) * lanes, sums
             for index in range(first, first + count):
                 channel = 0
                 while channel < channels:
                     inputs = origin + channel * lanes
-                    sum_pixel(written, inputs, offsets, weights, counts[index])
-                    written += lanes * channels_at_once
+                    sum_pixel(next_sum, inputs, offsets, weights, counts[index])
+                    next_sum += lanes * channels_at_once
                     channel += channels_at_once
                 offsets += width
                 weights += width
@@ -233,7 +244,7 @@ def transposed(target: Target, source_type: str, real: str, channels_at_once: in
                 transpose(out + start, columns.out_stride, sums + start * lanes, lanes, column)
             out += lanes * channels
 
-    return across
+    return run
 
 
 def pixelwise(target: Target, source_type: str, real: str, lanes: int) -> Entry:
@@ -245,7 +256,7 @@ def pixelwise(target: Target, source_type: str, real: str, lanes: int) -> Entry:
     zero = Zeros(real, lanes)
 
     @entry(Columns, Strip, source_type, "int64", real, real, real=real)
-    def across(
+    def run(
         columns: Any, strip: Any, source: Pointer, row_offsets: Pointer, out: Pointer, _: Pointer
     ) -> None:
         width, counts, stride = columns.taps.width, columns.taps.counts, columns.out_stride
@@ -278,4 +289,4 @@ def pixelwise(target: Target, source_type: str, real: str, lanes: int) -> Entry:
             weights += width
             out += channels
 
-    return across
+    return run

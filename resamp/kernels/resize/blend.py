@@ -25,10 +25,13 @@ def rows(target: Target, source_type: str, out_type: str, real: str) -> Entry:
     wide_lanes = 8 * lanes  # so many sums at once hide the latency of one, and the loop's own work
     wide, narrow, single = Zeros(real, wide_lanes), Zeros(real, lanes), Zeros(real, 1)
     # A pass that narrows is the last one, whose source is in the cache.
-    fetched_size, out_size = storage_size(source_type) * (out_type == real), storage_size(out_type)
+    prefetched_size, out_size = (
+        storage_size(source_type) * (out_type == real),
+        storage_size(out_type),
+    )
 
     @step
-    def in_vectors(
+    def blend_span(
         taps: Any,
         index: int,
         out: Pointer,
@@ -41,15 +44,15 @@ def rows(target: Target, source_type: str, out_type: str, real: str) -> Entry:
         """The elements from ``start``, of a row that is at least one vector of ``count`` lanes."""
         offsets = taps.offsets + index * taps.width
         weights = taps.weights + index * taps.width
-        used = taps.counts[index]
+        tap_count = taps.counts[index]
         while start < length:
             start = min(start, length - count)
             total = zero
             tap = 0
-            while tap < used:
+            while tap < tap_count:
                 values = shifted(source + start, offsets[tap])
                 total = multiply_add(load(values, zero), weights[tap], total)
-                for line in range(-(-count * fetched_size // LINE)):
+                for line in range(-(-count * prefetched_size // LINE)):
                     prefetch_far(shifted(values, taps.source_ahead + line * LINE))
                 tap += 1
             for line in range(-(-count * out_size // LINE)):
@@ -66,10 +69,10 @@ def rows(target: Target, source_type: str, out_type: str, real: str) -> Entry:
         wide_length = length if is_mostly_wide else length - length % wide_lanes
         while first < last:
             if length < lanes:
-                in_vectors(taps, first, out, source, 0, length, single, 1)
+                blend_span(taps, first, out, source, 0, length, single, 1)
             else:
-                in_vectors(taps, first, out, source, 0, wide_length, wide, wide_lanes)
-                in_vectors(taps, first, out, source, wide_length, length, narrow, lanes)
+                blend_span(taps, first, out, source, 0, wide_length, wide, wide_lanes)
+                blend_span(taps, first, out, source, wide_length, length, narrow, lanes)
             first, out = first + 1, shifted(out, stride)
 
     return blend
@@ -87,13 +90,13 @@ def short_rows(target: Target, source_type: str, out_type: str, real: str, lanes
         while first < last:
             second = taps.counts[first] - 1
             above, below = shifted(source, offsets[0]), shifted(source, offsets[second])
-            upper, lower = weights[0], weights[second]
+            weight_above, weight_below = weights[0], weights[second]
             start = -lanes
             while start < length - lanes:
                 start = min(start + lanes, length - lanes)
-                total = multiply_add(load(above + start, zero), upper, zero)
+                total = multiply_add(load(above + start, zero), weight_above, zero)
                 if second:
-                    total = multiply_add(load(below + start, zero), lower, total)
+                    total = multiply_add(load(below + start, zero), weight_below, total)
                 prefetch_far(shifted(above + start, taps.source_ahead))
                 prefetch(shifted(out + start, taps.out_ahead))
                 store(out + start, total)
@@ -111,7 +114,7 @@ def copied(target: Target, source_type: str, out_type: str, real: str) -> Entry:
     source_size, out_size = storage_size(source_type), storage_size(out_type)
 
     @step
-    def in_vectors(
+    def copy_row(
         taps: Any, out: Pointer, source: Pointer, length: int, like: Vector, count: int
     ) -> None:
         start = -count
@@ -130,11 +133,11 @@ def copied(target: Target, source_type: str, out_type: str, real: str) -> Entry:
         while first < last:
             row = shifted(source, taps.offsets[first])
             if length >= wide_lanes:
-                in_vectors(taps, out, row, length, wide, wide_lanes)
+                copy_row(taps, out, row, length, wide, wide_lanes)
             elif length >= lanes:
-                in_vectors(taps, out, row, length, narrow, lanes)
+                copy_row(taps, out, row, length, narrow, lanes)
             else:
-                in_vectors(taps, out, row, length, single, 1)
+                copy_row(taps, out, row, length, single, 1)
             first, out = first + 1, shifted(out, stride)
 
     return blend

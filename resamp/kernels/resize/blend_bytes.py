@@ -30,21 +30,21 @@ from resamp.kernels.compiler.memory import holding, prefetch_far, shifted, store
 from resamp.kernels.compiler.records import Taps
 from resamp.kernels.compiler.vector import Typed, convert, operation
 
-PAIR = Zeros("int32", 1)
-HALF_OF_PAIR = Zeros("int16", 1)
-_INSTRUCTIONS = {
+INT32 = Zeros("int32", 1)
+INT16 = Zeros("int16", 1)
+_PMADDWD_BY_LANES = {
     4: "llvm.x86.sse2.pmadd.wd",
     8: "llvm.x86.avx2.pmadd.wd",
     16: "llvm.x86.avx512.pmaddw.d.512",
 }
 
 
-def _zipped(builder: Any, first: Any, second: Any, upper: bool) -> Any:
+def _interleave(builder: Any, first: Any, second: Any, upper: bool) -> Any:
     picks = emit.zip_within_blocks(first.type.count, 16, 1, upper)
     return emit.shuffle(builder, first, second, picks)
 
 
-def _pair_adder(native_lanes: int) -> Any:
+def _make_add_pair(native_lanes: int) -> Any:
     @operation
     def add_pair(total: VectorType, first: PointerType, second: PointerType, pair: Any) -> Typed:
         """total + first × wa + second × wb, with the lanes out of order; see ``in_order``."""
@@ -56,14 +56,14 @@ def _pair_adder(native_lanes: int) -> Any:
             weights = builder.bitcast(weights, ir.VectorType(I16, 2 * native_lanes))
             result = ir.VectorType(I32, native_lanes)
             products = []
-            for both in (_zipped(builder, a, b, False), _zipped(builder, a, b, True)):
+            for both in (_interleave(builder, a, b, False), _interleave(builder, a, b, True)):
                 for upper in (False, True):
-                    widened = _zipped(builder, both, ir.Constant(row, None), upper)
+                    widened = _interleave(builder, both, ir.Constant(row, None), upper)
                     for start in range(0, total.lanes, 4 * native_lanes):
                         picks = range(start, start + 4 * native_lanes)
                         part = emit.shuffle(builder, widened, widened, picks)
                         part = builder.bitcast(part, weights.type)
-                        name = _INSTRUCTIONS[native_lanes]
+                        name = _PMADDWD_BY_LANES[native_lanes]
                         products.append(emit.call(builder, name, result, part, weights))
             return builder.add(sums, emit.join(builder, products))
 
@@ -73,7 +73,7 @@ def _pair_adder(native_lanes: int) -> Any:
 
 
 @operation
-def in_order(total: VectorType) -> Typed:
+def restore_lane_order(total: VectorType) -> Typed:
     """Zipping works within blocks of 16 bytes, and sends each quarter of a block to a quarter of
     the sums. This brings them home."""
     quarter = total.lanes // 4
@@ -82,7 +82,7 @@ def in_order(total: VectorType) -> Typed:
 
 
 @operation
-def add_widened(total: VectorType, first: PointerType, second: PointerType, pair: Any) -> Typed:
+def add_pair_neon(total: VectorType, first: PointerType, second: PointerType, pair: Any) -> Typed:
     """``add_pair`` for Arm, whose multiply-add widens, and leaves the lanes in order."""
 
     def emitter(builder: Any, sums: Any, a: Any, b: Any, weights: Any) -> Any:
@@ -97,30 +97,30 @@ def add_widened(total: VectorType, first: PointerType, second: PointerType, pair
 
 
 @step
-def as_it_is(total: Vector) -> Vector:
+def keep_lane_order(total: Vector) -> Vector:
     return total
 
 
 def rows(target: Target) -> Entry:
     """A table row's weights are 32-bit words: the unit as a float32, then pairs of int16."""
     lanes = 32 if target.vector_bytes == 16 else 64
-    no_sums, reals = Zeros("int32", lanes), Zeros("float32", lanes)
+    zero, reals = Zeros("int32", lanes), Zeros("float32", lanes)
     native_lanes = 16 if target.has("avx512bw") else 8 if target.has("avx2") else 4
-    add_pair, ordered = _pair_adder(native_lanes), in_order
+    add_pair, restore_order = _make_add_pair(native_lanes), restore_lane_order
     if target.has("neon"):
-        add_pair, ordered = add_widened, as_it_is
+        add_pair, restore_order = add_pair_neon, keep_lane_order
 
     @step
     def blend_row(taps: Any, index: int, out: Pointer, source: Pointer, length: int) -> None:
         offsets = taps.offsets + index * taps.width
         words = taps.weights + index * taps.width
         unit = words[0]
-        pairs = holding(words + 1, PAIR)
+        pairs = holding(words + 1, INT32)
         count = taps.counts[index]
         start = 0
         while length >= lanes and start < length:
             start = min(start, length - lanes)
-            total = no_sums
+            total = zero
             tap = 0
             while tap < count:
                 first = source + (start + offsets[tap])
@@ -129,9 +129,9 @@ def rows(target: Target) -> Entry:
                 prefetch_far(second + taps.source_ahead)
                 total = add_pair(total, first, second, pairs[tap >> 1])
                 tap += 2
-            store(out + start, convert(ordered(total), reals) * unit)
+            store(out + start, convert(restore_order(total), reals) * unit)
             start += lanes
-        weights = holding(pairs, HALF_OF_PAIR)
+        weights = holding(pairs, INT16)
         for position in range(start, length):  # a row shorter than one vector
             exact = 0
             for tap in range(count):

@@ -24,19 +24,21 @@ from resamp.kernels.compiler.vector import Typed, operation
 Reducer = Callable[[list[list[Lanes]]], list[Lanes]]
 
 
-def _rows(target: Target, element: str, channels: int, lines: int, reduce: Reducer) -> Entry:
+def _make_row_loop(
+    target: Target, element: str, channels: int, block_rows: int, reduce: Reducer
+) -> Entry:
     """A unit of work is one output row of one plane. A row is at least a vector of pixels long."""
     lanes = target.vector_bytes // storage_size(element)
     cache_lines = -(-2 * channels * target.vector_bytes // LINE)
 
     def emitter(builder: emit.Builder, out: Any, *starts: Any) -> None:
-        places = [I64(k * lanes) for k in range(2 * channels)]
+        positions = [I64(k * lanes) for k in range(2 * channels)]
         rows = [
-            [read_lanes(builder, builder.gep(start, [at]), element, lanes) for at in places]
-            for start in starts[:lines]
+            [read_lanes(builder, builder.gep(start, [at]), element, lanes) for at in positions]
+            for start in starts[:block_rows]
         ]
-        for at, made in zip(places, reduce(rows), strict=False):
-            emit.write(builder, builder.gep(out, [at]), made.value)
+        for at, reduced in zip(positions, reduce(rows), strict=False):
+            emit.write(builder, builder.gep(out, [at]), reduced.value)
 
     @operation
     def halve(*_: Any) -> Typed:
@@ -46,92 +48,97 @@ def _rows(target: Target, element: str, channels: int, lines: int, reduce: Reduc
     def run(
         job: Any, source: Pointer, out: Pointer, _: Pointer, __: Pointer, first: int, last: int
     ) -> None:
-        planes, rows, ahead = job.planes, job.row_taps, job.row_taps.source_ahead
+        planes, rows, prefetch_offset = job.planes, job.row_taps, job.row_taps.source_ahead
         plane, row = divmod(first, job.rows)
         for _unit in range(first, last):
             plane_taps, row_taps = (
                 planes.offsets + plane * planes.width,
                 rows.offsets + row * rows.width,
             )
-            near = shifted(source + job.first_column, plane_taps[0])
-            far = shifted(source + job.first_column, plane_taps[planes.counts[0] - 1])
+            near_plane = shifted(source + job.first_column, plane_taps[0])
+            far_plane = shifted(source + job.first_column, plane_taps[planes.counts[0] - 1])
             upper, lower = row_taps[0], row_taps[rows.counts[0] - 1]
-            a, b = shifted(near, upper), shifted(far, lower)
-            c, d = shifted(near, lower), shifted(far, upper)
-            made, start = shifted(out, job.out_planes[plane] + row * job.out_stride), 0
+            a, b = shifted(near_plane, upper), shifted(far_plane, lower)
+            c, d = shifted(near_plane, lower), shifted(far_plane, upper)
+            out_row, start = shifted(out, job.out_planes[plane] + row * job.out_stride), 0
             while start < job.columns:
                 at = min(start, job.columns - lanes) * channels  # the last vector steps back
                 starts = a + 2 * at, b + 2 * at, c + 2 * at, d + 2 * at
-                for line in range(lines):
+                for block_row in range(block_rows):
                     for k in range(cache_lines):
-                        prefetch_far(shifted(starts[line], ahead + k * LINE))
-                halve(made + at, starts[0], starts[1], starts[2], starts[3])
+                        prefetch_far(shifted(starts[block_row], prefetch_offset + k * LINE))
+                halve(out_row + at, starts[0], starts[1], starts[2], starts[3])
                 start += lanes
             plane, row = (plane, row + 1) if row + 1 < job.rows else (plane + 1, 0)
 
     return run
 
 
-def _left_and_right(row: list[Lanes], channels: int) -> tuple[list[Lanes], list[Lanes]]:
+def _split_even_odd(row: list[Lanes], channels: int) -> tuple[list[Lanes], list[Lanes]]:
     """The even pixels of a row's vectors, and the odd ones."""
-    together, lanes = join(row), row[0].count
+    joined, lanes = join(row), row[0].count
     left = [2 * k - k % channels for k in range(len(row) * lanes // 2)]
     parts = [left[start : start + lanes] for start in range(0, len(left), lanes)]
-    right = [pick(together, [k + channels for k in part]) for part in parts]
-    return [pick(together, part) for part in parts], right
+    right = [pick(joined, [k + channels for k in part]) for part in parts]
+    return [pick(joined, part) for part in parts], right
 
 
-def _total(vectors: list[Lanes]) -> Lanes:
+def _sum_vectors(vectors: list[Lanes]) -> Lanes:
     return functools.reduce(operator.add, vectors)
 
 
-def means(target: Target, element: str, channels: int, lines: int) -> Entry:
+def means(target: Target, element: str, channels: int, block_rows: int) -> Entry:
     """For integers of 8 or 16 bits. Halves go to even."""
-    bits, places = 8 * storage_size(element), lines.bit_length()
+    bits, shift = 8 * storage_size(element), block_rows.bit_length()
     wide = element.replace(str(bits), str(2 * bits))
 
-    def rounded(total: Lanes) -> Lanes:
-        return (total + (total >> places & 1) + (lines - 1) >> places).wrap(element)
+    def divide_and_round(total: Lanes) -> Lanes:
+        return (total + (total >> shift & 1) + (block_rows - 1) >> shift).wrap(element)
 
     def reduce_pairs(rows: list[list[Lanes]]) -> list[Lanes]:
         """Two neighbours are the halves of one wider integer, so nothing is shuffled."""
-        made = []
+        halved = []
         for column in zip(*rows, strict=True):
             words = [vector.view_as_longer(wide) for vector in column]
-            made.append(
-                rounded(_total([(word >> bits) + (word << bits >> bits) for word in words]))
+            halved.append(
+                divide_and_round(
+                    _sum_vectors([(word >> bits) + (word << bits >> bits) for word in words])
+                )
             )
-        return [join(made)]
+        return [join(halved)]
 
     def reduce_pixels(rows: list[list[Lanes]]) -> list[Lanes]:
         sums = [
-            _total([vector.wrap(wide) for vector in column]) for column in zip(*rows, strict=True)
+            _sum_vectors([vector.wrap(wide) for vector in column])
+            for column in zip(*rows, strict=True)
         ]
         return [
-            rounded(left + right)
-            for left, right in zip(*_left_and_right(sums, channels), strict=True)
+            divide_and_round(left + right)
+            for left, right in zip(*_split_even_odd(sums, channels), strict=True)
         ]
 
-    return _rows(target, element, channels, lines, reduce_pairs if channels == 1 else reduce_pixels)
+    return _make_row_loop(
+        target, element, channels, block_rows, reduce_pairs if channels == 1 else reduce_pixels
+    )
 
 
-def commonest(target: Target, element: str, lines: int) -> Entry:
+def commonest(target: Target, element: str, block_rows: int) -> Entry:
     """For labels that are integers, of one channel. The smallest wins a tie."""
 
     def elect(labels: list[Lanes]) -> Lanes:
         """A label's first place counts all of its others, so later places need not look back."""
-        best, most = labels[-1], labels[-1].alike(0)
+        best, best_count = labels[-1], labels[-1].alike(0)
         for k in reversed(range(len(labels) - 1)):
-            label, count = labels[k], most.alike(0)
+            label, count = labels[k], best_count.alike(0)
             for other in labels[k + 1 :]:
                 count = count.unless(label.equals(other), count + 1)
-            wins = (count > most) | (count.equals(most) & (label < best))
-            best, most = best.unless(wins, label), most.at_least(count)
+            wins = (count > best_count) | (count.equals(best_count) & (label < best))
+            best, best_count = best.unless(wins, label), best_count.at_least(count)
         return best
 
     def reduce(rows: list[list[Lanes]]) -> list[Lanes]:
-        labels = [vector for row in rows for [vector] in _left_and_right(row, 1)]
+        labels = [vector for row in rows for [vector] in _split_even_odd(row, 1)]
         differences = functools.reduce(operator.or_, [label ^ labels[0] for label in labels[1:]])
         return [labels[0].unless_rarely(~differences.equals(0), lambda: elect(labels))]
 
-    return _rows(target, element, 1, lines, reduce)
+    return _make_row_loop(target, element, 1, block_rows, reduce)

@@ -13,11 +13,13 @@ from resamp.kernels.compiler.memory import holding, load, store
 from resamp.kernels.compiler.records import NearestJob
 from resamp.kernels.compiler.vector import permute_for
 
-BYTE, WORD = Zeros("uint8", 1), Zeros("uint8", 4)
+ONE_BYTE, FOUR_BYTES = Zeros("uint8", 1), Zeros("uint8", 4)
 
 
 @step
-def copy(out: Pointer, source: Pointer, size: int, chunk: Vector, chunk_size: int) -> None:
+def copy_in_chunks(
+    out: Pointer, source: Pointer, size: int, chunk: Vector, chunk_size: int
+) -> None:
     """Copy at least one chunk; the last steps back to end with the run."""
     start = 0
     while start < size - chunk_size:
@@ -26,7 +28,7 @@ def copy(out: Pointer, source: Pointer, size: int, chunk: Vector, chunk_size: in
     store(out + (size - chunk_size), load(source + (size - chunk_size), chunk))
 
 
-def _rows(target: Target, make_row: Any) -> Entry:
+def _make_row_loop(target: Target, make_row: Any) -> Entry:
     vector_size = target.vector_bytes
     vector = Zeros("uint8", vector_size)
 
@@ -43,7 +45,7 @@ def _rows(target: Target, make_row: Any) -> Entry:
             out_row = out + (job.out_planes[plane] + top * stride)
             for row in range(top, min(top + job.block_rows, job.rows)):
                 if row > top and offsets[row] == offsets[row - 1] and row_size >= vector_size:
-                    copy(out_row, out_row + -stride, row_size, vector, vector_size)
+                    copy_in_chunks(out_row, out_row + -stride, row_size, vector, vector_size)
                 else:
                     make_row(job.picks, out_row, source_plane + offsets[row])
                 out_row += stride
@@ -63,16 +65,16 @@ def pixels(target: Target, chunk_size: int) -> Entry:
                 store(out + pixel * chunk_size, load(source + offsets[pixel], chunk))
         else:
             for pixel in range(picks.pixels):
-                copy(out + pixel * size, source + offsets[pixel], size, chunk, chunk_size)
+                copy_in_chunks(out + pixel * size, source + offsets[pixel], size, chunk, chunk_size)
 
-    return _rows(target, make_row)
+    return _make_row_loop(target, make_row)
 
 
-def _lanes(target: Target, lane_size: int) -> tuple[Zeros, Zeros, int]:
+def _shuffle_types(target: Target, lane_size: int) -> tuple[Zeros, Zeros, int]:
     """A vector that can be permuted, one lane of it as bytes, and its size."""
     if lane_size == 1:
-        return Zeros("uint8", 16), BYTE, 16
-    return Zeros("int32", target.vector_bytes // 4), WORD, target.vector_bytes
+        return Zeros("uint8", 16), ONE_BYTE, 16
+    return Zeros("int32", target.vector_bytes // 4), FOUR_BYTES, target.vector_bytes
 
 
 def shuffled(target: Target, lane_size: int) -> Entry:
@@ -81,20 +83,20 @@ def shuffled(target: Target, lane_size: int) -> Entry:
     Vectors are ``advance`` bytes apart and may overlap; later ones overwrite what is not yet right.
     ``offsets`` has the source of each lane after the last whole vector.
     """
-    vector, lane, vector_size = _lanes(target, lane_size)
+    vector, lane, vector_size = _shuffle_types(target, lane_size)
     permute = permute_for(target)
 
     @step
     def make_row(picks: Any, out: Pointer, source: Pointer) -> None:
         windows, patterns, advance = picks.windows, picks.patterns, picks.advance
         offsets = picks.offsets
-        left = picks.pixels * picks.pixel_size - picks.vectors * advance
+        tail_bytes = picks.pixels * picks.pixel_size - picks.vectors * advance
         for k in range(picks.vectors):
             window = load(holding(source + windows[k], vector), vector)
             pattern = load(holding(patterns + k * vector_size, vector), vector)
             store(holding(out, vector), permute(window, pattern))
             out += advance
-        for k in range(left // lane_size):
+        for k in range(tail_bytes // lane_size):
             store(out + k * lane_size, load(source + offsets[k], lane))
 
-    return _rows(target, make_row)
+    return _make_row_loop(target, make_row)

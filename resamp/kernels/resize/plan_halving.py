@@ -7,18 +7,18 @@ from resamp.kernels.compiler.datatypes import Pointer
 from resamp.kernels.compiler.records import HalvingJob
 from resamp.kernels.compiler.requests import USED
 from resamp.kernels.resize.tables import (
-    Table,
-    kernel_in,
-    launch,
-    placed,
-    rows_ahead,
-    taps_of,
-    weighted,
+    TapTable,
+    build_table,
+    prefetch_distance,
+    require_kernel,
+    run_or_defer,
+    store_record,
+    store_taps,
 )
 
 
 @step
-def count_equal_taps(table: Table) -> int:
+def count_equal_taps(table: TapTable) -> int:
     """1 or 2, if every output has so many taps of equal weight; else 0."""
     count, k = table.counts[0], 0
     while (k < table.outputs) & (count != 0):
@@ -28,36 +28,44 @@ def count_equal_taps(table: Table) -> int:
 
 
 @step
-def plan_halving(arena: Pointer, setup: Any, tile: Any, axes: Any, slot: int, call: Any) -> bool:
+def try_halving(
+    arena: Pointer, setup: Any, tile: Any, axes: Any, first_slot: int, arrays: Any
+) -> bool:
     """False, with no effect but on the arena's use, for any other job.
 
     ``slot`` is that of the first halving kernel, and ``call`` has the source and the output.
     """
     row, channels, size = axes + tile.planes, tile.channels, setup.source_size
-    line = row + 1
-    may_halve = (tile.columns == 1) & (line.whole_step == 2) & (line.rest_step == 0)
-    may_halve &= (channels <= setup.most_halved_channels) & (line.width <= 4) & (row.width <= 4)
-    if not (may_halve & (line.outputs * size >= setup.vector_bytes)):
+    column = row + 1
+    may_halve = (tile.columns == 1) & (column.whole_step == 2) & (column.rest_step == 0)
+    may_halve &= (channels <= setup.most_halved_channels) & (column.width <= 4) & (row.width <= 4)
+    if not (may_halve & (column.outputs * size >= setup.vector_bytes)):
         return False
-    mark = arena[USED]
-    planes = weighted(arena, axes, tile.planes, setup, 1, 1, 0, 0, 0)
-    rows = weighted(arena, row, 1, setup, 1, 1, 0, 0, 0)
-    columns = weighted(arena, line, 1, setup, size, 1, 0, 0, 0)
-    lines, first = count_equal_taps(planes) * count_equal_taps(rows), columns.offsets[0]
-    if (lines == 0) | (count_equal_taps(columns) != 2) | (columns.offsets[1] != first + channels):
-        arena[USED] = mark
+    used_before = arena[USED]
+    planes = build_table(arena, axes, tile.planes, setup, 1, 1, 0, 0, 0)
+    rows = build_table(arena, row, 1, setup, 1, 1, 0, 0, 0)
+    columns = build_table(arena, column, 1, setup, size, 1, 0, 0, 0)
+    block_rows, first = count_equal_taps(planes) * count_equal_taps(rows), columns.offsets[0]
+    if (
+        (block_rows == 0)
+        | (count_equal_taps(columns) != 2)
+        | (columns.offsets[1] != first + channels)
+    ):
+        arena[USED] = used_before
         return False
     job = HalvingJob(
-        planes=taps_of(arena, planes, 8, 0, 0),
+        planes=store_taps(arena, planes, 8, 0, 0),
         out_planes=planes.out_offsets,
-        row_taps=taps_of(arena, rows, 8, rows_ahead(row.stride * rows.counts[0]), 0),
+        row_taps=store_taps(arena, rows, 8, prefetch_distance(row.stride * rows.counts[0]), 0),
         rows=rows.outputs,
         out_stride=row.out_stride,
         first_column=first,
         columns=columns.outputs,
     )
     units = planes.outputs * rows.outputs
-    cost = units * (10 + (columns.outputs * channels * size * lines >> 3))
-    kernel = kernel_in(arena, setup, slot + 3 * (channels - 1) + (lines >> 1))
-    launch(arena, tile, (kernel, placed(arena, job), units, cost, 0), call[0], call[1])
+    cost = units * (10 + (columns.outputs * channels * size * block_rows >> 3))
+    kernel = require_kernel(arena, setup, first_slot + 3 * (channels - 1) + (block_rows >> 1))
+    run_or_defer(
+        arena, tile, (kernel, store_record(arena, job), units, cost, 0), arrays[0], arrays[1]
+    )
     return True

@@ -16,43 +16,52 @@ from resamp.kernels.compiler.requests import (
     Setup,
     Tile,
 )
-from resamp.kernels.resize.plan_halving import plan_halving
+from resamp.kernels.resize.plan_halving import try_halving
 from resamp.kernels.resize.tables import (
-    WORD,
-    by_lanes,
-    kernel_in,
-    lacks_room,
-    launch,
-    placed,
-    quotient,
-    take,
-    taps_of,
-    weighted,
-    weights_of,
+    INT64,
+    allocate,
+    build_table,
+    floor_div,
+    lay_out_lanes,
+    request_larger_arena,
+    require_kernel,
+    run_or_defer,
+    store_lane_taps,
+    store_record,
+    store_taps,
 )
-from resamp.kernels.resize.votes import slots_for
+from resamp.kernels.resize.votes import hash_table_slots
 
 
 @step
-def advance_in(room: int, line: Any, channels: int, lanes: int) -> int:
+def max_group_size(span: int, column: Any, channels: int, lanes: int) -> int:
     """The most elements whose first taps may lie within so many inputs."""
-    pixels = quotient((quotient(room, channels) - 1) * line.outputs, line.held) + 1
-    return min(pixels * channels, lanes) if room >= channels else 0
+    pixels = floor_div((floor_div(span, channels) - 1) * column.outputs, column.held) + 1
+    return min(pixels * channels, lanes) if span >= channels else 0
 
 
 @step
-def within_row(
-    arena: Pointer, windows: Pointer, picks: Pointer, count: int, lanes: int, last: int, spread: int
+def keep_windows_in_row(
+    arena: Pointer,
+    windows: Pointer,
+    picks: Pointer,
+    count: int,
+    lanes: int,
+    last_start: int,
+    spread: int,
 ) -> Pointer:
     """Move windows back to start by ``last``, and give LabelJob's ``reaches``."""
-    reaches = take(arena, 2 * count, WORD)
+    reaches = allocate(arena, 2 * count, INT64)
     for group in range(count):
-        back, most = max(windows[group] - last, 0), 0
-        windows[group] -= back
+        moved_back, max_pick = max(windows[group] - last_start, 0), 0
+        windows[group] -= moved_back
         for lane in range(group * lanes, (group + 1) * lanes):
-            picks[lane] += back
-            most = max(most, picks[lane])
-        reaches[2 * group], reaches[2 * group + 1] = back, (2 << most + spread) - (1 << back)
+            picks[lane] += moved_back
+            max_pick = max(max_pick, picks[lane])
+        reaches[2 * group], reaches[2 * group + 1] = (
+            moved_back,
+            (2 << max_pick + spread) - (1 << moved_back),
+        )
     return reaches
 
 
@@ -60,58 +69,73 @@ def plan(target: Target) -> Entry:
     @entry(Setup, Tile, Axis, "int64", int, int, real="float64")
     def run(setup: Any, tile: Any, axes: Any, arena: Pointer, source: int, out: int) -> None:
         row, size, channels = axes + tile.planes, setup.source_size, tile.channels
-        line, lanes = row + 1, setup.vector_bytes >> 2
-        if lacks_room(arena, tile, axes, 6 * lanes):
+        column, lanes = row + 1, setup.vector_bytes >> 2
+        if request_larger_arena(arena, tile, axes, 6 * lanes):
             return
-        if plan_halving(arena, setup, tile, axes, COMMONEST, (source, out)):
+        if try_halving(arena, setup, tile, axes, COMMONEST, (source, out)):
             return
-        planes = weighted(arena, axes, tile.planes, setup, 1, 1, 0, 0, 0)
-        rows = weighted(arena, row, 1, setup, 1, 1, 0, 0, 0)
-        lines, length = planes.width * rows.width, line.held * channels
-        width = min(line.width, line.held)
-        taps = lines * width
+        planes = build_table(arena, axes, tile.planes, setup, 1, 1, 0, 0, 0)
+        rows = build_table(arena, row, 1, setup, 1, 1, 0, 0, 0)
+        source_rows, length = planes.width * rows.width, column.held * channels
+        width = min(column.width, column.held)
+        taps = source_rows * width
         spread = (width - 1) * channels
-        advance = advance_in(lanes - spread, line, channels, lanes)
-        is_fixed = (width == 2) & (lines <= 4) & (2 * advance > lanes)
+        advance = max_group_size(lanes - spread, column, channels, lanes)
+        is_fixed = (width == 2) & (source_rows <= 4) & (2 * advance > lanes)
         window = lanes if is_fixed else 2 * lanes
-        advance = advance_in(window - spread, line, channels, lanes)
-        in_vectors = (advance > 2) & (size <= 4) & (taps <= MOST_SINGLE_TAPS)
-        in_vectors &= (length >= window) & (line.outputs * channels >= lanes)
-        columns = weighted(arena, line, 1, setup, size, 1, in_vectors + 0, 0, 0)
-        groups, each, buffers = address_of(arena), 10 + 5 * taps, length * size
-        count, reaches = 0, arena
-        if in_vectors:
-            advance, windows, picks, weights = by_lanes(
+        advance = max_group_size(window - spread, column, channels, lanes)
+        uses_majority = (advance > 2) & (size <= 4) & (taps <= MOST_SINGLE_TAPS)
+        uses_majority &= (length >= window) & (column.outputs * channels >= lanes)
+        columns = build_table(arena, column, 1, setup, size, 1, uses_majority + 0, 0, 0)
+        groups, element_cost, scratch_bytes = address_of(arena), 10 + 5 * taps, length * size
+        group_count, reaches = 0, arena
+        if uses_majority:
+            advance, windows, picks, weights = lay_out_lanes(
                 arena, columns, channels, lanes, lanes, window - spread, advance
             )
-            count = quotient(columns.outputs * channels + advance - 1, advance)
-            reaches = within_row(arena, windows, picks, count, lanes, length - window, spread)
-            by_lane = weights_of(arena, columns, weights)
-            groups = placed(arena, Columns(by_lane, channels, 0, advance, windows, picks))
-            each, buffers = 3, 64 + 8 * count + 4 * (lines + (count + 2) * lanes)
-        kind, slots = setup.votes, slots_for(taps, size)
+            group_count = floor_div(columns.outputs * channels + advance - 1, advance)
+            reaches = keep_windows_in_row(
+                arena, windows, picks, group_count, lanes, length - window, spread
+            )
+            lane_taps = store_lane_taps(arena, columns, weights)
+            groups = store_record(arena, Columns(lane_taps, channels, 0, advance, windows, picks))
+            element_cost, scratch_bytes = (
+                3,
+                64 + 8 * group_count + 4 * (source_rows + (group_count + 2) * lanes),
+            )
+        rules, slots = setup.votes, hash_table_slots(taps, size)
         votes = Votes(
-            slots, kind.sign_bit, kind.is_float, kind.has_missing, kind.missing_label, kind.infinity
+            slots,
+            rules.sign_bit,
+            rules.is_float,
+            rules.has_missing,
+            rules.missing_label,
+            rules.infinity,
         )
         job = LabelJob(
-            planes=taps_of(arena, planes, 8, 0, 0),
+            planes=store_taps(arena, planes, 8, 0, 0),
             out_planes=planes.out_offsets,
-            row_taps=taps_of(arena, rows, 8, 0, 0),
+            row_taps=store_taps(arena, rows, 8, 0, 0),
             rows=rows.outputs,
             out_stride=row.out_stride,
-            column_taps=taps_of(arena, columns, 8, 0, 0),
+            column_taps=store_taps(arena, columns, 8, 0, 0),
             columns=columns.outputs,
             channels=channels,
             source_length=length,
             groups=groups,
-            group_count=count,
+            group_count=group_count,
             reaches=reaches,
-            votes=placed(arena, votes),
+            votes=store_record(arena, votes),
         )
-        units, buffers = planes.outputs * rows.outputs, buffers + 8 * (3 * slots + 2 * lines + 8)
-        slot = MAJORITY + is_fixed * (1 + (lines > 2))
-        kernel = kernel_in(arena, setup, slot if in_vectors else VOTED)
-        cost = units * columns.outputs * channels * each
-        launch(arena, tile, (kernel, placed(arena, job), units, cost, buffers), source, out)
+        units, scratch_bytes = (
+            planes.outputs * rows.outputs,
+            scratch_bytes + 8 * (3 * slots + 2 * source_rows + 8),
+        )
+        slot = MAJORITY + is_fixed * (1 + (source_rows > 2))
+        kernel = require_kernel(arena, setup, slot if uses_majority else VOTED)
+        cost = units * columns.outputs * channels * element_cost
+        run_or_defer(
+            arena, tile, (kernel, store_record(arena, job), units, cost, scratch_bytes), source, out
+        )
 
     return run

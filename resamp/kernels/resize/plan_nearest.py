@@ -9,24 +9,24 @@ from resamp.kernels.compiler.memory import holding
 from resamp.kernels.compiler.records import NearestJob, Picks
 from resamp.kernels.compiler.requests import PIXELS, SHUFFLED, Axis, Setup, Tile
 from resamp.kernels.resize.tables import (
-    PICK,
-    WORD,
-    kernel_in,
-    lacks_room,
-    launch,
-    pick,
-    placed,
-    quotient,
-    rows_in_block,
-    stepped,
-    take,
+    INT32,
+    INT64,
+    allocate,
+    floor_div,
+    nearest_index,
+    next_position,
+    request_larger_arena,
+    require_kernel,
+    rows_per_block,
+    run_or_defer,
+    store_record,
 )
 
-BYTE = Zeros("uint8", 1)
+UINT8 = Zeros("uint8", 1)
 
 
 @shared_step
-def picked(arena: Pointer, axes: Any, count: int, inner: int, size: int) -> Any:
+def list_offsets(arena: Pointer, axes: Any, count: int, inner: int, size: int) -> Any:
     """How many outputs these axes have together, and their offsets in input and output.
 
     Each is listed as ``inner`` parts of this size.
@@ -34,7 +34,7 @@ def picked(arena: Pointer, axes: Any, count: int, inner: int, size: int) -> Any:
     total = inner
     for k in range(count):
         total *= (axes + k).outputs
-    offsets, out_offsets = take(arena, total, WORD), take(arena, total, WORD)
+    offsets, out_offsets = allocate(arena, total, INT64), allocate(arena, total, INT64)
     for k in range(inner):
         offsets[k] = out_offsets[k] = k * size
     while count:
@@ -42,12 +42,12 @@ def picked(arena: Pointer, axes: Any, count: int, inner: int, size: int) -> Any:
         axis = axes + count
         whole, rest, first = axis.whole, axis.rest, 0
         for index in range(axis.outputs):
-            offset = pick(axis, index, whole) * axis.stride - first
+            offset = nearest_index(axis, index, whole) * axis.stride - first
             for k in range(inner):
                 offsets[index * inner + k] = offsets[k] + offset
                 out_offsets[index * inner + k] = out_offsets[k] + index * axis.out_stride
             first = first if index else offset  # which the others are made from
-            whole, rest = stepped(axis, whole, rest)
+            whole, rest = next_position(axis, whole, rest)
         inner *= axis.outputs
     return total, offsets, out_offsets
 
@@ -55,41 +55,49 @@ def picked(arena: Pointer, axes: Any, count: int, inner: int, size: int) -> Any:
 def plan(target: Target) -> Entry:
     @entry(Setup, Tile, Axis, "int64", int, int, real="float64")
     def run(setup: Any, tile: Any, axes: Any, arena: Pointer, source: int, out: int) -> None:
-        row, size, last = (
+        row, pixel_size, last_axis = (
             axes + tile.planes,
             tile.channels * setup.source_size,
             axes + (tile.planes + max(tile.columns, 1)),
         )
-        line, lane_size = row + 1, 1 if size & 3 else 4
-        vector_size = 16 if size & 3 else setup.vector_bytes
-        lanes, each = quotient(vector_size, lane_size), quotient(size, lane_size)
-        held, pixels = last.held, last.outputs
+        column, lane_size = row + 1, 1 if pixel_size & 3 else 4
+        vector_size = 16 if pixel_size & 3 else setup.vector_bytes
+        lanes, pixel_lanes = floor_div(vector_size, lane_size), floor_div(pixel_size, lane_size)
+        source_pixels, pixels = last_axis.held, last_axis.outputs
         if tile.columns == 2:
-            held, pixels = held * line.held, pixels * line.outputs
-        advance = min(quotient((lanes - each) * last.outputs, last.held) + each + 1, lanes)
-        shuffles = (setup.can_permute != 0) & (2 * size <= vector_size) & (advance > each + 1)
-        shuffles &= vector_size <= size * min(held, pixels)
-        if lacks_room(arena, tile, axes, shuffles * each * (16 + 2 * lanes)):
+            source_pixels, pixels = source_pixels * column.held, pixels * column.outputs
+        advance = min(
+            floor_div((lanes - pixel_lanes) * last_axis.outputs, last_axis.held) + pixel_lanes + 1,
+            lanes,
+        )
+        shuffles = (
+            (setup.can_permute != 0) & (2 * pixel_size <= vector_size) & (advance > pixel_lanes + 1)
+        )
+        shuffles &= vector_size <= pixel_size * min(source_pixels, pixels)
+        if request_larger_arena(arena, tile, axes, shuffles * pixel_lanes * (16 + 2 * lanes)):
             return
         slot = SHUFFLED + (lane_size >> 2)
         if not shuffles:
-            slot, lane_size = PIXELS, size
-            while 2 << slot <= min(size, setup.vector_bytes):
+            slot, lane_size = PIXELS, pixel_size
+            while 2 << slot <= min(pixel_size, setup.vector_bytes):
                 slot += 1
-        planes, plane_offsets, out_planes = picked(arena, axes, tile.planes, 1, 0)
-        rows, row_offsets, _ = picked(arena, row, 1, 1, 0)
-        count, offsets, _ = picked(
-            arena, row + 1, tile.columns, quotient(size, lane_size), lane_size
+        planes, plane_offsets, out_planes = list_offsets(arena, axes, tile.planes, 1, 0)
+        rows, row_offsets, _ = list_offsets(arena, row, 1, 1, 0)
+        count, offsets, _ = list_offsets(
+            arena, row + 1, tile.columns, floor_div(pixel_size, lane_size), lane_size
         )
-        last_window = size * held - vector_size
+        last_window = pixel_size * source_pixels - vector_size
 
         # Windows serve groups of lanes that are as large as they can be.
         advance, vectors, vector, shift = advance + 1, 0, -1, lane_size >> 1
-        most = count if shuffles else 0
-        windows, patterns = take(arena, most, WORD), take(arena, most * lanes, PICK)
+        max_vectors = count if shuffles else 0
+        windows, patterns = (
+            allocate(arena, max_vectors, INT64),
+            allocate(arena, max_vectors * lanes, INT32),
+        )
         while shuffles and vector < vectors:
             advance -= 1
-            vectors, vector = quotient(count - lanes, advance) + 1, 0
+            vectors, vector = floor_div(count - lanes, advance) + 1, 0
             while vector < vectors:
                 group, low, high = offsets + vector * advance, last_window, 0
                 for lane in range(advance):
@@ -98,19 +106,25 @@ def plan(target: Target) -> Entry:
                     break
                 windows[vector] = low
                 for lane in range(lanes):
-                    place = ((group[lane] - low) >> shift) & (lanes - 1)
+                    source_lane = ((group[lane] - low) >> shift) & (lanes - 1)
                     if shift:
-                        patterns[vector * lanes + lane] = place
+                        patterns[vector * lanes + lane] = source_lane
                     else:
-                        holding(patterns, BYTE)[vector * lanes + lane] = place
+                        holding(patterns, UINT8)[vector * lanes + lane] = source_lane
                 vector += 1
 
-        row_size, rest = count * lane_size, offsets + vectors * advance
+        row_size, tail_offsets = count * lane_size, offsets + vectors * advance
         picks = Picks(
-            size, quotient(row_size, size), rest, vectors, advance * lane_size, windows, patterns
+            pixel_size,
+            floor_div(row_size, pixel_size),
+            tail_offsets,
+            vectors,
+            advance * lane_size,
+            windows,
+            patterns,
         )
-        block_rows = rows_in_block(rows, planes, tile.threads, 1, quotient(1 << 20, row_size) + 1)
-        blocks = quotient(rows + block_rows - 1, block_rows)
+        block_rows = rows_per_block(rows, planes, tile.threads, 1, floor_div(1 << 20, row_size) + 1)
+        blocks = floor_div(rows + block_rows - 1, block_rows)
         job = NearestJob(
             planes=plane_offsets,
             out_planes=out_planes,
@@ -119,10 +133,16 @@ def plan(target: Target) -> Entry:
             out_stride=row.out_stride,
             block_rows=block_rows,
             blocks=blocks,
-            picks=placed(arena, picks),
+            picks=store_record(arena, picks),
         )
-        cost = planes * rows * (15 + quotient(row_size, 12) + (0 if vectors else 2 * count))
-        work = kernel_in(arena, setup, slot), placed(arena, job), planes * blocks, cost, 0
-        launch(arena, tile, work, source, out)
+        cost = planes * rows * (15 + floor_div(row_size, 12) + (0 if vectors else 2 * count))
+        work = (
+            require_kernel(arena, setup, slot),
+            store_record(arena, job),
+            planes * blocks,
+            cost,
+            0,
+        )
+        run_or_defer(arena, tile, work, source, out)
 
     return run

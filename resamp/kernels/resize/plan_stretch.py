@@ -17,10 +17,10 @@ from resamp.kernels.compiler.requests import (
     Axis,
     Stretch,
 )
-from resamp.kernels.resize.tables import WORD, put, quotient, take
+from resamp.kernels.resize.tables import INT64, allocate, floor_div, write_words
 
 _AXIS_WORDS = len(Axis._fields)
-_LONGEST = 1 << 17  # so that products of three lengths fit
+_MAX_LENGTH = 1 << 17  # so that products of three lengths fit
 
 
 def plan(target: Target) -> Entry:
@@ -30,69 +30,74 @@ def plan(target: Target) -> Entry:
 
     @entry(Stretch, "int64", "int64", "int64", int, int)
     def run(
-        rule: Any, call: Pointer, roles: Pointer, arena: Pointer, source: int, out: int
+        rules: Any, call: Pointer, roles: Pointer, arena: Pointer, source: int, out: int
     ) -> None:
-        rank, setup, line, shape = roles[0], rule.setup, rule.line, call + 6
+        rank, setup, terms, shape = roles[0], rules.setup, rules.line, call + 6
         sizes, strides, out_strides = shape + rank, shape + 2 * rank, shape + 3 * rank
-        lows, made = shape + 4 * rank, shape + 5 * rank
-        arena[OUTCOME], k, least, out_least = NOT_PLAIN, rank, setup.source_size, setup.out_size
+        out_starts, out_shape = shape + 4 * rank, shape + 5 * rank
+        arena[OUTCOME], k, min_stride, packed_out_stride = (
+            NOT_PLAIN,
+            rank,
+            setup.source_size,
+            setup.out_size,
+        )
         while (
             k
         ):  # axes must be in the order of memory, and packed where kernels take that for granted
             k -= 1
             is_packed = k >= roles[1]
             if shape[k] > 1:
-                if (strides[k] < least) | (is_packed & (strides[k] != least)):
+                if (strides[k] < min_stride) | (is_packed & (strides[k] != min_stride)):
                     return
-                least = strides[k] * (shape[k] if is_packed else 1)
-            if is_packed & (made[k] > 1) & (out_strides[k] != out_least):
+                min_stride = strides[k] * (shape[k] if is_packed else 1)
+            if is_packed & (out_shape[k] > 1) & (out_strides[k] != packed_out_stride):
                 return
-            out_least *= made[k]
-            if (max(shape[k], sizes[k]) > _LONGEST) | (shape[k] == 0):
+            packed_out_stride *= out_shape[k]
+            if (max(shape[k], sizes[k]) > _MAX_LENGTH) | (shape[k] == 0):
                 return
 
-        count, taps, places = call[0] + 1 + max(call[1], 1), 1, 1
-        axes = take(arena, count * _AXIS_WORDS, WORD)
+        count, taps, entries = call[0] + 1 + max(call[1], 1), 1, 1
+        axes = allocate(arena, count * _AXIS_WORDS, INT64)
         while k < count:
             n = m = outputs = step = pitch = width = 1
             low = first = radius = stride = out_stride = 0
             real_step, axis = 0.0, roles[2 + k]
             if axis >= 0:
-                n, m, low, outputs = shape[axis], sizes[axis], lows[axis], made[axis]
+                n, m, low, outputs = shape[axis], sizes[axis], out_starts[axis], out_shape[axis]
                 stride, out_stride = strides[axis], out_strides[axis]
             if n != m:
-                first = line[0] * n + line[1] * m + line[2]
-                step = line[3] * n + line[4] * m + line[5]
-                pitch = line[6] * n + line[7] * m + line[8]
+                first = terms[0] * n + terms[1] * m + terms[2]
+                step = terms[3] * n + terms[4] * m + terms[5]
+                pitch = terms[6] * n + terms[7] * m + terms[8]
                 if setup.support:
-                    p, q = (m, n) if rule.antialias and m < n else (1, 1)
+                    p, q = (m, n) if rules.antialias and m < n else (1, 1)
                     radius = setup.support * q * pitch
                     if setup.overlaps:
                         p, radius = 2, pitch + (step or pitch)
                     first, step, pitch = p * first - radius, p * step, p * pitch
-                    width = quotient(2 * radius + pitch - 1, max(pitch, 1))
+                    width = floor_div(2 * radius + pitch - 1, max(pitch, 1))
                     taps = taps * width if k < call[0] else max(taps, width)
                 else:
-                    first += pitch - (rule.round_up[0] * pitch + rule.round_up[1] >> 1)
-                    if rule.product_bits:
-                        real_step = (1 if rule.product_bits == 64 else -1) / (m / n)
+                    first += pitch - (rules.round_up[0] * pitch + rules.round_up[1] >> 1)
+                    if rules.product_bits:
+                        real_step = (1 if rules.product_bits == 64 else -1) / (m / n)
                 if (m == 1) | (taps > MOST_SINGLE_TAPS):  # these have rules of their own
                     return
-            places = m * width * (1 if (k == call[0]) | (k == call[0] + 1) else places)
-            if places > MOST_TABLE_ENTRIES:  # such a job is cut in pieces
+            entries = m * width * (1 if (k == call[0]) | (k == call[0] + 1) else entries)
+            if entries > MOST_TABLE_ENTRIES:  # such a job is cut in pieces
                 return
             first += low * step
-            whole, whole_step = quotient(first, pitch), quotient(step, pitch)
+            whole, whole_step = floor_div(first, pitch), floor_div(step, pitch)
             rest, rest_step = first - whole * pitch, step - whole_step * pitch
-            place = whole, rest, whole_step, rest_step, pitch, radius
-            put(
+            position = whole, rest, whole_step, rest_step, pitch, radius
+            write_words(
                 axes + k * _AXIS_WORDS,
                 (n, m),
-                place,
+                position,
                 (real_step, width),
                 (low, outputs, 0, n, stride, out_stride, 0, 0),
             )
             k += 1
-        invoke(rule.planner, setup, call, axes, arena, source, out)
+        invoke(rules.planner, setup, call, axes, arena, source, out)
 
     return run

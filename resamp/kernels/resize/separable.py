@@ -21,7 +21,7 @@ from resamp.kernels.compiler.cpu import Target
 from resamp.kernels.compiler.datatypes import Pointer
 from resamp.kernels.compiler.memory import invoke
 from resamp.kernels.compiler.records import Route, SeparableJob
-from resamp.kernels.resize.tables import quotient
+from resamp.kernels.resize.tables import floor_div
 
 ROWS_ONLY, PLANES_ONLY, BOTH, NEITHER = map(int, Route)
 
@@ -31,7 +31,7 @@ def resize_block(
     job: Any,
     source: Pointer,
     out: Pointer,
-    table: Pointer,
+    stage_table: Pointer,
     scratch: Pointer,
     plane: int,
     block: int,
@@ -39,49 +39,86 @@ def resize_block(
 ) -> None:
     route, length = job.route, strip.source_length
     deep, ring, spare = scratch + job.deep_at, scratch + job.ring_at, scratch + job.spare_at
-    source += quotient(strip.source_start, job.stage_planes) * job.source_size
+    source += floor_div(strip.source_start, job.stage_planes) * job.source_size
     first_plane = source + job.planes.offsets[plane * job.planes.width]
-    out += job.out_planes[plane] + quotient(strip.out_start, job.stage_planes) * job.out_size
+    out += job.out_planes[plane] + floor_div(strip.out_start, job.stage_planes) * job.out_size
 
     row = block * job.block_rows
     bottom = min(row + job.block_rows, job.rows)
-    made = job.after.lowest[row]
+    ring_end = job.after.lowest[row]
     needed = job.after.highest[bottom - 1] + 1
-    deep_made = job.before.lowest[made] if route == BOTH else 0
+    deep_end = job.before.lowest[ring_end] if route == BOTH else 0
     while row < bottom:
-        count = min(job.band_rows - (made & (job.band_rows - 1)), needed - made)
-        slot = ring + (made & job.after.slot_mask) * job.after.stride
+        count = min(job.band_rows - (ring_end & (job.band_rows - 1)), needed - ring_end)
+        slot = ring + (ring_end & job.after.slot_mask) * job.after.stride
         band, stride = scratch if job.across else slot, job.before.stride
         if route == NEITHER:
             band, stride = first_plane, 0
         elif route == ROWS_ONLY:
             invoke(
-                job.fetch, job.before.taps, made, made + count, band, stride, first_plane, length
+                job.fetch,
+                job.before.taps,
+                ring_end,
+                ring_end + count,
+                band,
+                stride,
+                first_plane,
+                length,
             )
         else:
-            for k in range(made, made + count):
-                target = band + (k - made) * stride
+            for k in range(ring_end, ring_end + count):
+                target = band + (k - ring_end) * stride
                 if route == PLANES_ONLY:
                     start = source + job.used_rows[k]
-                    invoke(job.fetch, job.planes, plane, plane + 1, target, 0, start, length, table)
+                    invoke(
+                        job.fetch,
+                        job.planes,
+                        plane,
+                        plane + 1,
+                        target,
+                        0,
+                        start,
+                        length,
+                        stage_table,
+                    )
                     continue
-                while deep_made <= job.before.highest[k]:
-                    place = deep + (deep_made & job.before.slot_mask) * stride
-                    start = source + job.used_rows[deep_made]
-                    invoke(job.fetch, job.planes, plane, plane + 1, place, 0, start, length, table)
-                    deep_made += 1
+                while deep_end <= job.before.highest[k]:
+                    destination = deep + (deep_end & job.before.slot_mask) * stride
+                    start = source + job.used_rows[deep_end]
+                    invoke(
+                        job.fetch,
+                        job.planes,
+                        plane,
+                        plane + 1,
+                        destination,
+                        0,
+                        start,
+                        length,
+                        stage_table,
+                    )
+                    deep_end += 1
                 invoke(job.mix, job.before.taps, k, k + 1, target, 0, deep, length)
         k = 0
         while job.across and k < count:
-            offsets = job.used_rows + (made + k) if route == NEITHER else job.band_offsets
-            place = slot + k * job.after.stride
-            invoke(job.across, job.columns, strip, band + k * stride, offsets, place, spare)
+            offsets = job.used_rows + (ring_end + k) if route == NEITHER else job.band_offsets
+            destination = slot + k * job.after.stride
+            invoke(job.across, job.columns, strip, band + k * stride, offsets, destination, spare)
             k += job.across_rows
-        made, top = made + count, row
-        while row < bottom and job.after.highest[row] < made:
+        ring_end, top = ring_end + count, row
+        while row < bottom and job.after.highest[row] < ring_end:
             row += 1
-        written, taps = out + top * job.out_stride, job.after.taps
-        invoke(job.finish, taps, top, row, written, job.out_stride, ring, strip.out_length, table)
+        out_rows, taps = out + top * job.out_stride, job.after.taps
+        invoke(
+            job.finish,
+            taps,
+            top,
+            row,
+            out_rows,
+            job.out_stride,
+            ring,
+            strip.out_length,
+            stage_table,
+        )
 
 
 def units(target: Target) -> Entry:
@@ -90,7 +127,7 @@ def units(target: Target) -> Entry:
         job: Any,
         source: Pointer,
         out: Pointer,
-        table: Pointer,
+        stage_table: Pointer,
         scratch: Pointer,
         first: int,
         last: int,
@@ -99,6 +136,8 @@ def units(target: Target) -> Entry:
             rest = unit // job.strip_count
             strip = job.strips + (unit - rest * job.strip_count)
             plane = rest // job.blocks
-            resize_block(job, source, out, table, scratch, plane, rest - plane * job.blocks, strip)
+            resize_block(
+                job, source, out, stage_table, scratch, plane, rest - plane * job.blocks, strip
+            )
 
     return run

@@ -17,7 +17,7 @@ from resamp.kernels.compiler.datatypes import Pointer, Vector, Zeros
 from resamp.kernels.compiler.memory import load, load_first, prefetch, shifted, store, store_first
 from resamp.kernels.compiler.records import SmallPlanesJob
 from resamp.kernels.compiler.vector import multiply_add, permute_for, where
-from resamp.kernels.resize.tables import FAR
+from resamp.kernels.resize.tables import HUGE_OFFSET
 
 
 def units(target: Target) -> Entry:
@@ -25,41 +25,53 @@ def units(target: Target) -> Entry:
     zero, indices = Zeros("float32", lanes), Zeros("int32", lanes)
 
     @step
-    def across(row: Pointer, left: int, channels: int, picks: Vector, weights: Any) -> Vector:
+    def resize_row(
+        row: Pointer, remaining: int, channels: int, picks: Vector, weights: Any
+    ) -> Vector:
         """Of a row that has so many elements left."""
-        first = permute(load_first(row, left, zero), picks)
-        second = permute(load_first(row + channels, left - channels, zero), picks)
+        first = permute(load_first(row, remaining, zero), picks)
+        second = permute(load_first(row + channels, remaining - channels, zero), picks)
         total = multiply_add(where(weights[0] != 0, first, 0), weights[0], zero)
         return multiply_add(where(weights[1] != 0, second, 0), weights[1], total)
 
     @step
-    def down(job: Any, source: Pointer, out: Pointer, group: int, row: int, bottom: int) -> None:
+    def resize_columns(
+        job: Any, source: Pointer, out: Pointer, group: int, row: int, bottom: int
+    ) -> None:
         columns, taps = job.columns, job.row_taps
         start, channels = columns.windows[group], columns.channels
-        left = min(job.source_length - start, 2 * lanes)
-        room = job.out_length - group * columns.advance
-        picks, both = load(columns.picks + group * lanes, indices), columns.taps.weights
-        pair = load(both + 2 * group * lanes, zero), load(both + (2 * group + 1) * lanes, zero)
+        remaining = min(job.source_length - start, 2 * lanes)
+        out_remaining = job.out_length - group * columns.advance
+        picks, lane_weights = load(columns.picks + group * lanes, indices), columns.taps.weights
+        weight_pair = (
+            load(lane_weights + 2 * group * lanes, zero),
+            load(lane_weights + (2 * group + 1) * lanes, zero),
+        )
         counts, offsets, weights = taps.counts, taps.offsets, taps.weights
         source_ahead, out_ahead, stride = taps.source_ahead, taps.out_ahead, job.out_stride
         source, out = source + start, shifted(out + group * columns.advance, row * stride)
         upper = lower = zero
-        upper_at = lower_at = FAR
+        upper_at = lower_at = HUGE_OFFSET
         while row < bottom:
             above, below = offsets[2 * row], offsets[2 * row + 1]
             if above != upper_at:
                 upper, upper_at = lower, above
                 if above != lower_at:
-                    upper = across(shifted(source, above), left, channels, picks, pair)
+                    upper = resize_row(
+                        shifted(source, above), remaining, channels, picks, weight_pair
+                    )
             if below != lower_at:
                 prefetch(shifted(source, below + source_ahead))
-                lower, lower_at = across(shifted(source, below), left, channels, picks, pair), below
+                lower, lower_at = (
+                    resize_row(shifted(source, below), remaining, channels, picks, weight_pair),
+                    below,
+                )
             total = multiply_add(upper, weights[2 * row], zero)
             if counts[row] > 1:
                 total = multiply_add(lower, weights[2 * row + 1], total)
             prefetch(shifted(out, out_ahead))
-            if room < lanes:  # some CPUs are slow to store through a mask
-                store_first(out, room, total)
+            if out_remaining < lanes:  # some CPUs are slow to store through a mask
+                store_first(out, out_remaining, total)
             else:
                 store(out, total)
             row, out = row + 1, shifted(out, stride)
@@ -71,10 +83,13 @@ def units(target: Target) -> Entry:
         plane = first // job.blocks
         row = (first - plane * job.blocks) * job.block_rows
         while first < last:
-            read, written = shifted(source, job.planes[plane]), shifted(out, job.out_planes[plane])
+            source_plane, out_plane = (
+                shifted(source, job.planes[plane]),
+                shifted(out, job.out_planes[plane]),
+            )
             bottom = min(row + job.block_rows, job.rows)
             for group in range(job.groups):
-                down(job, read, written, group, row, bottom)
+                resize_columns(job, source_plane, out_plane, group, row, bottom)
             first, row = first + 1, bottom
             if row == job.rows:
                 plane, row = plane + 1, 0

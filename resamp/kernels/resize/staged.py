@@ -22,8 +22,8 @@ from resamp.kernels.values.pixels import read_pixels, write_pixels
 from resamp.kernels.values.stage_records import StageCode
 
 
-def _pass(
-    target: Target, types: tuple[str, str, str], sizes: tuple[int, int, int], make: Any
+def _make_pass(
+    target: Target, types: tuple[str, str, str], sizes: tuple[int, int, int], make_operations: Any
 ) -> Entry:
     """The loops around a pair of operations: one reads a tap's pixels, and one writes their sum.
 
@@ -32,38 +32,38 @@ def _pass(
     source_type, out_type, real = types
     source_samples, planes, out_samples = sizes
 
-    def row_blender(lanes: int, vectors: int) -> Any:
+    def make_row_blender(lanes: int, vectors: int) -> Any:
         """It works on so many vectors of pixels at once, to hide the latency of each."""
-        read, write = make(lanes, vectors)
+        read, write = make_operations(lanes, vectors)
         zero, count = Zeros(real, padded_count(planes * vectors) * lanes), lanes * vectors
         source_lines = -(-count * source_samples * storage_size(source_type) // LINE)
         out_lines = -(-count * out_samples * storage_size(out_type) // LINE)
 
         @step
         def blend_row(
-            taps: Any, index: int, out: Pointer, source: Pointer, pixels: int, table: Pointer
+            taps: Any, index: int, out: Pointer, source: Pointer, pixels: int, stage_table: Pointer
         ) -> None:
             offsets = taps.offsets + index * taps.width
             weights = taps.weights + index * taps.width
-            used, start = taps.counts[index], 0
+            tap_count, start = taps.counts[index], 0
             while start < pixels:
                 at = min(start, pixels - count)  # the last vector goes over some pixels again
                 total, tap = zero, 0
-                while tap < used:
+                while tap < tap_count:
                     values = shifted(source + at * source_samples, offsets[tap])
-                    total = multiply_add(read(values, table), weights[tap], total)
+                    total = multiply_add(read(values, stage_table), weights[tap], total)
                     for line in range(source_lines):
                         prefetch_far(shifted(values, taps.source_ahead + line * LINE))
                     tap += 1
                 for line in range(out_lines):
                     prefetch(shifted(out + at * out_samples, taps.out_ahead + line * LINE))
-                write(out + at * out_samples, total, table, -1 << start - at)
+                write(out + at * out_samples, total, stage_table, -1 << start - at)
                 start += count
 
         return blend_row
 
     lanes, vectors = target.lanes(real), max(4 // planes, 1)
-    in_vectors, singly = row_blender(lanes, vectors), row_blender(1, 1)
+    blend_vectors, blend_pixels = make_row_blender(lanes, vectors), make_row_blender(1, 1)
 
     @entry(Taps, int, int, out_type, int, source_type, int, "int64", real=real, unrolled=True)
     def blend(
@@ -74,14 +74,14 @@ def _pass(
         stride: int,
         source: Pointer,
         length: int,
-        table: Pointer,
+        stage_table: Pointer,
     ) -> None:
         pixels = length // planes
         while first < last:
             if pixels >= lanes * vectors:
-                in_vectors(taps, first, out, source, pixels, table)
+                blend_vectors(taps, first, out, source, pixels, stage_table)
             else:
-                singly(taps, first, out, source, pixels, table)
+                blend_pixels(taps, first, out, source, pixels, stage_table)
             first, out = first + 1, shifted(out, stride)
 
     return blend
@@ -92,15 +92,15 @@ def loading(
 ) -> Entry:
     """The sums have a vector for each plane, and are interleaved as they are written."""
 
-    def make(lanes: int, vectors: int) -> tuple[Any, Any]:
+    def make_operations(lanes: int, vectors: int) -> tuple[Any, Any]:
         @operation
         def read(*_: Any) -> Typed:
-            def emitter(builder: Any, pointer: Any, table: Any) -> Any:
+            def emitter(builder: Any, pointer: Any, stage_table: Any) -> Any:
                 loaded = []
                 for k in range(vectors):
                     start = builder.gep(pointer, [I64(k * lanes * samples)])
                     stored = read_pixels(builder, start, element, samples, lanes)
-                    loaded += [plane.cast(real) for plane in run_stage(code, stored, table)]
+                    loaded += [plane.cast(real) for plane in run_stage(code, stored, stage_table)]
                 return join(loaded).value
 
             return VectorType(real, padded_count(planes * vectors) * lanes), emitter
@@ -118,7 +118,7 @@ def loading(
 
         return read, write
 
-    return _pass(target, (element, real, real), (samples, planes, planes), make)
+    return _make_pass(target, (element, real, real), (samples, planes, planes), make_operations)
 
 
 def storing(
@@ -126,7 +126,7 @@ def storing(
 ) -> Entry:
     """The sums are interleaved as the rows are, and are taken apart once."""
 
-    def make(lanes: int, vectors: int) -> tuple[Any, Any]:
+    def make_operations(lanes: int, vectors: int) -> tuple[Any, Any]:
         @operation
         def read(*_: Any) -> Typed:
             def emitter(builder: Any, pointer: Any, _: Any) -> Any:
@@ -138,7 +138,7 @@ def storing(
         @operation
         def write(*_: Any) -> Typed:
             def emitter(
-                builder: emit.Builder, pointer: Any, total: Any, table: Any, new: Any
+                builder: emit.Builder, pointer: Any, total: Any, stage_table: Any, new_lanes: Any
             ) -> None:
                 for first in range(0, vectors * lanes, lanes):
                     low, high = first * planes, (first + lanes) * planes
@@ -146,11 +146,13 @@ def storing(
                         pick(Lanes(builder, total, real), range(low + k, high, planes))
                         for k in range(planes)
                     ]
-                    made = run_stage(code, sums, table, builder.ashr(new, I64(first)))
-                    write_pixels(builder, builder.gep(pointer, [I64(first * samples)]), made)
+                    results = run_stage(
+                        code, sums, stage_table, builder.ashr(new_lanes, I64(first))
+                    )
+                    write_pixels(builder, builder.gep(pointer, [I64(first * samples)]), results)
 
             return types.none, emitter
 
         return read, write
 
-    return _pass(target, (real, element, real), (planes, planes, samples), make)
+    return _make_pass(target, (real, element, real), (planes, planes, samples), make_operations)

@@ -39,16 +39,16 @@ from resamp.kernels.compiler.requests import (
 )
 from resamp.kernels.compiler.vector import Typed, operation
 
-WORD, PICK = Zeros("int64", 1), Zeros("int32", 1)
-DOUBLE, SINGLE = Zeros("float64", 1), Zeros("float32", 1)
-FAR = 1 << 62
+INT64, INT32 = Zeros("int64", 1), Zeros("int32", 1)
+FLOAT64, FLOAT32 = Zeros("float64", 1), Zeros("float32", 1)
+HUGE_OFFSET = 1 << 62
 _FIXED_ONE = 1 << FIXED_PLACES
 _UNITS_PER_THREAD = 8
 _PREFETCH_BYTES = 3072
 _BYTES_PER_TAP, _BYTES_PER_ROW_TAP = 32, 64  # at most, if each output counts one tap more
 
 
-def _claim(builder: Any, arena: Any, size: Any) -> Any:
+def _emit_allocate(builder: Any, arena: Any, size: Any) -> Any:
     counter = builder.gep(arena, [I64(USED)])
     used = builder.load(counter)
     builder.store(builder.and_(builder.add(builder.add(used, size), I64(63)), I64(-64)), counter)
@@ -56,45 +56,47 @@ def _claim(builder: Any, arena: Any, size: Any) -> Any:
 
 
 @operation
-def take(arena: PointerType, count: Any, like: VectorType) -> Typed:
+def allocate(arena: PointerType, count: Any, like: VectorType) -> Typed:
     """Room for so many elements, at the start of a cache line."""
     result, size = PointerType(like.element), I64(int(like.element[-2:]) // 8)
     return result, lambda builder, start, n, _: builder.bitcast(
-        _claim(builder, start, builder.mul(n, size)), result.llvm
+        _emit_allocate(builder, start, builder.mul(n, size)), result.llvm
     )
 
 
-def _write(builder: Any, place: Any, runs: Any) -> None:
-    words = [builder.extract_value(run, k) for run in runs for k in range(len(run.type.elements))]
+def _emit_write_words(builder: Any, address: Any, tuples: Any) -> None:
+    words = [
+        builder.extract_value(each, k) for each in tuples for k in range(len(each.type.elements))
+    ]
     for k, word in enumerate(words):
-        emit.write(builder, builder.gep(builder.bitcast(place, I64.as_pointer()), [I64(k)]), word)
+        emit.write(builder, builder.gep(builder.bitcast(address, I64.as_pointer()), [I64(k)]), word)
 
 
 @operation
-def put(place: PointerType, *runs: Any) -> Typed:
+def write_words(address: PointerType, *tuples: Any) -> Typed:
     """Write the words of these tuples, one after the other."""
-    return types.none, lambda builder, start, *values: _write(builder, start, values)
+    return types.none, lambda builder, start, *values: _emit_write_words(builder, start, values)
 
 
 @operation
-def placed(arena: PointerType, record: Any) -> Typed:
+def store_record(arena: PointerType, record: Any) -> Typed:
     """The address of a copy of the record."""
 
     def emitter(builder: Any, start: Any, fields: Any) -> Any:
-        place = _claim(builder, start, I64(8 * len(record)))
-        _write(builder, place, [fields])
-        return builder.ptrtoint(place, I64)
+        address = _emit_allocate(builder, start, I64(8 * len(record)))
+        _emit_write_words(builder, address, [fields])
+        return builder.ptrtoint(address, I64)
 
     return types.int64, emitter
 
 
 @operation
-def as_single(number: Any) -> Typed:
+def round_to_f32(number: Any) -> Typed:
     return types.float64, lambda builder, value: builder.fpext(builder.fptrunc(value, F32), F64)
 
 
 @operation
-def quotient(left: Any, right: Any) -> Typed:
+def floor_div(left: Any, right: Any) -> Typed:
     """``left // right`` for a positive right, without the checks that make that slow to compile."""
 
     def emitter(builder: Any, a: Any, b: Any) -> Any:
@@ -104,7 +106,7 @@ def quotient(left: Any, right: Any) -> Typed:
     return types.int64, emitter
 
 
-class Table(NamedTuple):
+class TapTable(NamedTuple):
     """The taps of some axes together, with the outputs in C order.
 
     Places past an output's count repeat its last offset, at weight zero.
@@ -115,19 +117,19 @@ class Table(NamedTuple):
     counts: Pointer
     offsets: Pointer
     weights: Pointer
-    singles: Pointer  # the weights as float32, or in fixed point
+    weights_f32: Pointer  # the weights as float32, or in fixed point
     out_offsets: Pointer
 
 
 @step
-def stepped(axis: Any, whole: int, rest: int) -> tuple[int, int]:
+def next_position(axis: Any, whole: int, rest: int) -> tuple[int, int]:
     """The next output's place. No product is taken, so ratios of 60 bits stay exact."""
     carry = 1 if rest + axis.rest_step >= axis.pitch else 0
     return whole + axis.whole_step + carry, rest + axis.rest_step - carry * axis.pitch
 
 
 @step
-def pick(axis: Any, index: int, chosen: int) -> int:
+def nearest_index(axis: Any, index: int, chosen: int) -> int:
     """The input that the tile's output of this index copies, counted from its first."""
     output = axis.low + index
     if address_of(axis.starts):
@@ -135,160 +137,176 @@ def pick(axis: Any, index: int, chosen: int) -> int:
     elif axis.real_step > 0:
         chosen = int(output * axis.real_step)
     elif axis.real_step < 0:
-        chosen = int(as_single(as_single(output + 0.0) * as_single(-axis.real_step)))
+        chosen = int(round_to_f32(round_to_f32(output + 0.0) * round_to_f32(-axis.real_step)))
     return min(max(chosen, 0), axis.length - 1) - axis.origin
 
 
 @step
-def weigh(
+def compute_weights(
     axis: Any,
-    rule: Any,
+    setup: Any,
     index: int,
     whole: int,
     rest: int,
     values: Pointer,
-    places: int,
+    count: int,
     multiplier: int,
 ) -> int:
     """Fill ``values`` with one output's weights, edges folded in, and give its first input.
 
     The filter's own values go after them.
     """
-    given, centre = address_of(axis.starts), rest + axis.radius - axis.pitch
-    first = axis.starts[index] if given else whole + 1
-    start = min(max(first, axis.origin), axis.origin + axis.held - places)
-    unit, a = quotient(axis.radius, rule.support), rule.cubic_coeff_a
-    own, top, k = axis.values + index * axis.width if given else values + places, 1.0, 0
-    if rule.overlaps:
-        top = min(axis.pitch, 2 * axis.radius - axis.pitch) / axis.radius
-    while k < axis.width and not given:
-        d = min(abs(k * axis.pitch - centre) / unit, rule.support + 0.0)
-        value = d if rule.filter else min(1 - d, top)
-        if rule.is_cubic:  # factored, so that the distances 1 and 2 give exactly zero
-            value *= 1 - ((a + 2) * d - 1) * d if d <= 1 else -a * ((d - 2) * (d - 2))
-        own[k], k = value, k + 1
-    if rule.filter and not given:
-        invoke(rule.filter, rule, own, k)
-    excludes, total, k = rule.exclude_outside, 0.0, 0
-    while (k < places) & (start == first) & (places == axis.width):  # nothing to fold
-        values[k] = own[k] + 0.0
-        total, k = total + own[k], k + 1
-    while total == 0 and excludes >= 0:  # if nothing is left inside, the edge counts after all
+    is_tabulated, centre = address_of(axis.starts), rest + axis.radius - axis.pitch
+    first = axis.starts[index] if is_tabulated else whole + 1
+    start = min(max(first, axis.origin), axis.origin + axis.held - count)
+    unit, a = floor_div(axis.radius, setup.support), setup.cubic_coeff_a
+    raw, peak, k = axis.values + index * axis.width if is_tabulated else values + count, 1.0, 0
+    if setup.overlaps:
+        peak = min(axis.pitch, 2 * axis.radius - axis.pitch) / axis.radius
+    while k < axis.width and not is_tabulated:
+        distance = min(abs(k * axis.pitch - centre) / unit, setup.support + 0.0)
+        value = distance if setup.filter else min(1 - distance, peak)
+        if setup.is_cubic:  # factored, so that the distances 1 and 2 give exactly zero
+            value *= (
+                1 - ((a + 2) * distance - 1) * distance
+                if distance <= 1
+                else -a * ((distance - 2) * (distance - 2))
+            )
+        raw[k], k = value, k + 1
+    if setup.filter and not is_tabulated:
+        invoke(setup.filter, setup, raw, k)
+    exclude_outside, total, k = setup.exclude_outside, 0.0, 0
+    while (k < count) & (start == first) & (count == axis.width):  # nothing to fold
+        values[k] = raw[k] + 0.0
+        total, k = total + raw[k], k + 1
+    while (
+        total == 0 and exclude_outside >= 0
+    ):  # if nothing is left inside, the edge counts after all
         k = 0
-        while k < places:
+        while k < count:
             values[k] = 0.0
             k += 1
         k = 0
         while k < axis.width:
             at = min(max(first + k, 0), axis.length - 1)
-            if at == first + k or not excludes:
-                values[at - start] += own[k]
-                total += own[k]
+            if at == first + k or not exclude_outside:
+                values[at - start] += raw[k]
+                total += raw[k]
             k += 1
-        excludes -= 1
+        exclude_outside -= 1
     k = 0
-    while k < places:
+    while k < count:
         value = values[k] * multiplier if multiplier else values[k] / total
-        grain = 1.0 if multiplier else rule.weight_unit
-        if grain:
-            value = int(value / grain + (0.5 if value > 0 else -0.5)) * grain
-        values[k] = value * rule.weight_lift
+        rounding_unit = 1.0 if multiplier else setup.weight_unit
+        if rounding_unit:
+            value = int(value / rounding_unit + (0.5 if value > 0 else -0.5)) * rounding_unit
+        values[k] = value * setup.weight_lift
         k += 1
     return start - axis.origin
 
 
 @step
-def passing_on(arena: Pointer, count: int) -> Table:
+def identity_table(arena: Pointer, count: int) -> TapTable:
     """Output i is input i."""
-    counts, offsets = take(arena, count, WORD), take(arena, count, WORD)
-    weights, singles = take(arena, count, DOUBLE), take(arena, count, SINGLE)
+    counts, offsets = allocate(arena, count, INT64), allocate(arena, count, INT64)
+    weights, weights_f32 = allocate(arena, count, FLOAT64), allocate(arena, count, FLOAT32)
     k = 0
     while k < count:
-        counts[k], offsets[k], weights[k], singles[k] = 1, k, 1.0, 1.0
+        counts[k], offsets[k], weights[k], weights_f32[k] = 1, k, 1.0, 1.0
         k += 1
-    return Table(count, 1, counts, offsets, weights, singles, offsets)
+    return TapTable(count, 1, counts, offsets, weights, weights_f32, offsets)
 
 
 @shared_step
-def weighted(
+def build_table(
     arena: Pointer,
     axes: Any,
     count: int,
-    rule: Any,
-    unit: int,
-    scale: int,
+    setup: Any,
+    element_size: int,
+    offset_scale: int,
     keeps_zeros: int,
-    spare: int,
+    in_pairs: int,
     multiplier: int,
-) -> Table:
+) -> TapTable:
     """The taps of so many axes. Offsets are in bytes / unit × scale, or with no unit are indices.
 
     With ``spare`` at 1, the taps can be read in pairs. With a multiplier, weights are the
     filter's own values times that.
     """
-    outer = passing_on(arena, 1)
+    outer = identity_table(arena, 1)
     while count:
-        places = min(axes.width + (axes.width & spare & keeps_zeros), axes.held)
+        axis_taps = min(axes.width + (axes.width & in_pairs & keeps_zeros), axes.held)
         outputs, width = (
             outer.outputs * axes.outputs,
-            outer.width * (places + spare * (1 - keeps_zeros)),
+            outer.width * (axis_taps + in_pairs * (1 - keeps_zeros)),
         )
-        counts, out_offsets = take(arena, outputs, WORD), take(arena, outputs, WORD)
-        offsets, weights = take(arena, outputs * width, WORD), take(arena, outputs * width, DOUBLE)
-        singles = take(arena, outputs * width, SINGLE)
-        values = take(arena, places + axes.width, DOUBLE)
-        stride = quotient(axes.stride, unit) * scale if unit else 1
+        counts, out_offsets = allocate(arena, outputs, INT64), allocate(arena, outputs, INT64)
+        offsets, weights = (
+            allocate(arena, outputs * width, INT64),
+            allocate(arena, outputs * width, FLOAT64),
+        )
+        weights_f32 = allocate(arena, outputs * width, FLOAT32)
+        values = allocate(arena, axis_taps + axes.width, FLOAT64)
+        stride = floor_div(axes.stride, element_size) * offset_scale if element_size else 1
         index, whole, rest = 0, axes.whole, axes.rest
         while index < axes.outputs:
             values[0] = 1.0
             if axes.radius:
-                start = weigh(axes, rule, index, whole, rest, values, places, multiplier)
+                start = compute_weights(
+                    axes, setup, index, whole, rest, values, axis_taps, multiplier
+                )
             else:
-                start = pick(axes, index, whole)
-            above = 0
-            while above < outer.outputs:
-                output, tap = above * axes.outputs + index, above * outer.width
+                start = nearest_index(axes, index, whole)
+            outer_index = 0
+            while outer_index < outer.outputs:
+                output, tap = outer_index * axes.outputs + index, outer_index * outer.width
                 at = output * width
-                while tap < above * outer.width + outer.counts[above]:
+                while tap < outer_index * outer.width + outer.counts[outer_index]:
                     k = 0
-                    while k < places:
+                    while k < axis_taps:
                         weight = outer.weights[tap] * values[k]
                         if weight != 0 or keeps_zeros:
                             offsets[at] = outer.offsets[tap] + (start + k) * stride
-                            weights[at] = singles[at] = weight
-                            if rule.fixed_order:
-                                holding(singles, PICK)[at] = int(weight * _FIXED_ONE)
+                            weights[at] = weights_f32[at] = weight
+                            if setup.fixed_order:
+                                holding(weights_f32, INT32)[at] = int(weight * _FIXED_ONE)
                             at += 1
                         k += 1
                     tap += 1
                 counts[output] = at - output * width
-                out_offsets[output] = outer.out_offsets[above] + index * axes.out_stride
+                out_offsets[output] = outer.out_offsets[outer_index] + index * axes.out_stride
                 while at < (output + 1) * width:
                     offsets[at] = offsets[at - 1] if counts[output] else 0
-                    weights[at] = singles[at] = 0.0
+                    weights[at] = weights_f32[at] = 0.0
                     at += 1
-                above += 1
-            index, (whole, rest) = index + 1, stepped(axes, whole, rest)
-        outer = Table(outputs, width, counts, offsets, weights, singles, out_offsets)
+                outer_index += 1
+            index, (whole, rest) = index + 1, next_position(axes, whole, rest)
+        outer = TapTable(outputs, width, counts, offsets, weights, weights_f32, out_offsets)
         axes, count = axes + 1, count - 1
     return outer
 
 
 @step
-def taps_of(arena: Pointer, table: Table, real_size: int, ahead: int, out_ahead: int) -> int:
-    weights = address_of(table.singles) if real_size == 4 else address_of(table.weights)
-    return placed(arena, Taps(table.width, table.counts, table.offsets, weights, ahead, out_ahead))
+def store_taps(
+    arena: Pointer, table: TapTable, real_size: int, source_prefetch: int, out_prefetch: int
+) -> int:
+    weights = address_of(table.weights_f32) if real_size == 4 else address_of(table.weights)
+    return store_record(
+        arena,
+        Taps(table.width, table.counts, table.offsets, weights, source_prefetch, out_prefetch),
+    )
 
 
 @step
-def weights_of(arena: Pointer, table: Table, weights: Pointer) -> Any:
+def store_lane_taps(arena: Pointer, table: TapTable, weights: Pointer) -> Any:
     """Taps whose weights are laid out by lane, and whose offsets are not read."""
-    return placed(arena, Taps(table.width, table.counts, table.offsets, weights, 0, 0))
+    return store_record(arena, Taps(table.width, table.counts, table.offsets, weights, 0, 0))
 
 
 @step
-def by_lanes(
-    arena: Pointer, table: Table, channels: int, lanes: int, part: int, window: int, advance: int
+def lay_out_lanes(
+    arena: Pointer, table: TapTable, channels: int, lanes: int, part: int, window: int, advance: int
 ) -> tuple[int, Pointer, Pointer, Pointer]:
     """Cut a row's elements into equal groups, as large as they can be up to ``advance``, in which
     the first taps of each ``part`` lanes lie within a window of inputs.
@@ -296,18 +314,21 @@ def by_lanes(
     Gives the groups' size, the windows' starts, each lane's place in its window, and the weights
     as [group][tap][lane]. Lanes past a group's end repeat its last element.
     """
-    total, width, mark = table.outputs * channels, table.width, arena[USED]
+    total, width, used_before = table.outputs * channels, table.width, arena[USED]
     while True:
-        arena[USED] = mark
-        room = quotient(total + advance - 1, advance) * lanes
-        windows, picks = take(arena, quotient(room, part), WORD), take(arena, room, PICK)
-        weights = take(arena, room * width, SINGLE)
+        arena[USED] = used_before
+        all_lanes = floor_div(total + advance - 1, advance) * lanes
+        windows, picks = (
+            allocate(arena, floor_div(all_lanes, part), INT64),
+            allocate(arena, all_lanes, INT32),
+        )
+        weights = allocate(arena, all_lanes * width, FLOAT32)
         at = element = tap = channel = spread = 0
-        while at < room and spread < window:
-            end, written, lane = min(element + advance, total), weights + at * width, 0
+        while at < all_lanes and spread < window:
+            end, group_weights, lane = min(element + advance, total), weights + at * width, 0
             while lane < lanes:
-                low, begun = FAR, lane
-                while lane < begun + part:
+                low, part_start = HUGE_OFFSET, lane
+                while lane < part_start + part:
                     if element < end and element:
                         channel = channel + 1 if channel + 1 < channels else 0
                         tap += 0 if channel else width
@@ -315,14 +336,14 @@ def by_lanes(
                     picks[at + lane] = source = table.offsets[tap] + channel
                     low, k = min(low, source), 0
                     while k < width:
-                        written[k * lanes + lane] = table.singles[tap + k]
+                        group_weights[k * lanes + lane] = table.weights_f32[tap + k]
                         k += 1
                     lane += 1
-                windows[quotient(at + begun, part)] = low
-                while begun < lane:
-                    picks[at + begun] -= low
-                    spread = max(spread, picks[at + begun])
-                    begun += 1
+                windows[floor_div(at + part_start, part)] = low
+                while part_start < lane:
+                    picks[at + part_start] -= low
+                    spread = max(spread, picks[at + part_start])
+                    part_start += 1
             at += lanes
         if spread < window:
             return advance, windows, picks, weights
@@ -330,52 +351,54 @@ def by_lanes(
 
 
 @step
-def rows_ahead(stride: int) -> int:
+def prefetch_distance(stride: int) -> int:
     """How far to prefetch: the next row, or as many short ones as hide the memory's latency."""
-    return stride * (quotient(_PREFETCH_BYTES - 1, max(abs(stride), 1)) + 1)
+    return stride * (floor_div(_PREFETCH_BYTES - 1, max(abs(stride), 1)) + 1)
 
 
 @step
-def rows_in_block(rows: int, others: int, threads: int, least: int, most: int) -> int:
+def rows_per_block(rows: int, others: int, threads: int, multiple: int, max_rows: int) -> int:
     """Rows in a unit of work: a multiple of ``least`` that leaves each thread several units,
     given how many ``others`` (planes × strips) there are."""
-    wanted = 1 if threads == 1 else _UNITS_PER_THREAD * threads
-    blocks = max(quotient(rows + most - 1, most), quotient(wanted + others - 1, others))
-    return quotient(rows + blocks * least - 1, blocks * least) * least
+    wanted_units = 1 if threads == 1 else _UNITS_PER_THREAD * threads
+    blocks = max(
+        floor_div(rows + max_rows - 1, max_rows), floor_div(wanted_units + others - 1, others)
+    )
+    return floor_div(rows + blocks * multiple - 1, blocks * multiple) * multiple
 
 
 @step
-def lacks_room(arena: Pointer, tile: Any, axes: Any, layout: int) -> bool:
+def request_larger_arena(arena: Pointer, tile: Any, axes: Any, layout_bytes: int) -> bool:
     """Whether the tables may outgrow the arena, if the layout of a column's tap takes so much."""
-    room, outputs, taps, k = arena[USED] + 4096 + (tile.channels >> 3), 1, 1, 0
+    needed, outputs, taps, k = arena[USED] + 4096 + (tile.channels >> 3), 1, 1, 0
     while k < tile.planes + 1 + max(tile.columns, 1):
         axis, is_row = axes + k, k == tile.planes
         if is_row | (k == tile.planes + 1):
             outputs = taps = 1
         outputs, taps, k = outputs * axis.outputs, taps * min(axis.width, axis.held), k + 1
-        each = _BYTES_PER_ROW_TAP if is_row else _BYTES_PER_TAP
-        room += 2048 + 8 * axis.width + each * (outputs + 1) * (taps + 1)
-    room += layout * (outputs + 16) * (taps + 1)
+        tap_bytes = _BYTES_PER_ROW_TAP if is_row else _BYTES_PER_TAP
+        needed += 2048 + 8 * axis.width + tap_bytes * (outputs + 1) * (taps + 1)
+    needed += layout_bytes * (outputs + 16) * (taps + 1)
     arena[OUTCOME] = READY
-    if room > arena[SIZE]:
-        arena[OUTCOME], arena[USED] = LACKS_ROOM, room
-    return room > arena[SIZE]
+    if needed > arena[SIZE]:
+        arena[OUTCOME], arena[USED] = LACKS_ROOM, needed
+    return needed > arena[SIZE]
 
 
 @step
-def kernel_in(arena: Pointer, setup: Any, slot: int) -> int:
-    found = setup.kernels[slot]  # read once: another thread may be loading it
-    if not found:
+def require_kernel(arena: Pointer, setup: Any, slot: int) -> int:
+    address = setup.kernels[slot]  # read once: another thread may be loading it
+    if not address:
         arena[OUTCOME], arena[KERNEL] = LACKS_KERNEL, slot
-    return found
+    return address
 
 
 @step
-def launch(arena: Pointer, tile: Any, work: Any, source: int, out: int) -> None:
+def run_or_defer(arena: Pointer, tile: Any, work: Any, source: int, out: int) -> None:
     """Run a job that needs neither more threads nor more scratch; leave others to the caller."""
     kernel, job, units, cost, scratch = work
     if arena[OUTCOME] == READY:
-        put(arena + KERNEL, work)
+        write_words(arena + KERNEL, work)
         if (cost <= tile.most_cost) & (scratch <= arena[SCRATCH_SIZE]):
             invoke(kernel, job, source, out, arena[EXTRA], arena[SCRATCH_AT], 0, units)
             arena[OUTCOME] = DONE

@@ -12,15 +12,15 @@ from resamp.kernels.compiler.datatypes import Pointer, Zeros
 from resamp.kernels.compiler.memory import holding
 from resamp.kernels.values.stage_records import LEAST_VALID_WEIGHT
 
-WEIGHT = Zeros("float64", 1)
-TIE = 1e-12  # sums that are equal on paper differ by their rounding
+FLOAT64 = Zeros("float64", 1)
+TIE_TOLERANCE = 1e-12  # sums that are equal on paper differ by their rounding
 # With no more of the weight than this, the no-data value loses to any label that has some.
-MOST_MISSING_WEIGHT, OUTVOTED = 1 - LEAST_VALID_WEIGHT, -0.5
-_SCRAMBLE = 0x2545F4914F6CDD1D
+MAX_NODATA_WEIGHT, OUTVOTED_WEIGHT = 1 - LEAST_VALID_WEIGHT, -0.5
+_HASH_MULTIPLIER = 0x2545F4914F6CDD1D
 
 
 @step
-def slots_for(taps: int, size: int) -> int:
+def hash_table_slots(taps: int, size: int) -> int:
     """For an output that meets so many taps, of labels of so many bytes."""
     slots = 4
     while slots <= 2 * min(taps, 1 << min(8 * size, 60)):
@@ -30,21 +30,21 @@ def slots_for(taps: int, size: int) -> int:
 
 @step
 def clear_votes(votes: Any, table: Pointer) -> None:
-    weights = holding(table + 2 * votes.slots, WEIGHT)
+    weights = holding(table + 2 * votes.slots, FLOAT64)
     for slot in range(votes.slots):
         weights[slot] = 0.0
     table[0] = 0
 
 
 @step
-def vote(votes: Any, table: Pointer, label: int, weight: float) -> None:
+def add_vote(votes: Any, table: Pointer, label: int, weight: float) -> None:
     """Add a weight, which must be above 0."""
     if votes.is_float and label == votes.sign_bit:
         label = 0  # −0.0 is the label 0.0
     if votes.has_missing and votes.is_float and label & (votes.sign_bit - 1) > votes.infinity:
         label = votes.missing_label
-    labels, weights = table + votes.slots, holding(table + 2 * votes.slots, WEIGHT)
-    slot = ((label ^ (label >> 32)) * _SCRAMBLE >> 32) & (votes.slots - 1)
+    labels, weights = table + votes.slots, holding(table + 2 * votes.slots, FLOAT64)
+    slot = ((label ^ (label >> 32)) * _HASH_MULTIPLIER >> 32) & (votes.slots - 1)
     while weights[slot] != 0 and labels[slot] != label:
         slot = (slot + 1) & (votes.slots - 1)
     if weights[slot] == 0:
@@ -55,25 +55,27 @@ def vote(votes: Any, table: Pointer, label: int, weight: float) -> None:
 
 
 @step
-def rank(votes: Any, label: int) -> int:
+def sort_key(votes: Any, label: int) -> int:
     """An int64 that sorts as the label's value does."""
     if label & votes.sign_bit:
-        size = label & (votes.sign_bit - 1)
-        return ~size if votes.is_float else size - votes.sign_bit
+        magnitude = label & (votes.sign_bit - 1)
+        return ~magnitude if votes.is_float else magnitude - votes.sign_bit
     return label if votes.sign_bit else label ^ (-1 << 63)
 
 
 @step
-def winner(votes: Any, table: Pointer) -> int:
+def take_winner(votes: Any, table: Pointer) -> int:
     """The label with the most weight, the smallest on a tie. Leaves the table empty."""
-    labels, weights = table + votes.slots, holding(table + 2 * votes.slots, WEIGHT)
-    best, most = 0, -1.0
+    labels, weights = table + votes.slots, holding(table + 2 * votes.slots, FLOAT64)
+    best, best_weight = 0, -1.0
     for k in range(1, table[0] + 1):
         label, weight = labels[table[k]], weights[table[k]]
         weights[table[k]] = 0.0
-        if votes.has_missing and label == votes.missing_label and weight <= MOST_MISSING_WEIGHT:
-            weight = OUTVOTED
-        if weight > most + TIE or (weight >= most - TIE and rank(votes, label) < rank(votes, best)):
-            best, most = label, weight
+        if votes.has_missing and label == votes.missing_label and weight <= MAX_NODATA_WEIGHT:
+            weight = OUTVOTED_WEIGHT
+        if weight > best_weight + TIE_TOLERANCE or (
+            weight >= best_weight - TIE_TOLERANCE and sort_key(votes, label) < sort_key(votes, best)
+        ):
+            best, best_weight = label, weight
     table[0] = 0
     return best

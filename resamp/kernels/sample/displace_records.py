@@ -7,8 +7,8 @@ from typing import NamedTuple
 from resamp.kernels.compiler.records import Reals, register
 
 MOST_LANES = 8  # points are written in whole vectors, so their array has this many to spare
-STRETCH = 496  # points that are located at a time
-SCRATCH_BYTES = 32 * STRETCH
+CHUNK_POINTS = 496  # points that are located at a time
+SCRATCH_BYTES = 32 * CHUNK_POINTS
 
 
 class FieldAxis(NamedTuple):
@@ -29,14 +29,14 @@ class DisplaceJob(NamedTuple):
     x: FieldAxis
     y: FieldAxis
     z: FieldAxis
-    run_step: int  # between the runs of a window's row
-    ahead: int  # from a window to what later points are likely to read
+    run_stride: int  # between the runs of a window's row
+    prefetch_offset: int  # from a window to what later points are likely to read
     follows_rows: int  # whether a step along an output's row is one along the field's
-    beyond: float  # added to a point outside the field: 0, or NaN
+    outside_offset: float  # added to a point outside the field: 0, or NaN
     lane_numbers: Reals
-    start: Reals  # from an output's index, the last axis first, to the field's
-    push: Reals  # from a vector to a step in the field's indices
-    onward: Reals  # from the field's indices to the points that are written
+    out_to_field: Reals  # from an output's index, the last axis first, to the field's
+    vector_to_index: Reals  # from a vector to a step in the field's indices
+    field_to_points: Reals  # from the field's indices to the points that are written
 
 
 register(globals())

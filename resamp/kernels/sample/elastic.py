@@ -11,137 +11,161 @@ from resamp.kernels.compiler.build import step
 from resamp.kernels.compiler.datatypes import Pointer, Vector, Zeros
 from resamp.kernels.compiler.memory import holding, load, pointer_to, store
 from resamp.kernels.compiler.vector import convert, lane_bits, lowest_bit
-from resamp.kernels.sample.point_rows import DOUBLE, FIXED, WORD, listed
+from resamp.kernels.sample.point_rows import FIXED_POINT_BIAS, FLOAT64, INT64, list_reader
 from resamp.kernels.sample.sample_records import (
     FLOW_ADDRESS,
     FLOW_NODES,
     FLOW_SCALES,
-    WIDEST_BLOCK,
+    MAX_BLOCK_WIDTH,
 )
 
 
-def _dense_vectors(flow: str, rank: int, lanes: int) -> tuple[Any, Any]:
+def _dense_flow_reader(flow_type: str, rank: int, lanes: int) -> tuple[Any, Any]:
     """The vectors of a flow that has one for each output."""
-    begin_list, vectors_at = listed(flow, "float64", rank, lanes)
-    element = Zeros(flow, 1)
+    begin_list, vectors_at = list_reader(flow_type, "float64", rank, lanes)
+    element = Zeros(flow_type, 1)
 
     @step
     def begin(
-        job: Any, words: Pointer, ticks: Pointer, y: float, z: float, count: int, room: Pointer
+        job: Any,
+        words: Pointer,
+        out_coords: Pointer,
+        y: float,
+        z: float,
+        count: int,
+        buffer: Pointer,
     ) -> Any:
-        whole = holding(words, WORD)
-        first = (int(z) * whole[FLOW_NODES + 1] + int(y)) * whole[FLOW_NODES] + int(ticks[0])
-        vectors = pointer_to(whole[FLOW_ADDRESS], holding(words, element))
-        return begin_list(job, vectors, first, 0, 0, count, room)
+        integers = holding(words, INT64)
+        first = (int(z) * integers[FLOW_NODES + 1] + int(y)) * integers[FLOW_NODES] + int(
+            out_coords[0]
+        )
+        vectors = pointer_to(integers[FLOW_ADDRESS], holding(words, element))
+        return begin_list(job, vectors, first, 0, 0, count, buffer)
 
     return begin, vectors_at
 
 
 @step
-def cell_of(words: Pointer, axis: int, tick: float) -> tuple[int, float]:
+def find_cell(words: Pointer, axis: int, out_coord: float) -> tuple[int, float]:
     """The node before this output, and how far it is on the way to the next."""
-    position = tick * words[FLOW_SCALES + axis]
-    cell = min(int(position), max(holding(words, WORD)[FLOW_NODES + axis] - 2, 0))
+    position = out_coord * words[FLOW_SCALES + axis]
+    cell = min(int(position), max(holding(words, INT64)[FLOW_NODES + axis] - 2, 0))
     return cell, position - cell
 
 
 @step
-def between(node: Pointer, distance: int, share: float) -> float:
-    return node[0] + (node[distance] - node[0]) * share
+def lerp(node: Pointer, distance: int, fraction: float) -> float:
+    return node[0] + (node[distance] - node[0]) * fraction
 
 
-def _coarse_vectors(rank: int, lanes: int) -> tuple[Any, Any]:
+def _coarse_flow_reader(rank: int, lanes: int) -> tuple[Any, Any]:
     """The vectors of a float64 flow on a coarser grid. Each row's are interpolated into the room.
 
     Between two nodes a row's vectors lie on a line, so most of the work is done once for a cell.
     """
-    double, pitch = Zeros("float64", lanes), WIDEST_BLOCK + lanes
+    double, pitch = Zeros("float64", lanes), MAX_BLOCK_WIDTH + lanes
 
     @step
-    def in_row(node: Pointer, place: Any) -> float:
+    def interpolate_yz(node: Pointer, yz_place: Any) -> float:
         """One component, between the rows and the layers of nodes."""
-        down, share_down, deeper, share_deeper = place
-        near = between(node, down, share_down)
+        y_step, y_fraction, z_step, z_fraction = yz_place
+        near = lerp(node, y_step, y_fraction)
         if rank == 2:
             return near
-        return near + (between(node + deeper, down, share_down) - near) * share_deeper
+        return near + (lerp(node + z_step, y_step, y_fraction) - near) * z_fraction
 
     @step
-    def line(node: Pointer, across: int, place: Any) -> tuple[float, float]:
-        first = in_row(node, place)
-        return first, in_row(node + across, place) - first
+    def line_between_nodes(node: Pointer, x_step: int, yz_place: Any) -> tuple[float, float]:
+        first = interpolate_yz(node, yz_place)
+        return first, interpolate_yz(node + x_step, yz_place) - first
 
     @step
     def begin(
-        job: Any, words: Pointer, ticks: Pointer, y: float, z: float, count: int, room: Pointer
+        job: Any,
+        words: Pointer,
+        out_coords: Pointer,
+        y: float,
+        z: float,
+        count: int,
+        buffer: Pointer,
     ) -> Any:
-        nodes, made = holding(words, WORD) + FLOW_NODES, holding(room, DOUBLE)
-        (row, share_down), (layer, share_deeper) = cell_of(words, 1, y), cell_of(words, 2, z)
-        row_length, across = nodes[0] * rank, rank * (nodes[0] > 1)
-        down, deeper = row_length * (nodes[1] > 1), row_length * nodes[1] * (nodes[2] > 1)
-        place = down, share_down, deeper, share_deeper
-        vectors = pointer_to(holding(words, WORD)[FLOW_ADDRESS], words)
+        nodes, row_vectors = holding(words, INT64) + FLOW_NODES, holding(buffer, FLOAT64)
+        (row, y_fraction), (layer, z_fraction) = find_cell(words, 1, y), find_cell(words, 2, z)
+        row_length, x_step = nodes[0] * rank, rank * (nodes[0] > 1)
+        y_step, z_step = row_length * (nodes[1] > 1), row_length * nodes[1] * (nodes[2] > 1)
+        yz_place = y_step, y_fraction, z_step, z_fraction
+        vectors = pointer_to(holding(words, INT64)[FLOW_ADDRESS], words)
         vectors += (layer * nodes[1] + row) * row_length
         column, scale = 0, words[FLOW_SCALES]
         while column < count:
-            cell = cell_of(words, 0, ticks[column])[0]
+            cell = find_cell(words, 0, out_coords[column])[0]
             node, end = vectors + cell * rank, cell + 1.0 if cell + 2 < nodes[0] else math.inf
             lines = (
-                line(node, across, place),
-                line(node + 1, across, place),
-                line(node + (rank - 1), across, place),
+                line_between_nodes(node, x_step, yz_place),
+                line_between_nodes(node + 1, x_step, yz_place),
+                line_between_nodes(node + (rank - 1), x_step, yz_place),
             )
             beyond = 0
             while column < count and not beyond:  # The next cell overwrites the lanes beyond.
-                position = load(ticks + column, double) * scale
+                position = load(out_coords + column, double) * scale
                 for k in range(rank):
                     store(
-                        made + (k * pitch + column), (position - cell) * lines[k][1] + lines[k][0]
+                        row_vectors + (k * pitch + column),
+                        (position - cell) * lines[k][1] + lines[k][0],
                     )
                 beyond = lane_bits(position >= end)
                 column += lowest_bit(beyond | 1 << lanes)
-        return made
+        return row_vectors
 
     @step
-    def at(made: Pointer, start: int) -> tuple[Vector, ...]:
-        x, y = load(made + start, double), load(made + (pitch + start), double)
-        return x, y, load(made + ((rank - 1) * pitch + start), double)
+    def points_at(row_vectors: Pointer, start: int) -> tuple[Vector, ...]:
+        x, y = load(row_vectors + start, double), load(row_vectors + (pitch + start), double)
+        return x, y, load(row_vectors + ((rank - 1) * pitch + start), double)
 
-    return begin, at
+    return begin, points_at
 
 
-def elastic(flow: str, coordinate: str, rank: int, lanes: int, is_fixed: bool) -> tuple[Any, Any]:
+def elastic_reader(
+    flow: str, coord_type: str, rank: int, lanes: int, is_fixed: bool
+) -> tuple[Any, Any]:
     """``flow`` is "coarse", or the type of a flow that has a vector for each output."""
     begin_vectors, vectors_at = (
-        _coarse_vectors(rank, lanes) if flow == "coarse" else _dense_vectors(flow, rank, lanes)
+        _coarse_flow_reader(rank, lanes)
+        if flow == "coarse"
+        else _dense_flow_reader(flow, rank, lanes)
     )
-    double, zero = Zeros("float64", lanes), Zeros(coordinate, lanes)
-    shift = FIXED if is_fixed else 0.0
+    double, zero = Zeros("float64", lanes), Zeros(coord_type, lanes)
+    shift = FIXED_POINT_BIAS if is_fixed else 0.0
 
     @step
-    def begin(job: Any, words: Pointer, x: int, y: int, z: int, count: int, room: Pointer) -> Any:
-        ticks, last = holding(job.ticks, DOUBLE), words + rank * (rank + 1)
-        row = ticks[job.row_ticks + y]
-        layer = ticks[job.row_ticks + job.height + z] if rank == 3 else 0.0
-        divides = (last[0] != 0) | (last[1] != 0) | (last[rank - 1] != 0) | (last[rank] != 1)
-        vectors = begin_vectors(job, words, ticks + x, row, layer, count, room)
-        return vectors, ticks + x, row, layer, words, divides
+    def begin(job: Any, words: Pointer, x: int, y: int, z: int, count: int, buffer: Pointer) -> Any:
+        out_coords, last_row = holding(job.out_coords, FLOAT64), words + rank * (rank + 1)
+        row = out_coords[job.y_coords_at + y]
+        layer = out_coords[job.y_coords_at + job.height + z] if rank == 3 else 0.0
+        is_projective = (
+            (last_row[0] != 0)
+            | (last_row[1] != 0)
+            | (last_row[rank - 1] != 0)
+            | (last_row[rank] != 1)
+        )
+        vectors = begin_vectors(job, words, out_coords + x, row, layer, count, buffer)
+        return vectors, out_coords + x, row, layer, words, is_projective
 
     @step
-    def product(terms: Pointer, point: tuple[Vector, ...]) -> Vector:
+    def apply_row(terms: Pointer, point: tuple[Vector, ...]) -> Vector:
         total = point[0] * terms[0] + point[1] * terms[1]
         return (total + point[2] * terms[2] if rank == 3 else total) + terms[rank]
 
     @step
-    def at(row: Any, start: int) -> tuple[Vector, ...]:
-        vectors, ticks, y, z, matrix, divides = row
+    def points_at(row: Any, start: int) -> tuple[Vector, ...]:
+        vectors, out_coords, y, z, matrix, is_projective = row
         g, side = vectors_at(vectors, start), rank + 1
-        point = g[0] + load(ticks + start, double), g[1] + y, g[rank - 1] + z
-        gx, gy = product(matrix, point), product(matrix + side, point)
-        gz = product(matrix + 2 * side, point)
-        if divides:
-            w = product(matrix + rank * side, point)
+        point = g[0] + load(out_coords + start, double), g[1] + y, g[rank - 1] + z
+        gx, gy = apply_row(matrix, point), apply_row(matrix + side, point)
+        gz = apply_row(matrix + 2 * side, point)
+        if is_projective:
+            w = apply_row(matrix + rank * side, point)
             gx, gy, gz = gx / w, gy / w, gz / w
         return convert(gx + shift, zero), convert(gy + shift, zero), convert(gz + shift, zero)
 
-    return begin, at
+    return begin, points_at

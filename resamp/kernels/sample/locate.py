@@ -39,9 +39,15 @@ from resamp.kernels.compiler.vector import (
     truncate,
     where,
 )
-from resamp.kernels.sample.elastic import elastic
-from resamp.kernels.sample.pixel_runs import narrowed
-from resamp.kernels.sample.point_rows import FIXED, WORD, displaced, listed, mapped
+from resamp.kernels.sample.elastic import elastic_reader
+from resamp.kernels.sample.pixel_runs import narrow_integers
+from resamp.kernels.sample.point_rows import (
+    FIXED_POINT_BIAS,
+    INT64,
+    flow_reader,
+    list_reader,
+    matrix_reader,
+)
 from resamp.kernels.sample.sample_records import (
     BLOCK_POINTS,
     ROW_BYTES,
@@ -50,18 +56,18 @@ from resamp.kernels.sample.sample_records import (
 )
 
 ZEROS, BORDER, REFLECTION, ITK = map(int, Padding)
-INSIDES, WEIGHTS = ROW_BYTES, 2 * ROW_BYTES
+COVERAGE_AT, WEIGHTS_AT = ROW_BYTES, 2 * ROW_BYTES
 CUBIC_A = -0.75
 _NAN = float("nan")
-_VOID = 1024  # outweighs the −1 that nearest adds for each axis
-_FIXED_ZERO = struct.unpack("<II", struct.pack("<d", FIXED))[1]
+_NO_LOCATION = 1024  # outweighs the −1 that nearest adds for each axis
+_FIXED_ZERO = struct.unpack("<II", struct.pack("<d", FIXED_POINT_BIAS))[1]
 # Near this a float64 steps by 1, so adding it rounds, half to even.
 _ROUNDER = 1.5 * 2.0**52
 _ROUNDER_BITS = struct.unpack("<q", struct.pack("<d", _ROUNDER))[0]
 
 
 @operation
-def fixed_point(position: VectorType) -> Typed:
+def split_fixed_point(position: VectorType) -> Typed:
     """Of positions to which FIXED has been added: the upper words, and the fractions."""
     whole, fraction = VectorType("uint32", position.lanes), VectorType("float32", position.lanes)
 
@@ -119,21 +125,28 @@ def tent(distance: Vector) -> Vector:
 @step
 def four_tent_weights(axis: Any, t: Vector) -> tuple[Vector, ...]:
     """The linear filter, widened up to twice."""
-    narrowing, u = 1 / axis.widest, splat(1, t) - t
+    narrowing, u = 1 / axis.max_widening, splat(1, t) - t
     a, b = tent((t + 1) * narrowing), tent(t * narrowing)
     c, d = tent(u * narrowing), tent((u + 1) * narrowing)
-    share = splat(1, t) / ((a + d) + (b + c))
-    return a * share, b * share, c * share, d * share
+    normaliser = splat(1, t) / ((a + d) + (b + c))
+    return a * normaliser, b * normaliser, c * normaliser, d * normaliser
 
 
 @step
 def six_tent_weights(axis: Any, t: Vector) -> tuple[Vector, ...]:
     """The linear filter, widened up to three times."""
-    narrowing, u = 1 / axis.widest, splat(1, t) - t
+    narrowing, u = 1 / axis.max_widening, splat(1, t) - t
     a, b, c = tent((t + 2) * narrowing), tent((t + 1) * narrowing), tent(t * narrowing)
     d, e, f = tent(u * narrowing), tent((u + 1) * narrowing), tent((u + 2) * narrowing)
-    share = splat(1, t) / ((a + f) + (b + e) + (c + d))
-    return a * share, b * share, c * share, d * share, e * share, f * share
+    normaliser = splat(1, t) / ((a + f) + (b + e) + (c + d))
+    return (
+        a * normaliser,
+        b * normaliser,
+        c * normaliser,
+        d * normaliser,
+        e * normaliser,
+        f * normaliser,
+    )
 
 
 def _lanczos_without_zeros(squares: Any) -> Any:
@@ -165,12 +178,12 @@ def lanczos_weights(axis: Any, t: Vector) -> tuple[Vector, ...]:
     a, b, c = lanczos(t + 2), lanczos(t + 1), lanczos(t)
     d, e, f = lanczos(t - 1), lanczos(t - 2), lanczos(t - 3)
     total = (a + f) + (b + e) + (c + d)
-    share = splat(1, t) / total  # the middle two are divided, to be just 1 on a sample
-    return a * share, b * share, c / total, d / total, e * share, f * share
+    normaliser = splat(1, t) / total  # the middle two are divided, to be just 1 on a sample
+    return a * normaliser, b * normaliser, c / total, d / total, e * normaliser, f * normaliser
 
 
 @step
-def reflected(axis: Any, g: Vector) -> Vector:
+def reflect_coordinate(axis: Any, g: Vector) -> Vector:
     """Coordinates folded between the mirrors; for −1 and 1 with no rounding. Inf becomes NaN."""
     low, high = axis.low_mirror, axis.high_mirror
     period = 2 * (high - low) or 1.0
@@ -179,7 +192,7 @@ def reflected(axis: Any, g: Vector) -> Vector:
 
 
 @step
-def mirrored(job: Any, axis: Any, index: Vector) -> Vector:
+def reflect_index(job: Any, axis: Any, index: Vector) -> Vector:
     """The sample that any index stands for under reflection."""
     period = max(2 * (axis.length - 1 + job.mirror_gap), 1)
     index = index - floor(index / period) * period
@@ -187,7 +200,7 @@ def mirrored(job: Any, axis: Any, index: Vector) -> Vector:
 
 
 @step
-def tamed(axis: Any, g: Vector) -> Vector:
+def zero_on_flat_axis(axis: Any, g: Vector) -> Vector:
     """On an axis of no extent, keep Inf × 0 from becoming NaN."""
     return where(g == g, splat(0, g), g) if axis.scale == 0 else g
 
@@ -200,18 +213,18 @@ def is_located(job: Any, axis: Any, position: Vector) -> Vector:
 
 
 @step
-def padded(job: Any, axis: Any, index: Vector) -> Vector:
+def pad_index(job: Any, axis: Any, index: Vector) -> Vector:
     """The sample that a tap stands for; one that is not there if it is in the zero padding."""
-    last = axis.length - 1 + axis.rim
+    last = axis.length - 1 + axis.halo
     if job.padding == ZEROS:
-        return where(index <= last, index, -1 - axis.rim)
+        return where(index <= last, index, -1 - axis.halo)
     if (job.padding == REFLECTION) | ((job.padding == ITK) & (axis.is_spline != 0)):
-        return mirrored(job, axis, index)
-    return clamp(index, -axis.rim, last)
+        return reflect_index(job, axis, index)
+    return clamp(index, -axis.halo, last)
 
 
-def _over_block(
-    way: str, given: str, coordinate: str, rank: int, lanes: int, room_at: int, steps: Any
+def _make_block_loop(
+    form: str, point_type: str, coord_type: str, rank: int, lanes: int, buffer_at: int, steps: Any
 ) -> Entry:
     """The loop over a block's vectors of points.
 
@@ -220,33 +233,37 @@ def _over_block(
     The second mends the other vectors, in a loop of its own, which leaves the first one all the
     registers.
     """
-    inside, mend = steps
-    unfit_at = room_at + ROW_BYTES - 8 * (BLOCK_POINTS // lanes + 1)  # the list of those vectors
-    way, _, flow = way.partition(" of ")
-    types = coordinate.replace("fixed", given), rank, lanes, coordinate == "fixed"
-    if way == "listed":
-        elements, (begin, at) = given, listed(given, *types)
-    elif way == "mapped":
-        elements, (begin, at) = "float64", mapped(given, *types)
-    elif way == "elastic":
-        elements, (begin, at) = "float64", elastic(flow, *types)
+    locate_interior, locate_at_edge = steps
+    edge_list_at = (
+        buffer_at + ROW_BYTES - 8 * (BLOCK_POINTS // lanes + 1)
+    )  # the list of those vectors
+    form, _, flow = form.partition(" of ")
+    types = coord_type.replace("fixed", point_type), rank, lanes, coord_type == "fixed"
+    if form == "listed":
+        elements, (begin, points_at) = point_type, list_reader(point_type, *types)
+    elif form == "mapped":
+        elements, (begin, points_at) = "float64", matrix_reader(point_type, *types)
+    elif form == "elastic":
+        elements, (begin, points_at) = "float64", elastic_reader(flow, *types)
     else:
-        elements, (begin, at) = flow, displaced(flow, *types)
+        elements, (begin, points_at) = flow, flow_reader(flow, *types)
 
     @entry(SampleJob, elements, "uint8", int, int, int, int, int, unrolled=True)
     def locate(
         job: Any, points: Pointer, scratch: Pointer, x: int, y: int, z: int, columns: int, rows: int
     ) -> None:
-        unfit, first = holding(scratch + unfit_at, WORD), 0
-        for down in range(rows):
-            row = begin(job, points, x, y + down, z, columns, scratch + (room_at + ROW_BYTES))
+        edge_list, first = holding(scratch + edge_list_at, INT64), 0
+        for block_row in range(rows):
+            row = begin(
+                job, points, x, y + block_row, z, columns, scratch + (buffer_at + ROW_BYTES)
+            )
             start = count = 0
             while start < columns:
-                unfit[count] = start  # without a branch, which would often be mispredicted
-                count += 1 - inside(job, at(row, start), scratch, first + start)
+                edge_list[count] = start  # without a branch, which would often be mispredicted
+                count += 1 - locate_interior(job, points_at(row, start), scratch, first + start)
                 start += lanes
             for k in range(count):
-                mend(job, at(row, unfit[k]), scratch, first + unfit[k])
+                locate_at_edge(job, points_at(row, edge_list[k]), scratch, first + edge_list[k])
             first += start
 
     return locate
@@ -254,11 +271,11 @@ def _over_block(
 
 def windows(
     target: Target,
-    way: str,
-    given: str,
-    coordinate: str,
+    form: str,
+    point_type: str,
+    coord_type: str,
     real: str,
-    offset: str,
+    offset_type: str,
     rank: int,
     taps: int,
     is_tent: bool = False,
@@ -268,137 +285,164 @@ def windows(
     The coordinate "fixed" is for float64 indices with float32 weights: it cuts them to fixed
     point, in fewer steps that wait for each other.
     """
-    lanes, is_fixed = target.lanes("float32"), coordinate == "fixed"
-    zero: Vector = Zeros(given if is_fixed else coordinate, lanes)
-    weight, no_offset = Zeros(real, lanes), Zeros(offset, lanes)
+    lanes, is_fixed = target.lanes("float32"), coord_type == "fixed"
+    zero: Vector = Zeros(point_type if is_fixed else coord_type, lanes)
+    weight, no_offset = Zeros(real, lanes), Zeros(offset_type, lanes)
     weights_at = {2: linear_weights, 4: cubic_weights, 6: lanczos_weights}[taps]
     if is_tent:
         weights_at = {4: four_tent_weights, 6: six_tent_weights}[taps]
-    before = taps // 2 - 1
-    room_at, may_be_nan = WEIGHTS + rank * taps * ROW_BYTES, way != "mapped"
-    small: Vector = Zeros(real if is_fixed else coordinate, lanes)
+    taps_before = taps // 2 - 1
+    buffer_at, may_be_nan = WEIGHTS_AT + rank * taps * ROW_BYTES, form != "mapped"
+    index_zero: Vector = Zeros(real if is_fixed else coord_type, lanes)
     signed = Zeros("int32", lanes)
 
     @step
-    def cut_real(position: Vector) -> tuple[Vector, ...]:
+    def split_real(position: Vector) -> tuple[Vector, ...]:
         below = floor(position)
         return below, position - below
 
     @step
-    def cut_fixed(position: Vector) -> tuple[Vector, ...]:
-        upper, fraction = fixed_point(position + FIXED)
-        return convert(convert(upper - _FIXED_ZERO, signed), small), fraction
+    def split_fixed(position: Vector) -> tuple[Vector, ...]:
+        upper, fraction = split_fixed_point(position + FIXED_POINT_BIAS)
+        return convert(convert(upper - _FIXED_ZERO, signed), index_zero), fraction
 
     @step
-    def window_real(axis: Any, g: Vector) -> tuple[Vector, ...]:
+    def find_window_real(axis: Any, g: Vector) -> tuple[Vector, ...]:
         """The window's offset, the fraction, and whether the window lies inside."""
-        below, t = cut_real(multiply_add(g, axis.scale, axis.centre))
-        low = splat(axis.low + before, below)
-        fits = (below >= low) & (below <= axis.high - taps + before)
+        below, t = split_real(multiply_add(g, axis.scale, axis.centre))
+        low = splat(axis.low + taps_before, below)
+        fits = (below >= low) & (below <= axis.high - taps + taps_before)
         return truncate(below - low, no_offset) * axis.stride, t, fits
 
     @step
-    def window_fixed(axis: Any, g: Vector) -> tuple[Vector, ...]:
-        upper, t = fixed_point(g)
-        first = upper - (_FIXED_ZERO + axis.low + before)
+    def find_window_fixed(axis: Any, g: Vector) -> tuple[Vector, ...]:
+        upper, t = split_fixed_point(g)
+        first = upper - (_FIXED_ZERO + axis.low + taps_before)
         fits = first < max(axis.high - axis.low - taps + 1, 0)
         return convert(first, no_offset) * axis.stride, t, fits
 
     @step
-    def far_real(axis: Any, g: Vector) -> Vector:
+    def is_outside_real(axis: Any, g: Vector) -> Vector:
         position = multiply_add(g, axis.scale, axis.centre)
-        return (position < -1 - before - axis.rim) | (position > axis.length + before + axis.rim)
+        return (position < -1 - taps_before - axis.halo) | (
+            position > axis.length + taps_before + axis.halo
+        )
 
     @step
-    def far_fixed(axis: Any, g: Vector) -> Vector:
-        first = fixed_point(g)[0] - (_FIXED_ZERO - 1 - before - axis.rim)
-        return first >= axis.length + 2 * axis.rim + taps - 1
+    def is_outside_fixed(axis: Any, g: Vector) -> Vector:
+        first = split_fixed_point(g)[0] - (_FIXED_ZERO - 1 - taps_before - axis.halo)
+        return first >= axis.length + 2 * axis.halo + taps - 1
 
-    far = far_fixed if is_fixed else far_real
+    is_outside = is_outside_fixed if is_fixed else is_outside_real
 
     @step
-    def misses(job: Any, point: tuple[Vector, ...]) -> bool:
+    def are_all_outside(job: Any, point: tuple[Vector, ...]) -> bool:
         """Whether every window lies wholly on a padding that needs no sample."""
         is_far = zero != 0
         for k in range(rank):
-            is_far = is_far | far(job.axes + k, point[k])
+            is_far = is_far | is_outside(job.axes + k, point[k])
         return all_lanes(is_far) & ((job.padding == ZEROS) | (job.padding == ITK))
 
-    cut, window = (cut_fixed, window_fixed) if is_fixed else (cut_real, window_real)
+    split_position, find_window = (
+        (split_fixed, find_window_fixed) if is_fixed else (split_real, find_window_real)
+    )
 
     @step
     def fold_at_edge(
-        job: Any, axis: Any, position: Vector, weights: Pointer, places: Pointer
+        job: Any, axis: Any, position: Vector, weights: Pointer, tap_places: Pointer
     ) -> tuple[Vector, ...]:
         """Move the window inside, and give each tap's weight to the sample that it stands for."""
         located = is_located(job, axis, position)
-        below, t = cut(clamp(position, -3 - axis.rim, axis.length + 2 + axis.rim))
-        own, wanted = weights_at(axis, t), below - before
-        first = at_least(at_most(wanted, axis.high - taps), axis.low)
+        below, t = split_position(clamp(position, -3 - axis.halo, axis.length + 2 + axis.halo))
+        tap_weights, first_tap = weights_at(axis, t), below - taps_before
+        first = at_least(at_most(first_tap, axis.high - taps), axis.low)
         for tap in range(taps):
-            store(places + tap * lanes, padded(job, axis, wanted + tap) - first)
-        inside = small
+            store(tap_places + tap * lanes, pad_index(job, axis, first_tap + tap) - first)
+        coverage = index_zero
         for place in range(taps):
-            total = small
+            total = index_zero
             for tap in range(taps):
-                total = total + where(load(places + tap * lanes, small) == place, own[tap], 0)
+                total = total + where(
+                    load(tap_places + tap * lanes, index_zero) == place, tap_weights[tap], 0
+                )
             store(weights + place * BLOCK_POINTS, total)
-            inside = inside + total
+            coverage = coverage + total
         if job.padding == ZEROS:
-            is_cut = (wanted < -axis.rim) | (wanted > axis.length + axis.rim - taps)
-            inside = where(is_cut, inside, 1)
+            is_cut = (first_tap < -axis.halo) | (first_tap > axis.length + axis.halo - taps)
+            coverage = where(is_cut, coverage, 1)
         else:
-            inside = splat(1, small)
-        return first, convert(where(located, inside, 0.0 if job.padding == ITK else _NAN), weight)
+            coverage = splat(1, index_zero)
+        return first, convert(where(located, coverage, 0.0 if job.padding == ITK else _NAN), weight)
 
     @step
-    def near_edge(job: Any, room: Pointer, weights: Pointer) -> tuple[Vector, ...]:
-        offsets, inside = no_offset, splat(1, weight)
+    def fold_all_axes(job: Any, buffer: Pointer, weights: Pointer) -> tuple[Vector, ...]:
+        offsets, coverage = no_offset, splat(1, weight)
         for k in range(job.rank):
-            axis, g = job.axes + k, load(room + k * lanes, zero)
-            moved, _, fits = window(axis, g)
+            axis, g = job.axes + k, load(buffer + k * lanes, zero)
+            axis_offset, _, fits = find_window(axis, g)
             if not all_lanes(fits):
-                g = g - FIXED if is_fixed else g
-                g = reflected(axis, g) if job.padding == REFLECTION else tamed(axis, g)
+                g = g - FIXED_POINT_BIAS if is_fixed else g
+                g = (
+                    reflect_coordinate(axis, g)
+                    if job.padding == REFLECTION
+                    else zero_on_flat_axis(axis, g)
+                )
                 position = multiply_add(g, axis.scale, axis.centre)
-                places = holding(room + rank * lanes, small)
-                first, own = fold_at_edge(
+                places = holding(buffer + rank * lanes, index_zero)
+                first, axis_coverage = fold_at_edge(
                     job, axis, position, weights + k * taps * BLOCK_POINTS, places
                 )
-                moved, inside = truncate(first - axis.low, no_offset) * axis.stride, inside * own
-            offsets = offsets + moved
-        return offsets, inside
+                axis_offset, coverage = (
+                    truncate(first - axis.low, no_offset) * axis.stride,
+                    coverage * axis_coverage,
+                )
+            offsets = offsets + axis_offset
+        return offsets, coverage
 
     @step
-    def inside(job: Any, point: tuple[Vector, ...], scratch: Pointer, place: int) -> bool:
-        weights = holding(scratch + WEIGHTS, weight) + place
+    def locate_interior(
+        job: Any, point: tuple[Vector, ...], scratch: Pointer, first_point: int
+    ) -> bool:
+        weights = holding(scratch + WEIGHTS_AT, weight) + first_point
         offsets, all_fit = no_offset, zero == 0
         for k in range(rank):
-            moved, t, fits = window(job.axes + k, point[k])
-            own = weights_at(job.axes + k, t)
+            axis_offset, t, fits = find_window(job.axes + k, point[k])
+            tap_weights = weights_at(job.axes + k, t)
             for tap in range(taps):
-                store(weights + (k * taps + tap) * BLOCK_POINTS, own[tap])
-            offsets, all_fit = offsets + moved, all_fit & fits
-        store(holding(scratch, no_offset) + place, offsets)
-        store(holding(scratch + INSIDES, weight) + place, splat(1, weight))
+                store(weights + (k * taps + tap) * BLOCK_POINTS, tap_weights[tap])
+            offsets, all_fit = offsets + axis_offset, all_fit & fits
+        store(holding(scratch, no_offset) + first_point, offsets)
+        store(holding(scratch + COVERAGE_AT, weight) + first_point, splat(1, weight))
         return all_lanes(all_fit)
 
     @step
-    def mend(job: Any, point: tuple[Vector, ...], scratch: Pointer, place: int) -> None:
-        offsets, share = no_offset, weight
-        if (may_be_nan & (job.padding != ITK)) or not misses(job, point):
-            room = holding(scratch + room_at, zero)
+    def locate_at_edge(
+        job: Any, point: tuple[Vector, ...], scratch: Pointer, first_point: int
+    ) -> None:
+        offsets, coverage = no_offset, weight
+        if (may_be_nan & (job.padding != ITK)) or not are_all_outside(job, point):
+            buffer = holding(scratch + buffer_at, zero)
             for k in range(rank):
-                store(room + k * lanes, point[k])
-            offsets, share = near_edge(job, room, holding(scratch + WEIGHTS, weight) + place)
-        store(holding(scratch, no_offset) + place, offsets)
-        store(holding(scratch + INSIDES, weight) + place, share)
+                store(buffer + k * lanes, point[k])
+            offsets, coverage = fold_all_axes(
+                job, buffer, holding(scratch + WEIGHTS_AT, weight) + first_point
+            )
+        store(holding(scratch, no_offset) + first_point, offsets)
+        store(holding(scratch + COVERAGE_AT, weight) + first_point, coverage)
 
-    return _over_block(way, given, coordinate, rank, lanes, room_at, (inside, mend))
+    return _make_block_loop(
+        form, point_type, coord_type, rank, lanes, buffer_at, (locate_interior, locate_at_edge)
+    )
 
 
 def nearest(
-    target: Target, way: str, coordinate: str, offset: str, rank: int, exact: str, is_plain: bool
+    target: Target,
+    form: str,
+    coord_type: str,
+    offset_type: str,
+    rank: int,
+    index_type: str,
+    is_plain: bool,
 ) -> Entry:
     """No weights, and for insides, float32 voids: above 0 for no location, below 0 on the padding.
 
@@ -407,73 +451,85 @@ def nearest(
     points are float64 indices, and all that is not inside gets one fill.
     """
     lanes = target.lanes("float32")
-    zero, flag, no_offset = Zeros(coordinate, lanes), Zeros("float32", lanes), Zeros(offset, lanes)
-    whole = Zeros(exact, lanes)
+    zero, no_status, no_offset = (
+        Zeros(coord_type, lanes),
+        Zeros("float32", lanes),
+        Zeros(offset_type, lanes),
+    )
+    index_zero = Zeros(index_type, lanes)
 
     @step
-    def placed(job: Any, axis: Any, g: Vector) -> tuple[Vector, ...]:
+    def position_and_index(job: Any, axis: Any, g: Vector) -> tuple[Vector, ...]:
         """The position, and the index."""
         if axis.shift:
             g = ((g + axis.shift) * axis.span - axis.drop) * axis.half
         if job.padding == ITK:
-            return g, convert(floor(g + 0.5), whole)
-        return g, convert(round_to_even(g), whole)
+            return g, convert(floor(g + 0.5), index_zero)
+        return g, convert(round_to_even(g), index_zero)
 
     @step
-    def near_edge(job: Any, room: Pointer) -> tuple[Vector, ...]:
-        offsets, void = no_offset, flag
+    def apply_padding(job: Any, buffer: Pointer) -> tuple[Vector, ...]:
+        offsets, status = no_offset, no_status
         for k in range(job.rank):
-            axis, g = job.axes + k, load(room + k * lanes, zero)
+            axis, g = job.axes + k, load(buffer + k * lanes, zero)
             if job.padding == REFLECTION and axis.shift:  # in −1..1 its period is 4
                 size = absolute(g)
                 size = where(size > 16, size - floor(size * 0.25) * 4, size)
                 g = where(g < 0, zero - size, size)
-            position, index = placed(job, axis, tamed(axis, g))
+            position, index = position_and_index(job, axis, zero_on_flat_axis(axis, g))
             located = is_located(job, axis, position)
             if job.padding == REFLECTION:
-                index = mirrored(job, axis, index)
+                index = reflect_index(job, axis, index)
                 located = index == index  # Inf has become NaN
-            held = clamp(index, axis.low, axis.high - 1)
-            void = void + where(located, flag, _VOID)
+            clamped = clamp(index, axis.low, axis.high - 1)
+            status = status + where(located, no_status, _NO_LOCATION)
             if job.padding == ZEROS:
-                void = void + where(index == held, flag, -1)
-            offsets = offsets + truncate(held - axis.low, no_offset) * axis.stride
-        return offsets, void
+                status = status + where(index == clamped, no_status, -1)
+            offsets = offsets + truncate(clamped - axis.low, no_offset) * axis.stride
+        return offsets, status
 
     @step
     def index_in_voxels(job: Any, axis: Any, g: Vector) -> tuple[Vector, ...]:
         """The index from the first that is held, and whether it is held."""
         index = rounded_bits(g) - (_ROUNDER_BITS + axis.low)
-        return narrowed(index, no_offset), index < axis.high - axis.low
+        return narrow_integers(index, no_offset), index < axis.high - axis.low
 
     @step
-    def any_index(job: Any, axis: Any, g: Vector) -> tuple[Vector, ...]:
-        index = placed(job, axis, g)[1]
-        held = clamp(index, axis.low, axis.high - 1)
-        return truncate(held - axis.low, no_offset), held == index
+    def index_of_any_point(job: Any, axis: Any, g: Vector) -> tuple[Vector, ...]:
+        index = position_and_index(job, axis, g)[1]
+        clamped = clamp(index, axis.low, axis.high - 1)
+        return truncate(clamped - axis.low, no_offset), clamped == index
 
-    find_index = index_in_voxels if is_plain else any_index
+    find_index = index_in_voxels if is_plain else index_of_any_point
 
     @step
-    def inside(job: Any, point: tuple[Vector, ...], scratch: Pointer, place: int) -> bool:
+    def locate_interior(
+        job: Any, point: tuple[Vector, ...], scratch: Pointer, first_point: int
+    ) -> bool:
         """What does not fit is left as it should be on a padding of zeros."""
         offsets, all_fit = no_offset, zero == 0
         for k in range(rank):
             index, fits = find_index(job, job.axes + k, point[k])
             offsets, all_fit = offsets + index * (job.axes + k).stride, all_fit & fits
-        store(holding(scratch, no_offset) + place, where(all_fit, offsets, 0))
-        store(holding(scratch + INSIDES, flag) + place, where(all_fit, flag, -1))
+        store(holding(scratch, no_offset) + first_point, where(all_fit, offsets, 0))
+        store(
+            holding(scratch + COVERAGE_AT, no_status) + first_point, where(all_fit, no_status, -1)
+        )
         return is_plain or all_lanes(all_fit)
 
     @step
-    def mend(job: Any, point: tuple[Vector, ...], scratch: Pointer, place: int) -> None:
-        room, are_numbers = holding(scratch + WEIGHTS, zero), zero == 0
+    def locate_at_edge(
+        job: Any, point: tuple[Vector, ...], scratch: Pointer, first_point: int
+    ) -> None:
+        buffer, are_finite = holding(scratch + WEIGHTS_AT, zero), zero == 0
         for k in range(rank):
-            store(room + k * lanes, point[k])
-            are_numbers = are_numbers & (absolute(point[k]) < math.inf)
-        if job.padding != ZEROS or not all_lanes(are_numbers):
-            offsets, void = near_edge(job, room)
-            store(holding(scratch, no_offset) + place, offsets)
-            store(holding(scratch + INSIDES, flag) + place, void)
+            store(buffer + k * lanes, point[k])
+            are_finite = are_finite & (absolute(point[k]) < math.inf)
+        if job.padding != ZEROS or not all_lanes(are_finite):
+            offsets, status = apply_padding(job, buffer)
+            store(holding(scratch, no_offset) + first_point, offsets)
+            store(holding(scratch + COVERAGE_AT, no_status) + first_point, status)
 
-    return _over_block(way, coordinate, coordinate, rank, lanes, WEIGHTS, (inside, mend))
+    return _make_block_loop(
+        form, coord_type, coord_type, rank, lanes, WEIGHTS_AT, (locate_interior, locate_at_edge)
+    )

@@ -26,14 +26,16 @@ from resamp.kernels.compiler.vector import Typed, operation
 from resamp.kernels.sample.sample_records import BLOCK_POINTS
 
 
-def read_word_pairs(builder: Any, rows: list[Any], table: Any, lanes: int) -> list[list[Any]]:
+def read_word_pairs(
+    builder: Any, rows: list[Any], offset_table: Any, lanes: int
+) -> list[list[Any]]:
     """For each row, of the eight bytes at each offset, the first four and the last four."""
     pairs: list[list[Any]] = [[] for _ in rows]
     for start in range(0, lanes, 2):  # an offset serves every row at once, or it would be spilled
-        offsets = [builder.load(builder.gep(table, [I64(start + k)])) for k in (0, 1)]
-        for row, own in zip(rows, pairs, strict=True):
+        offsets = [builder.load(builder.gep(offset_table, [I64(start + k)])) for k in (0, 1)]
+        for row, row_pairs in zip(rows, pairs, strict=True):
             loaded = [emit.read(builder, move(builder, row, offset), F64) for offset in offsets]
-            own.append(assemble(builder, loaded))
+            row_pairs.append(assemble(builder, loaded))
     # Pairs are dealt into two registers, so that no shuffle crosses a 128-bit block.
     picks = [
         [lane - lane % 4 + lane % 2 * 2 + lane // 2 % 2 * lanes + side for lane in range(lanes)]
@@ -41,31 +43,34 @@ def read_word_pairs(builder: Any, rows: list[Any], table: Any, lanes: int) -> li
     ]
     words = ir.VectorType(I32, lanes)
     dealt = [
-        [builder.bitcast(emit.join(builder, own[k::2]), words) for k in (0, 1)] for own in pairs
+        [builder.bitcast(emit.join(builder, row_pairs[k::2]), words) for k in (0, 1)]
+        for row_pairs in pairs
     ]
     return [[emit.shuffle(builder, a, b, pick) for pick in picks] for a, b in dealt]
 
 
-def _windows(
+def _read_window_rows(
     builder: Any, window: Any, element: str, rank: int, taps: int, run: int, lanes: int
 ) -> Iterator[list[Any]]:
     """Each row of the windows, y fastest: a vector of words for each of its ``run`` elements.
 
     A run of under eight bytes is read with its neighbours towards the window's other row.
     """
-    base, offsets, steps = window
+    base, offsets, tap_offsets = window
     size, rows = storage_size(element), [base]
     for axis in range(1, rank):
-        moves = [builder.load(builder.gep(steps, [I64(axis * taps + k)])) for k in range(1, taps)]
+        moves = [
+            builder.load(builder.gep(tap_offsets, [I64(axis * taps + k)])) for k in range(1, taps)
+        ]
         rows = rows + [move(builder, row, distance) for distance in moves for row in rows]
     length, shift = size * run, builder.ashr if element.startswith("int") else builder.lshr
 
     def start(row: int, at: int) -> int:
         return 0 if length < 8 and row % taps == 0 else min(at - at % 8, length - 8)
 
-    together = len(rows) if length <= 8 else 1  # longer runs would fill the registers
-    for first in range(0, len(rows), together):
-        group = range(first, first + together)
+    rows_at_once = len(rows) if length <= 8 else 1  # longer runs would fill the registers
+    for first in range(0, len(rows), rows_at_once):
+        group = range(first, first + rows_at_once)
         loads = [(row, start(row, at)) for row in group for at in range(0, length, 8)]
         starts = [move(builder, rows[row], I64(at)) for row, at in loads]
         halves = dict(zip(loads, read_word_pairs(builder, starts, offsets, lanes), strict=True))
@@ -79,7 +84,7 @@ def _windows(
             yield fields
 
 
-def window_sums(lanes: int, rank: int, taps: int, channels: int, is_careful: bool) -> Any:
+def make_run_sums(lanes: int, rank: int, taps: int, channels: int, is_nan_safe: bool) -> Any:
     """The sums of ``sample.sample``, in its order. With care, a weight of 0 spreads no NaN."""
     reals = ir.VectorType(F32, lanes)
     zero = ir.Constant(reals, None)
@@ -89,30 +94,32 @@ def window_sums(lanes: int, rank: int, taps: int, channels: int, is_careful: boo
         is_real = source.element == "float32"
 
         def emitter(
-            builder: Any, base: Any, offsets: Any, weights: Any, steps: Any, *_: Any
+            builder: Any, base: Any, offsets: Any, weights: Any, tap_offsets: Any, *_: Any
         ) -> Any:
-            def added(totals: list[Any], values: list[Any], tap: int) -> list[Any]:
+            def add_tap(totals: list[Any], values: list[Any], tap: int) -> list[Any]:
                 weight = emit.read(builder, builder.gep(weights, [I64(tap * BLOCK_POINTS)]), reals)
-                if is_real and is_careful:
-                    counts = builder.fcmp_unordered("!=", weight, zero)
-                    values = [builder.select(counts, value, zero) for value in values]
+                if is_real and is_nan_safe:
+                    has_weight = builder.fcmp_unordered("!=", weight, zero)
+                    values = [builder.select(has_weight, value, zero) for value in values]
                 pairs = zip(values, totals, strict=True)
                 return [emit.lanewise(builder, "fmuladd", v, weight, total) for v, total in pairs]
 
-            def summed(axis: int) -> list[Any]:
+            def sum_along(axis: int) -> list[Any]:
                 if not axis:
                     as_real = builder.bitcast if is_real else builder.sitofp
                     return [as_real(words, reals) for words in next(rows)]
                 totals = [zero] * run
                 for tap in range(taps):
-                    totals = added(totals, summed(axis - 1), axis * taps + tap)
+                    totals = add_tap(totals, sum_along(axis - 1), axis * taps + tap)
                 return totals
 
             run, totals = taps * channels, [zero] * channels
-            rows = _windows(builder, (base, offsets, steps), source.element, rank, taps, run, lanes)
-            columns = summed(rank - 1)
+            rows = _read_window_rows(
+                builder, (base, offsets, tap_offsets), source.element, rank, taps, run, lanes
+            )
+            columns = sum_along(rank - 1)
             for tap in range(taps):
-                totals = added(totals, columns[tap * channels : (tap + 1) * channels], tap)
+                totals = add_tap(totals, columns[tap * channels : (tap + 1) * channels], tap)
             return emit.join(builder, totals + [zero] * (channels == 3))
 
         return VectorType("float32", (channels + (channels == 3)) * lanes), emitter
@@ -120,13 +127,13 @@ def window_sums(lanes: int, rank: int, taps: int, channels: int, is_careful: boo
     return sum_windows
 
 
-def corner_reader(lanes: int, rank: int, taps: int) -> Any:
+def make_corner_reader(lanes: int, rank: int, taps: int) -> Any:
     @operation
-    def read_corners(found: PointerType, source: PointerType, *_: Any) -> Typed:
+    def read_corners(labels: PointerType, source: PointerType, *_: Any) -> Typed:
         """Store a vector of words for each tap of the windows, x fastest."""
 
         def emitter(builder: Any, out: Any, *window: Any) -> None:
-            rows = _windows(builder, window, source.element, rank, taps, taps, lanes)
+            rows = _read_window_rows(builder, window, source.element, rank, taps, taps, lanes)
             for corner, words in enumerate(itertools.chain(*rows)):
                 emit.write(builder, builder.gep(out, [I64(corner * lanes)]), words)
 
@@ -135,10 +142,10 @@ def corner_reader(lanes: int, rank: int, taps: int) -> Any:
     return read_corners
 
 
-def pixel_store(lanes: int, channels: int, overshoots: bool) -> Any:
+def make_pixel_writer(lanes: int, channels: int, overshoots: bool) -> Any:
     words = ir.VectorType(I32, lanes)
 
-    def as_bytes(builder: Any, sums: Any) -> Any:
+    def pack_bytes(builder: Any, sums: Any) -> Any:
         """Bytes move slowly between registers, so each pixel is put together in a word."""
         pixels = ir.Constant(words, None)
         for k in range(channels):
@@ -153,7 +160,7 @@ def pixel_store(lanes: int, channels: int, overshoots: bool) -> Any:
     def store_pixels(pointer: PointerType, *_: Any) -> Typed:
         def emitter(builder: Any, address: Any, sums: Any, *_: Any) -> None:
             if pointer.element == "uint8":
-                value, by_pixel, by_channel = as_bytes(builder, sums), 4, 1
+                value, by_pixel, by_channel = pack_bytes(builder, sums), 4, 1
             else:
                 value = emit.convert(builder, sums, "float32", pointer.element)
                 by_pixel, by_channel = 1, lanes
@@ -169,7 +176,7 @@ def pixel_store(lanes: int, channels: int, overshoots: bool) -> Any:
 
 
 @operation
-def narrowed(vector: VectorType, like: VectorType) -> Typed:
+def narrow_integers(vector: VectorType, like: VectorType) -> Typed:
     """The low bits of each integer, as the other's elements."""
     result = VectorType(like.element, vector.lanes)
     return result, lambda builder, value, _: builder.trunc(value, result.llvm)

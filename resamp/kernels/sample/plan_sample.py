@@ -8,61 +8,68 @@ from resamp.kernels.compiler.datatypes import Pointer
 from resamp.kernels.compiler.memory import address_of, words_of
 from resamp.kernels.compiler.records import Votes
 from resamp.kernels.compiler.requests import LACKS_ROOM, OUTCOME, READY, SIZE, USED
-from resamp.kernels.resize.tables import DOUBLE, WORD, launch, placed, quotient, take
-from resamp.kernels.resize.votes import slots_for
+from resamp.kernels.resize.tables import (
+    FLOAT64,
+    INT64,
+    allocate,
+    floor_div,
+    run_or_defer,
+    store_record,
+)
+from resamp.kernels.resize.votes import hash_table_slots
 from resamp.kernels.sample.sample_records import (
     BLOCK_POINTS,
-    FIELD_BYTES,
+    FIELD_SCRATCH_BYTES,
+    MAX_BLOCK_WIDTH,
+    RESULT_BYTES,
     ROW_BYTES,
-    SPARE_BYTES,
     TAP_BYTES,
-    WIDEST_BLOCK,
     SampleAxis,
     SampleCall,
     SampleJob,
     SampleSetup,
 )
 
-_LEAST_UNITS = 256
-_LEAST_GROUP = 32  # channels, since each group locates the points again
+_MIN_UNITS = 256
+_MIN_GROUP_CHANNELS = 32  # channels, since each group locates the points again
 _BAND_POINTS, _SLAB_LAYERS = 12_288, 32
 _ROWS_AHEAD, _LAYERS_AHEAD = 8, 3.3  # of the source, that are asked for before they are needed
 _CACHED_BYTES = 1 << 16
-_WIDEST_VECTOR = 16
+_MAX_LANES = 16
 _CALL_WORDS = len(SampleCall._fields)
 # The words that follow a call, for each of the other axes and for each axis's ticks.
 _LENGTH, _STRIDE, _OUT_STRIDE, _OTHER_WORDS = range(4)
-_FIRST, _GAIN, _SHIFT, _DIVISOR, _TICK_WORDS = range(5)
+_FIRST, _GAIN, _SHIFT, _DIVISOR, _COORD_WORDS = range(5)
 
 
 @step
-def parts_of(count: int, most: int) -> int:
-    return quotient(count + most - 1, most)
+def ceil_div(count: int, divisor: int) -> int:
+    return floor_div(count + divisor - 1, divisor)
 
 
 @step
-def list_planes(arena: Pointer, others: Pointer, count: int, total: int) -> Any:
+def list_channel_offsets(arena: Pointer, others: Pointer, count: int, total: int) -> Any:
     """The offsets of every channel, in the input and the output. ``others`` has their axes."""
-    offsets, out_offsets = take(arena, total, WORD), take(arena, total, WORD)
+    offsets, out_offsets = allocate(arena, total, INT64), allocate(arena, total, INT64)
     offsets[0] = out_offsets[0] = 0
-    made = 1
+    filled = 1
     while count:
         count -= 1
         axis = others + count * _OTHER_WORDS
-        for k in range(made, made * axis[_LENGTH]):
-            offsets[k] = offsets[k - made] + axis[_STRIDE]
-            out_offsets[k] = out_offsets[k - made] + axis[_OUT_STRIDE]
-        made *= axis[_LENGTH]
+        for k in range(filled, filled * axis[_LENGTH]):
+            offsets[k] = offsets[k - filled] + axis[_STRIDE]
+            out_offsets[k] = out_offsets[k - filled] + axis[_OUT_STRIDE]
+        filled *= axis[_LENGTH]
     return offsets, out_offsets
 
 
 @step
-def put_ticks(ticks: Pointer, line: Pointer, length: int, room: int) -> None:
+def fill_out_coords(out_coords: Pointer, terms: Pointer, length: int, padded_length: int) -> None:
     """The last one is repeated to fill the room."""
-    for k in range(room):
-        ticks[k] = ((line[_FIRST] + min(k, length - 1)) * line[_GAIN] + line[_SHIFT]) / line[
-            _DIVISOR
-        ]
+    for k in range(padded_length):
+        out_coords[k] = (
+            (terms[_FIRST] + min(k, length - 1)) * terms[_GAIN] + terms[_SHIFT]
+        ) / terms[_DIVISOR]
 
 
 def plan(target: Target) -> Entry:
@@ -71,86 +78,100 @@ def plan(target: Target) -> Entry:
         rank, taps, lanes = setup.rank, setup.taps, setup.lanes
         width, height, depth = call.width, call.height, call.depth
         others = words_of(call) + _CALL_WORDS
-        lines, channels = others + call.other_axes * _OTHER_WORDS, 1
+        coord_terms, channels = others + call.other_axes * _OTHER_WORDS, 1
         for k in range(call.other_axes):
             channels *= others[k * _OTHER_WORDS + _LENGTH]
-        row_ticks = width + _WIDEST_VECTOR  # x fills its last vector
-        tick_count = (row_ticks + height + depth) * setup.has_ticks
-        room = arena[USED] + 4096 + 8 * (tick_count + 2 * channels + rank * taps)
-        if room > arena[SIZE]:
-            arena[OUTCOME], arena[USED] = LACKS_ROOM, room
+        y_coords_at = width + _MAX_LANES  # x fills its last vector
+        coord_count = (y_coords_at + height + depth) * setup.has_ticks
+        needed = arena[USED] + 4096 + 8 * (coord_count + 2 * channels + rank * taps)
+        if needed > arena[SIZE]:
+            arena[OUTCOME], arena[USED] = LACKS_ROOM, needed
             return
 
-        planes, out_planes = list_planes(arena, others, call.other_axes, channels)
-        steps, ticks = take(arena, rank * taps, WORD), take(arena, tick_count, DOUBLE)
-        ahead, lead, most_labels = _ROWS_AHEAD * (axes + min(rank - 1, 1)).stride, 0.0, 1
+        channel_offsets, out_channel_offsets = list_channel_offsets(
+            arena, others, call.other_axes, channels
+        )
+        tap_offsets, out_coords = (
+            allocate(arena, rank * taps, INT64),
+            allocate(arena, coord_count, FLOAT64),
+        )
+        prefetch_offset, prefetch_lead, max_labels = (
+            _ROWS_AHEAD * (axes + min(rank - 1, 1)).stride,
+            0.0,
+            1,
+        )
         for k in range(rank):
             axis = axes + k
-            ahead += (k > 0) * (taps - 1) * axis.stride
-            most_labels = min(most_labels * axis.length, 1 << 30)
+            prefetch_offset += (k > 0) * (taps - 1) * axis.stride
+            max_labels = min(max_labels * axis.length, 1 << 30)
             for tap in range(taps):
-                steps[k * taps + tap] = min(tap, axis.high - axis.low - 1) * axis.stride
+                tap_offsets[k * taps + tap] = min(tap, axis.high - axis.low - 1) * axis.stride
         block_width, block_height = BLOCK_POINTS, 1
         if setup.has_ticks:
-            put_ticks(ticks, lines, width, row_ticks)
-            put_ticks(ticks + row_ticks, lines + _TICK_WORDS, height, height)
-            slowest = lines + (rank - 1) * _TICK_WORDS
-            put_ticks(ticks + (row_ticks + height), slowest, depth, depth)
+            fill_out_coords(out_coords, coord_terms, width, y_coords_at)
+            fill_out_coords(out_coords + y_coords_at, coord_terms + _COORD_WORDS, height, height)
+            slowest = coord_terms + (rank - 1) * _COORD_WORDS
+            fill_out_coords(out_coords + (y_coords_at + height), slowest, depth, depth)
             if setup.is_mapped:
-                ahead, lead = 0, slowest[_GAIN] / slowest[_DIVISOR]
-                lead *= _LAYERS_AHEAD + (taps >> 1) - 1 if rank == 3 else _ROWS_AHEAD + 0.0
-            block_width = parts_of(width, parts_of(width, WIDEST_BLOCK) * lanes) * lanes
-            block_height = quotient(BLOCK_POINTS, block_width)
+                prefetch_offset, prefetch_lead = 0, slowest[_GAIN] / slowest[_DIVISOR]
+                prefetch_lead *= _LAYERS_AHEAD + (taps >> 1) - 1 if rank == 3 else _ROWS_AHEAD + 0.0
+            block_width = ceil_div(width, ceil_div(width, MAX_BLOCK_WIDTH) * lanes) * lanes
+            block_height = floor_div(BLOCK_POINTS, block_width)
         if setup.is_widened:
             block_width, block_height = lanes, 1
 
-        across, down = parts_of(width, block_width), parts_of(height, block_height)
-        bands = parts_of(down, max(quotient(_BAND_POINTS, width * block_height), 4))
-        slabs = parts_of(depth, _SLAB_LAYERS)
-        band_blocks, slab_layers = parts_of(down, bands), parts_of(depth, slabs)
-        blocks = call.batch * across * bands * band_blocks * slabs * slab_layers
-        group_channels = max(_LEAST_GROUP, parts_of(channels * blocks, _LEAST_UNITS))
-        groups, points, window = (
-            parts_of(channels, group_channels),
+        blocks_across, blocks_down = ceil_div(width, block_width), ceil_div(height, block_height)
+        bands = ceil_div(blocks_down, max(floor_div(_BAND_POINTS, width * block_height), 4))
+        slabs = ceil_div(depth, _SLAB_LAYERS)
+        band_blocks, slab_layers = ceil_div(blocks_down, bands), ceil_div(depth, slabs)
+        blocks = call.batch * blocks_across * bands * band_blocks * slabs * slab_layers
+        group_channels = max(_MIN_GROUP_CHANNELS, ceil_div(channels * blocks, _MIN_UNITS))
+        groups, points, window_taps = (
+            ceil_div(channels, group_channels),
             width * height * depth,
             call.window,
         )
 
-        kind = setup.votes
-        slots = slots_for(min(window, most_labels) + 1, setup.label_size)
+        rules = setup.votes
+        slots = hash_table_slots(min(window_taps, max_labels) + 1, setup.label_size)
         votes = Votes(
-            slots, kind.sign_bit, kind.is_float, kind.has_missing, kind.missing_label, kind.infinity
+            slots,
+            rules.sign_bit,
+            rules.is_float,
+            rules.has_missing,
+            rules.missing_label,
+            rules.infinity,
         )
-        tables = (window + 1 if setup.label_size else 2) * TAP_BYTES
+        table_bytes = (window_taps + 1 if setup.label_size else 2) * TAP_BYTES
         if setup.is_widened:
-            tables = (1 + (rank + 1) * call.most_taps) * TAP_BYTES + 24 * slots
-        spare_at = (4 + rank * taps) * ROW_BYTES
-        fields_at = (spare_at + SPARE_BYTES + tables + 63) & -64
+            table_bytes = (1 + (rank + 1) * call.most_taps) * TAP_BYTES + 24 * slots
+        results_at = (4 + rank * taps) * ROW_BYTES
+        fields_at = (results_at + RESULT_BYTES + table_bytes + 63) & -64
         points_size = 8 * (rank + 1) * (rank + 1) if setup.is_mapped else points * setup.point_size
-        out_ahead = block_height * call.out_row_step or block_width * call.out_step
+        out_prefetch_offset = block_height * call.out_row_step or block_width * call.out_step
         job = SampleJob(
             locate=setup.locate,
             blend=setup.blend,
-            careful_blend=setup.careful_blend,
+            nan_safe_blend=setup.careful_blend,
             axes=address_of(words_of(axes)),
             rank=rank,
             padding=setup.padding,
             mirror_gap=setup.mirror_gap,
-            steps=steps,
-            ahead=ahead,
-            is_cached=(call.source_bytes <= _CACHED_BYTES) + 0,
-            lead=lead,
+            tap_offsets=tap_offsets,
+            prefetch_offset=prefetch_offset,
+            fits_cache=(call.source_bytes <= _CACHED_BYTES) + 0,
+            prefetch_lead=prefetch_lead,
             fills=setup.fills,
             has_stages=setup.has_stages,
             points_size=points_size,
-            ticks=ticks,
-            row_ticks=row_ticks,
+            out_coords=out_coords,
+            y_coords_at=y_coords_at,
             width=width,
             height=height,
             depth=depth,
             block_width=block_width,
             block_height=block_height,
-            blocks_across=across,
+            blocks_across=blocks_across,
             band_blocks=band_blocks,
             bands=bands,
             slab_layers=slab_layers,
@@ -158,26 +179,32 @@ def plan(target: Target) -> Entry:
             channels=channels,
             group_channels=group_channels,
             groups=groups,
-            planes=planes,
-            out_planes=out_planes,
+            channel_offsets=channel_offsets,
+            out_channel_offsets=out_channel_offsets,
             out_step=call.out_step,
             out_row_step=call.out_row_step,
             out_layer_step=call.out_layer_step,
-            out_ahead=out_ahead,
+            out_prefetch_offset=out_prefetch_offset,
             batch_stride=call.batch_stride,
             out_batch_stride=call.out_batch_stride,
             element_size=setup.element_size,
             blends_vectors=setup.blends_vectors,
-            spare_at=spare_at,
-            votes=placed(arena, votes),
+            results_at=results_at,
+            votes=store_record(arena, votes),
             most_taps=call.most_taps,
-            fields=call.fields,
+            field_count=call.fields,
             fields_at=fields_at,
         )
-        each = rank + 20 * call.fields + channels * setup.channels * (window + 3 >> 1)
-        scratch = fields_at + FIELD_BYTES * (call.fields > 0)
-        work = setup.units, placed(arena, job), groups * blocks, call.batch * points * each, scratch
+        point_cost = rank + 20 * call.fields + channels * setup.channels * (window_taps + 3 >> 1)
+        scratch = fields_at + FIELD_SCRATCH_BYTES * (call.fields > 0)
+        work = (
+            setup.units,
+            store_record(arena, job),
+            groups * blocks,
+            call.batch * points * point_cost,
+            scratch,
+        )
         arena[OUTCOME] = READY
-        launch(arena, call, work, source, out)
+        run_or_defer(arena, call, work, source, out)
 
     return run

@@ -16,9 +16,9 @@ from resamp.kernels.sample.sample_records import STRIP_BYTES, PrefilterJob
 
 def strips(target: Target, real: str) -> Entry:
     lanes = target.lanes(real)
-    widest = STRIP_BYTES * lanes // target.vector_bytes
-    several = 4 * lanes  # sums that need not wait for each other
-    zero, zeros = Zeros(real, lanes), Zeros(real, several)
+    strip_width = STRIP_BYTES * lanes // target.vector_bytes
+    wide_lanes = 4 * lanes  # sums that need not wait for each other
+    zero, wide_zero = Zeros(real, lanes), Zeros(real, wide_lanes)
 
     @step
     def copy(out: Pointer, source: Pointer, count: int) -> None:
@@ -37,28 +37,33 @@ def strips(target: Target, real: str) -> Entry:
         radius, inner, weights = job.radius, job.inner, job.weights
         rows = job.length + 2 * radius
         while unit < last:
-            start = unit % job.strips * widest
+            start = unit % job.strips * strip_width
             line, width = array + (unit // job.strips * job.length * inner + start), inner - start
-            width, row = min(width, widest), 0
+            width, row = min(width, strip_width), 0
             while row < rows:
-                source, together = job.sources[row], job.runs[row] if width == inner else 1
+                source, rows_at_once = (
+                    job.source_rows[row],
+                    job.run_lengths[row] if width == inner else 1,
+                )
                 if source < 0:
                     copy(scratch + row * width, job.fills, width)
                 else:
-                    copy(scratch + row * width, line + source * inner, together * width)
-                row += together
-            sums, at = scratch + (rows * width + several), 0
+                    copy(scratch + row * width, line + source * inner, rows_at_once * width)
+                row += rows_at_once
+            sums, at = scratch + (rows * width + wide_lanes), 0
             while at < job.length * width:
-                centre, total, tap = scratch + (radius * width + at), splat(0, zeros), radius
+                centre, total, tap = scratch + (radius * width + at), splat(0, wide_zero), radius
                 while tap:  # the least first
-                    pair = load(centre + -tap * width, zeros) + load(centre + tap * width, zeros)
+                    pair = load(centre + -tap * width, wide_zero) + load(
+                        centre + tap * width, wide_zero
+                    )
                     total, tap = multiply_add(pair, weights[tap], total), tap - 1
-                store(sums + at, multiply_add(load(centre, zeros), weights[0], total))
-                at += several
-            row, together = 0, job.length if width == inner else 1
+                store(sums + at, multiply_add(load(centre, wide_zero), weights[0], total))
+                at += wide_lanes
+            row, rows_at_once = 0, job.length if width == inner else 1
             while row < job.length:
-                copy(line + row * inner, sums + row * width, together * width)
-                row += together
+                copy(line + row * inner, sums + row * width, rows_at_once * width)
+                row += rows_at_once
             unit += 1
 
     return run

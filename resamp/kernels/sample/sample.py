@@ -33,21 +33,21 @@ from resamp.kernels.compiler.vector import (
     tiled,
     where,
 )
-from resamp.kernels.resize.nearest import copy
-from resamp.kernels.sample.locate import INSIDES, WEIGHTS
-from resamp.kernels.sample.pixel_runs import pixel_store, window_sums
-from resamp.kernels.sample.point_rows import DOUBLE, WORD
+from resamp.kernels.resize.nearest import copy_in_chunks
+from resamp.kernels.sample.locate import COVERAGE_AT, WEIGHTS_AT
+from resamp.kernels.sample.pixel_runs import make_pixel_writer, make_run_sums
+from resamp.kernels.sample.point_rows import FLOAT64, INT64
 from resamp.kernels.sample.sample_records import (
     BLOCK_POINTS,
+    RESULT_BYTES,
     ROW_BYTES,
-    SPARE_BYTES,
     SampleJob,
     may_spread_nan,
 )
-from resamp.kernels.sample.window_stages import PointValues, loaded_sums, stage_writer
+from resamp.kernels.sample.window_stages import PointValues, make_general_sums, make_stage_writer
 from resamp.kernels.values.stage_records import POINTS
 
-_LOOK_AHEAD = 32  # points
+_PREFETCH_POINTS = 32  # points
 BYTES_1, BYTES_2, BYTES_4, BYTES_8, BYTES_16 = (Zeros("uint8", 2**k) for k in range(5))
 
 
@@ -62,7 +62,7 @@ def scatter_as(
 @step
 def scatter(out: Pointer, out_step: int, source: Pointer, size: int, count: int) -> None:
     if out_step == size and size * count >= 16:
-        copy(out, source, size * count, BYTES_16, 16)
+        copy_in_chunks(out, source, size * count, BYTES_16, 16)
     elif size == 1:
         scatter_as(out, out_step, source, 1, count, BYTES_1)
     elif size == 2:
@@ -73,43 +73,45 @@ def scatter(out: Pointer, out_step: int, source: Pointer, size: int, count: int)
         scatter_as(out, out_step, source, 8, count, BYTES_8)
     else:
         for point in range(count):
-            copy(out + point * out_step, source + point * size, size, BYTES_1, 1)
+            copy_in_chunks(out + point * out_step, source + point * size, size, BYTES_1, 1)
 
 
 @step
-def through_fields(job: Any, fields: Pointer, points: Pointer, block: tuple[int, ...]) -> None:
+def apply_fields(job: Any, fields: Pointer, points: Pointer, block: tuple[int, ...]) -> None:
     """List the block's points, with whole vectors in each row."""
-    (x, y, z, pitch, rows), ticks = block, holding(job.ticks, DOUBLE)
-    box, room = holding(points + 3 * ROW_BYTES, WORD), points + 5 * ROW_BYTES
-    box[0], box[1] = int(ticks[x]), int(ticks[job.row_ticks + y])
-    box[2] = int(ticks[job.row_ticks + job.height + z]) if job.rank == 3 else 0
+    (x, y, z, pitch, rows), out_coords = block, holding(job.out_coords, FLOAT64)
+    box, field_scratch = holding(points + 3 * ROW_BYTES, INT64), points + 5 * ROW_BYTES
+    box[0], box[1] = int(out_coords[x]), int(out_coords[job.y_coords_at + y])
+    box[2] = int(out_coords[job.y_coords_at + job.height + z]) if job.rank == 3 else 0
     box[3], box[4], box[5] = pitch, rows, 1
-    for k in range(0, 3 * job.fields, 3):
-        invoke(fields[k], fields[k + 1], fields[k + 2], points, box, room, 0, 1)
+    for k in range(0, 3 * job.field_count, 3):
+        invoke(fields[k], fields[k + 1], fields[k + 2], points, box, field_scratch, 0, 1)
 
 
 @step
-def ahead_in(job: Any, scratch: Pointer) -> Pointer:
-    return holding(scratch + (job.spare_at - 8), WORD)
+def prefetch_offset_word(job: Any, scratch: Pointer) -> Pointer:
+    return holding(scratch + (job.results_at - 8), INT64)
 
 
 @step
-def ahead_by(job: Any, matrix: Pointer) -> int:
-    total = job.ahead
-    for k in range(job.rank if job.lead else 0):
+def item_prefetch_offset(job: Any, matrix: Pointer) -> int:
+    total = job.prefetch_offset
+    for k in range(job.rank if job.prefetch_lead else 0):
         axis = job.axes + k
-        move = matrix[k * (job.rank + 1) + job.rank - 1] * job.lead * axis.scale
+        move = matrix[k * (job.rank + 1) + job.rank - 1] * job.prefetch_lead * axis.scale
         total += int(max(-1e3, min(1e3, move))) * axis.stride
     return total
 
 
 @step
-def foresee(job: Any, ahead: Pointer, offsets: Pointer, lanes: int, size: int) -> None:
+def prefetch_windows(
+    job: Any, source_ahead: Pointer, offsets: Pointer, lanes: int, size: int
+) -> None:
     """Along a slanted path each step enters new rows, which no CPU foresees. With a hint for each
     quarter of a cache line, hardly one is left out."""
-    if not job.is_cached:
+    if not job.fits_cache:
         for lane in range(0, lanes, max(min(16 // size, 8), 4)):
-            prefetch(shifted(ahead, offsets[lane]))
+            prefetch(shifted(source_ahead, offsets[lane]))
 
 
 def units(target: Target) -> Entry:
@@ -126,9 +128,9 @@ def units(target: Target) -> Entry:
         first: int,
         last: int,
     ) -> None:
-        spare, size, table = scratch + job.spare_at, job.element_size, points
+        results, size, stage_table = scratch + job.results_at, job.element_size, points
         if job.has_stages:
-            points = pointer_to(holding(table, WORD)[POINTS], table)
+            points = pointer_to(holding(stage_table, INT64)[POINTS], stage_table)
         for unit in range(first, last):
             rest, x = divmod(unit, job.blocks_across)
             rest, y = divmod(rest, job.band_blocks)
@@ -145,31 +147,58 @@ def units(target: Target) -> Entry:
                 min(job.block_height, job.height - y),
             )
             pitch, direct = (columns + lanes - 1) & -lanes, columns
-            own = points + item * job.points_size
-            ahead_in(job, scratch)[0] = ahead_by(job, holding(own, DOUBLE))
-            if job.fields:
-                listed, fields = scratch + job.fields_at, holding(own + job.points_size, WORD)
-                through_fields(job, fields, listed, (x, y, z, pitch, rows))
-                invoke(job.locate, job, listed, scratch, 0, 0, 0, pitch * rows, 1)
+            item_points = points + item * job.points_size
+            prefetch_offset_word(job, scratch)[0] = item_prefetch_offset(
+                job, holding(item_points, FLOAT64)
+            )
+            if job.field_count:
+                field_points, fields = (
+                    scratch + job.fields_at,
+                    holding(item_points + job.points_size, INT64),
+                )
+                apply_fields(job, fields, field_points, (x, y, z, pitch, rows))
+                invoke(job.locate, job, field_points, scratch, 0, 0, 0, pitch * rows, 1)
             else:
-                invoke(job.locate, job, own, scratch, x, y, z, columns, rows)
+                invoke(job.locate, job, item_points, scratch, x, y, z, columns, rows)
             if job.blends_vectors:
                 direct = columns & -lanes if job.out_step == size else 0
             corner = x * job.out_step + y * job.out_row_step + z * job.out_layer_step
-            lowest = group * job.group_channels
-            for channel in range(lowest, min(lowest + job.group_channels, job.channels)):
-                plane = source + (item * job.batch_stride + job.planes[channel])
-                made = out + (item * job.out_batch_stride + job.out_planes[channel] + corner)
+            first_channel = group * job.group_channels
+            for channel in range(
+                first_channel, min(first_channel + job.group_channels, job.channels)
+            ):
+                plane = source + (item * job.batch_stride + job.channel_offsets[channel])
+                out_row = out + (
+                    item * job.out_batch_stride + job.out_channel_offsets[channel] + corner
+                )
                 for start in range(0, rows * pitch, pitch):
-                    row = made + -start * job.out_step
+                    out_origin = out_row + -start * job.out_step
                     if direct:
-                        invoke(job.blend, job, scratch, plane, row, start, start + direct, table)
+                        invoke(
+                            job.blend,
+                            job,
+                            scratch,
+                            plane,
+                            out_origin,
+                            start,
+                            start + direct,
+                            stage_table,
+                        )
                     if direct < columns:
                         rest = start + direct
-                        invoke(job.blend, job, scratch, plane, spare, rest, start + columns, table)
-                        tail = made + direct * job.out_step
-                        scatter(tail, job.out_step, spare + rest * size, size, columns - direct)
-                    made += job.out_row_step
+                        invoke(
+                            job.blend,
+                            job,
+                            scratch,
+                            plane,
+                            results,
+                            rest,
+                            start + columns,
+                            stage_table,
+                        )
+                        tail = out_row + direct * job.out_step
+                        scatter(tail, job.out_step, results + rest * size, size, columns - direct)
+                    out_row += job.out_row_step
 
     return run
 
@@ -186,19 +215,23 @@ def add_unless_zero(total: Vector, values: Vector, weights: Pointer, like: Vecto
     return multiply_add(where(weight != 0, values, 0), weight, total)
 
 
-def _nested(read: Any, add: Any, axis: int, taps: int, zero: Zeros, like: Zeros) -> Any:
+def _make_nested_sum(read: Any, add: Any, axis: int, taps: int, zero: Zeros, like: Zeros) -> Any:
     """The sum over the axes from y up to this one, of what ``read`` finds in the windows."""
-    inner = _nested(read, add, axis - 1, taps, zero, like) if axis else None
+    inner = _make_nested_sum(read, add, axis - 1, taps, zero, like) if axis else None
 
     @step
-    def innermost(source: Pointer, offsets: Pointer, weights: Pointer, steps: Pointer) -> Vector:
+    def innermost(
+        source: Pointer, offsets: Pointer, weights: Pointer, tap_offsets: Pointer
+    ) -> Vector:
         return read(source, offsets, zero)
 
     @step
-    def sum_along(source: Pointer, offsets: Pointer, weights: Pointer, steps: Pointer) -> Vector:
+    def sum_along(
+        source: Pointer, offsets: Pointer, weights: Pointer, tap_offsets: Pointer
+    ) -> Vector:
         total = zero
         for tap in range(axis * taps, axis * taps + taps):
-            values = inner(shifted(source, steps[tap]), offsets, weights, steps)  # type: ignore[misc]
+            values = inner(shifted(source, tap_offsets[tap]), offsets, weights, tap_offsets)  # type: ignore[misc]
             total = add(total, values, weights + tap * BLOCK_POINTS, like)
         return total
 
@@ -206,29 +239,29 @@ def _nested(read: Any, add: Any, axis: int, taps: int, zero: Zeros, like: Zeros)
 
 
 @step
-def with_padding(total: Vector, inside: Vector, fill: Vector, void: Vector) -> Vector:
+def blend_padding(total: Vector, coverage: Vector, fill: Vector, unlocated_fill: Vector) -> Vector:
     """Add the padding's share. Where it has none it is not read, since it may be NaN."""
-    blended = where(inside == 0, fill, multiply_add(splat(1, total) - inside, fill, total))
-    return where(inside == 1, total, where(inside == inside, blended, void))
+    blended = where(coverage == 0, fill, multiply_add(splat(1, total) - coverage, fill, total))
+    return where(coverage == 1, total, where(coverage == coverage, blended, unlocated_fill))
 
 
-def _blend(
+def _make_blend_loop(
     target: Target,
     sum_windows: Any,
     values: PointValues,
     types: tuple[str, ...],
-    is_careful: bool = True,
+    is_nan_safe: bool = True,
     overshoots: bool = True,
 ) -> Entry:
     """The loop over whole vectors of points around ``sum_windows``."""
-    source_type, out_type, real, offset = types
+    source_type, out_type, real, offset_type = types
     lanes, size, channels = target.lanes("float32"), storage_size(source_type), values.channels
-    zero, no_offset = Zeros(real, lanes), Zeros(offset, 1)
+    zero, no_offset = Zeros(real, lanes), Zeros(offset_type, 1)
     sum_lanes = values.sums_type(real, lanes).lanes
     totals = Zeros(real, sum_lanes)
-    write = stage_writer(values, lanes)
+    write = make_stage_writer(values, lanes)
     if channels > 1 and not values.store:
-        write = pixel_store(lanes, channels, overshoots)
+        write = make_pixel_writer(lanes, channels, overshoots)
 
     @entry(SampleJob, "uint8", source_type, out_type, int, int, "int64", unrolled=True)
     def blend(
@@ -238,31 +271,36 @@ def _blend(
         out: Pointer,
         start: int,
         last: int,
-        table: Pointer,
+        stage_table: Pointer,
     ) -> None:
-        offsets, insides = holding(scratch, no_offset), holding(scratch + INSIDES, zero)
-        weights, steps = holding(scratch + WEIGHTS, zero), job.steps
-        spare = holding(scratch + (job.spare_at + SPARE_BYTES), zero)
+        offsets, coverages = holding(scratch, no_offset), holding(scratch + COVERAGE_AT, zero)
+        weights, tap_offsets = holding(scratch + WEIGHTS_AT, zero), job.tap_offsets
+        buffer = holding(scratch + (job.results_at + RESULT_BYTES), zero)
         fills = holding(job.fills, zero)
-        ahead, out_ahead = shifted(source, ahead_in(job, scratch)[0]), job.out_ahead
+        source_ahead, out_prefetch = (
+            shifted(source, prefetch_offset_word(job, scratch)[0]),
+            job.out_prefetch_offset,
+        )
         while start < last:
-            made, inside = out + start * channels, load(insides + start, zero)
-            foresee(job, ahead, offsets + start, lanes, size)
-            prefetch(shifted(made, out_ahead))
-            is_plain, is_sound = all_lanes(inside == 1), True
-            if not is_plain and all_lanes(inside == 0):
+            out_vector, coverage = out + start * channels, load(coverages + start, zero)
+            prefetch_windows(job, source_ahead, offsets + start, lanes, size)
+            prefetch(shifted(out_vector, out_prefetch))
+            is_covered, is_final = all_lanes(coverage == 1), True
+            if not is_covered and all_lanes(coverage == 0):
                 total = load(fills, totals)
             else:
-                total = sum_windows(source, offsets + start, weights + start, steps, spare, table)
-                is_sound = is_careful or all_lanes(total == total)
-                if not is_plain:
-                    fill, void = load(fills, totals), load(fills + sum_lanes, totals)
-                    total = with_padding(total, tiled(inside, totals), fill, void)
+                total = sum_windows(
+                    source, offsets + start, weights + start, tap_offsets, buffer, stage_table
+                )
+                is_final = is_nan_safe or all_lanes(total == total)
+                if not is_covered:
+                    fill, unlocated_fill = load(fills, totals), load(fills + sum_lanes, totals)
+                    total = blend_padding(total, tiled(coverage, totals), fill, unlocated_fill)
             stop = min(start + lanes, last)
-            if is_sound:
-                write(made, total, table, stop - start)
+            if is_final:
+                write(out_vector, total, stage_table, stop - start)
             else:
-                invoke(job.careful_blend, job, scratch, source, out, start, stop, table)
+                invoke(job.nan_safe_blend, job, scratch, source, out, start, stop, stage_table)
             start += lanes
 
     return blend
@@ -276,20 +314,29 @@ def anywhere(
     With ``in_runs`` x is contiguous, so a load may fetch several taps.
     """
     point, lanes = PointValues(*values), target.lanes("float32")
-    return _blend(target, loaded_sums(point, types[2], lanes, rank, taps, in_runs), point, types)
+    return _make_blend_loop(
+        target, make_general_sums(point, types[2], lanes, rank, taps, in_runs), point, types
+    )
 
 
-def _in_runs(lanes: int, rank: int, taps: int, channels: int, element: str) -> Any:
-    quick, careful = (window_sums(lanes, rank, taps, channels, care) for care in (False, True))
+def _make_contiguous_sums(lanes: int, rank: int, taps: int, channels: int, element: str) -> Any:
+    quick, nan_safe = (
+        make_run_sums(lanes, rank, taps, channels, is_nan_safe) for is_nan_safe in (False, True)
+    )
 
     @step
     def sum_windows(
-        source: Pointer, offsets: Pointer, weights: Pointer, steps: Pointer, _: Pointer, __: Pointer
+        source: Pointer,
+        offsets: Pointer,
+        weights: Pointer,
+        tap_offsets: Pointer,
+        _: Pointer,
+        __: Pointer,
     ) -> Vector:
-        total = quick(source, offsets, weights, steps)
+        total = quick(source, offsets, weights, tap_offsets)
         if all_lanes(total == total):
             return total
-        return careful(source, offsets, weights, steps)
+        return nan_safe(source, offsets, weights, tap_offsets)
 
     return quick if "int" in element else sum_windows
 
@@ -297,8 +344,10 @@ def _in_runs(lanes: int, rank: int, taps: int, channels: int, element: str) -> A
 def pixels(target: Target, rank: int, taps: int, values: tuple[Any, ...], *types: str) -> Entry:
     """When x is contiguous, with any channels side by side: a window's row is one run of memory."""
     point = PointValues(*values)
-    sum_windows = _in_runs(target.lanes("float32"), rank, taps, point.channels, types[0])
-    return _blend(target, sum_windows, point, types, overshoots=taps > 2)
+    sum_windows = _make_contiguous_sums(
+        target.lanes("float32"), rank, taps, point.channels, types[0]
+    )
+    return _make_blend_loop(target, sum_windows, point, types, overshoots=taps > 2)
 
 
 @step
@@ -319,66 +368,83 @@ def quads(target: Target, rank: int, taps: int, values: tuple[Any, ...], *types:
     """
     lanes = target.lanes("float32")
     zero = Zeros(types[2], lanes)
-    columns = _nested(gather_quads, add_quads, rank - 1, taps, zero, zero)
+    sum_columns = _make_nested_sum(gather_quads, add_quads, rank - 1, taps, zero, zero)
 
     @step
     def sum_windows(
         source: Pointer,
         offsets: Pointer,
         weights: Pointer,
-        steps: Pointer,
-        spare: Pointer,
+        tap_offsets: Pointer,
+        buffer: Pointer,
         _: Pointer,
     ) -> Vector:
         for tap in range(taps * (rank - 1), taps * rank if rank > 2 else 0):  # planes' last rows
-            prefetch(shifted(source, offsets[_LOOK_AHEAD] + steps[tap] + steps[2 * taps - 1]))
+            prefetch(
+                shifted(
+                    source, offsets[_PREFETCH_POINTS] + tap_offsets[tap] + tap_offsets[2 * taps - 1]
+                )
+            )
         total = zero
         for first in range(0, taps - 3, 2):  # of six taps, the second four give the last two
             for point in range(4):
-                sums = columns(source + first, offsets + point, weights + point, steps)
-                store(spare + point * lanes, sums)
-            by_tap = transposed_quads(spare, zero)
+                sums = sum_columns(source + first, offsets + point, weights + point, tap_offsets)
+                store(buffer + point * lanes, sums)
+            by_tap = transposed_quads(buffer, zero)
             for tap in range(first, 4):
-                own = weights + (first + tap) * BLOCK_POINTS
-                total = add_weighted(total, by_tap[tap], own, zero)
+                tap_weights = weights + (first + tap) * BLOCK_POINTS
+                total = add_weighted(total, by_tap[tap], tap_weights, zero)
         return total
 
     point = PointValues(*values)
-    return _blend(
+    return _make_blend_loop(
         target, sum_windows, point, types, not may_spread_nan(types[0], types[1], point.store)
     )
 
 
-def nearest(target: Target, bits: str, offset: str) -> Entry:
+def nearest(target: Target, raw_type: str, offset_type: str) -> Entry:
     """For elements of 1, 2, 4 or 8 bytes."""
     lanes = target.lanes("float32")
-    zero, no_offset, flags = Zeros(bits, lanes), Zeros(offset, 1), Zeros("float32", lanes)
-    size = storage_size(bits)
+    zero, no_offset, no_status = (
+        Zeros(raw_type, lanes),
+        Zeros(offset_type, 1),
+        Zeros("float32", lanes),
+    )
+    size = storage_size(raw_type)
 
-    @entry(SampleJob, "uint8", bits, bits, int, int, unrolled=True)
+    @entry(SampleJob, "uint8", raw_type, raw_type, int, int, unrolled=True)
     def blend(
         job: Any, scratch: Pointer, source: Pointer, out: Pointer, start: int, last: int
     ) -> None:
-        offsets, voids = holding(scratch, no_offset), holding(scratch + INSIDES, flags)
-        fills, ahead = holding(job.fills, zero), shifted(source, ahead_in(job, scratch)[0])
+        offsets, statuses = holding(scratch, no_offset), holding(scratch + COVERAGE_AT, no_status)
+        fills, source_ahead = (
+            holding(job.fills, zero),
+            shifted(source, prefetch_offset_word(job, scratch)[0]),
+        )
         while start < last:
-            foresee(job, ahead, offsets + start, lanes, size)
-            void, values = load(voids + start, flags), splat(fills[0], zero)
-            if all_lanes(void == 0):
+            prefetch_windows(job, source_ahead, offsets + start, lanes, size)
+            status, values = load(statuses + start, no_status), splat(fills[0], zero)
+            if all_lanes(status == 0):
                 values = gather(source, offsets + start, zero)
-            elif not all_lanes(void < 0):
+            elif not all_lanes(status < 0):
                 values = gather(source, offsets + start, zero)
-                values = where(void == 0, values, where(void > 0, splat(fills[1], zero), fills[0]))
+                values = where(
+                    status == 0, values, where(status > 0, splat(fills[1], zero), fills[0])
+                )
             store(out + start, values)
             start += lanes
 
     return blend
 
 
-def copies(target: Target, offset: str, chunk_size: int) -> Entry:
+def copies(target: Target, offset_type: str, chunk_size: int) -> Entry:
     """Nearest for elements of any other size, such as RGB pixels and strings."""
     lanes = target.lanes("float32")
-    no_offset, flags, chunk = Zeros(offset, 1), Zeros("float32", lanes), Zeros("uint8", chunk_size)
+    no_offset, no_status, chunk = (
+        Zeros(offset_type, 1),
+        Zeros("float32", lanes),
+        Zeros("uint8", chunk_size),
+    )
 
     @step
     def copy_element(out: Pointer, element: Pointer, size: int) -> None:
@@ -386,25 +452,25 @@ def copies(target: Target, offset: str, chunk_size: int) -> Entry:
             store(out, load(element, chunk))
             store(out + (size - chunk_size), load(element + (size - chunk_size), chunk))
         else:
-            copy(out, element, size, chunk, chunk_size)
+            copy_in_chunks(out, element, size, chunk, chunk_size)
 
     @entry(SampleJob, "uint8", "uint8", "uint8", int, int, unrolled=True)
     def blend(
         job: Any, scratch: Pointer, source: Pointer, out: Pointer, first: int, last: int
     ) -> None:
-        offsets, voids = holding(scratch, no_offset), holding(scratch + INSIDES, flags)
+        offsets, statuses = holding(scratch, no_offset), holding(scratch + COVERAGE_AT, no_status)
         size, fills, out_step = job.element_size, job.fills, job.out_step
         for start in range(first, last, lanes):
-            if start + lanes <= last and all_lanes(load(voids + start, flags) == 0):
-                made = out + start * out_step
+            if start + lanes <= last and all_lanes(load(statuses + start, no_status) == 0):
+                out_element = out + start * out_step
                 for lane in range(lanes):
-                    copy_element(made, source + offsets[start + lane], size)
-                    made += out_step
+                    copy_element(out_element, source + offsets[start + lane], size)
+                    out_element += out_step
                 continue
             for point in range(start, min(start + lanes, last)):
                 element = source + offsets[point]
-                if voids[point] != 0:
-                    element = fills + (size if voids[point] > 0 else 0)
+                if statuses[point] != 0:
+                    element = fills + (size if statuses[point] > 0 else 0)
                 copy_element(out + point * out_step, element, size)
 
     return blend

@@ -12,10 +12,10 @@ BLOCK_POINTS = 496  # located at a time; not a power of two, whose rows would sh
 ROW_BYTES = 8 * BLOCK_POINTS
 FIXED_REACH = 1 << 19  # of positions in fixed point, either way from 0
 TAP_BYTES = 256  # a vector of offsets and one of weights, at any width
-SPARE_BYTES = 4 * ROW_BYTES  # a block's results, on their way to a strided output
+RESULT_BYTES = 4 * ROW_BYTES  # a block's results, on their way to a strided output
 # Of a block that goes through fields: its points, its box with their misses, and their windows.
-FIELD_BYTES = 9 * ROW_BYTES
-WIDEST_BLOCK = 128  # a block of several rows meets its inputs again while they are in the cache
+FIELD_SCRATCH_BYTES = 9 * ROW_BYTES
+MAX_BLOCK_WIDTH = 128  # a block of several rows meets its inputs again while they are in the cache
 # The words of a flow that a matrix follows. After the square matrix come the address of the
 # vectors, how many there are along x, y and z, and the float64 that take an index to one of theirs.
 FLOW_ADDRESS, FLOW_NODES, FLOW_SCALES, FLOW_WORDS = 16, 17, 20, 23
@@ -39,8 +39,8 @@ class SampleAxis(NamedTuple):
     low_mirror: float  # the coordinates at which reflection turns
     high_mirror: float
     is_spline: int  # whether it holds a spline's coefficients,
-    rim: int  # and how many beyond each end
-    widest: float  # the most that antialiasing widens the filter
+    halo: int  # and how many beyond each end
+    max_widening: float  # the most that antialiasing widens the filter
 
 
 class Padding(enum.IntEnum):
@@ -56,22 +56,24 @@ class SampleJob(NamedTuple):
 
     locate: int  # the steps' addresses
     blend: int
-    careful_blend: int
+    nan_safe_blend: int
     axes: SampleAxes  # x first
     rank: int
     padding: int
     mirror_gap: int  # 1 when reflection repeats the edge sample, 0 when it turns on it
-    steps: Int64s  # from a window's start to each of its taps: [axis][tap]
-    ahead: int  # from a listed point's window to what later points are likely to read
-    is_cached: int  # whether the source is so small that it needs no prefetching
-    lead: float  # if not 0, a matrix tells that: it is read so many ticks of the slowest axis on
+    tap_offsets: Int64s  # from a window's start to each of its taps: [axis][tap]
+    prefetch_offset: int  # from a listed point's window to what later points are likely to read
+    fits_cache: int  # whether the source is so small that it needs no prefetching
+    prefetch_lead: (
+        float  # if not 0, a matrix tells that: it is read so many ticks of the slowest axis on
+    )
     # The padding, and the value of a point that has no location. Each is an element, or for a
     # filter that mixes, a vector of sums.
     fills: Bytes
     has_stages: int  # whether the extra argument is their table, and not the points
     points_size: int  # of an item's points, or of its matrix
-    ticks: Bytes  # float64: what a matrix multiplies for each column, then row, then layer
-    row_ticks: int  # where those of the rows begin
+    out_coords: Bytes  # float64: what a matrix multiplies for each column, then row, then layer
+    y_coords_at: int  # where those of the rows begin
     width: int  # of the output; listed points are one long row
     height: int
     depth: int
@@ -86,21 +88,21 @@ class SampleJob(NamedTuple):
     channels: int
     group_channels: int
     groups: int
-    planes: Int64s  # of each channel
-    out_planes: Int64s
+    channel_offsets: Int64s  # of each channel
+    out_channel_offsets: Int64s
     out_step: int  # from point to point
     out_row_step: int
     out_layer_step: int
-    out_ahead: int  # from a block's results to the next one's
+    out_prefetch_offset: int  # from a block's results to the next one's
     batch_stride: int
     out_batch_stride: int
     element_size: int  # of the output: a whole pixel, if ``blend`` makes all of its channels
     blends_vectors: int  # whether ``blend`` writes whole, contiguous vectors
-    spare_at: int  # where the scratch memory that ``locate`` leaves alone begins
+    results_at: int  # where the scratch memory that ``locate`` leaves alone begins
     votes: Votes
     most_taps: int  # along an axis, when antialiasing
     # If any, a rough matrix is followed by the addresses of each one's kernel, job and vectors.
-    fields: int
+    field_count: int
     fields_at: int  # where their scratch memory begins
 
 
@@ -157,8 +159,10 @@ class PrefilterJob(NamedTuple):
     strips: int
     radius: int
     weights: Reals  # from the centre on
-    sources: Int64s  # for each index from −radius on, the one that it stands for; below 0, the fill
-    runs: Int64s  # and how many follow each other from there
+    source_rows: (
+        Int64s  # for each index from −radius on, the one that it stands for; below 0, the fill
+    )
+    run_lengths: Int64s  # and how many follow each other from there
     fills: Reals  # a strip of the fill
 
 

@@ -31,27 +31,27 @@ from resamp.kernels.compiler.vector import (
     truncate,
     where,
 )
-from resamp.kernels.resize.votes import clear_votes, vote, winner
+from resamp.kernels.resize.votes import add_vote, clear_votes, take_winner
 from resamp.kernels.sample.locate import (
+    COVERAGE_AT,
     CUBIC_A,
-    INSIDES,
     ITK,
     REFLECTION,
-    WEIGHTS,
+    WEIGHTS_AT,
     ZEROS,
     clamp,
     is_located,
     lanczos,
-    mirrored,
-    reflected,
+    reflect_coordinate,
+    reflect_index,
     tent,
 )
-from resamp.kernels.sample.point_rows import WORD, listed, mapped
-from resamp.kernels.sample.sample import add_unless_zero, add_weighted, with_padding
-from resamp.kernels.sample.sample_records import SPARE_BYTES, TAP_BYTES, SampleJob
-from resamp.kernels.sample.window_stages import PointValues, pixel_reader, stage_writer
+from resamp.kernels.sample.point_rows import INT64, list_reader, matrix_reader
+from resamp.kernels.sample.sample import add_unless_zero, add_weighted, blend_padding
+from resamp.kernels.sample.sample_records import RESULT_BYTES, TAP_BYTES, SampleJob
+from resamp.kernels.sample.window_stages import PointValues, make_pixel_reader, make_stage_writer
 
-_WEIGHTS_AT = TAP_BYTES // 2
+_TAP_WEIGHTS_AT = TAP_BYTES // 2
 _NAN = float("nan")
 
 
@@ -68,176 +68,210 @@ def keys_cubic(distance: Vector) -> Vector:
 
 
 @step
-def three_lobes(distance: Vector) -> Vector:
+def clamped_lanczos(distance: Vector) -> Vector:
     return lanczos(at_most(distance, 3))
 
 
 @step
-def counts_in(job: Any, scratch: Pointer) -> Pointer:
-    return holding(scratch + (job.spare_at + SPARE_BYTES), WORD)
+def tap_counts(job: Any, scratch: Pointer) -> Pointer:
+    return holding(scratch + (job.results_at + RESULT_BYTES), INT64)
 
 
 @step
-def tap_of(job: Any, scratch: Pointer, axis: int, tap: int) -> Pointer:
-    return scratch + (job.spare_at + SPARE_BYTES + (1 + axis * job.most_taps + tap) * TAP_BYTES)
+def tap_address(job: Any, scratch: Pointer, axis: int, tap: int) -> Pointer:
+    return scratch + (job.results_at + RESULT_BYTES + (1 + axis * job.most_taps + tap) * TAP_BYTES)
 
 
 def locate(
-    target: Target, way: str, coordinate: str, real: str, offset: str, rank: int, taps: int
+    target: Target, form: str, coord_type: str, real: str, offset_type: str, rank: int, taps: int
 ) -> Entry:
     """Listed points are float64, and their filter is always at its widest."""
     lanes = target.lanes("float32")
-    zero: Vector = Zeros(coordinate, lanes)
+    zero: Vector = Zeros(coord_type, lanes)
     double: Vector = Zeros("float64", lanes)
-    weight, no_offset = Zeros(real, lanes), Zeros(offset, lanes)
-    weigh = {2: tent, 4: keys_cubic, 6: three_lobes}[taps]
-    begin, at = (listed if way == "listed" else mapped)("float64", "float64", rank, lanes)
+    weight, no_offset = Zeros(real, lanes), Zeros(offset_type, lanes)
+    weigh = {2: tent, 4: keys_cubic, 6: clamped_lanczos}[taps]
+    begin, points_at = (list_reader if form == "listed" else matrix_reader)(
+        "float64", "float64", rank, lanes
+    )
 
     @step
-    def widest(axis: Any, matrix: Pointer, k: int, point: tuple[Vector, ...]) -> Vector:
-        return splat(axis.widest, double)
+    def max_widening(axis: Any, matrix: Pointer, k: int, point: tuple[Vector, ...]) -> Vector:
+        return splat(axis.max_widening, double)
 
     @step
-    def gradient(axis: Any, matrix: Pointer, k: int, point: tuple[Vector, ...]) -> Vector:
+    def gradient_widening(axis: Any, matrix: Pointer, k: int, point: tuple[Vector, ...]) -> Vector:
         """The length of the gradient of this axis's position."""
-        own, last, squares = matrix + k * (rank + 1), matrix + rank * (rank + 1), double
+        row, last_row, squares = matrix + k * (rank + 1), matrix + rank * (rank + 1), double
         for j in range(rank):
-            slope = splat(own[j], double) - point[k] * last[j]
+            slope = splat(row[j], double) - point[k] * last_row[j]
             squares = squares + slope * slope
-        return clamp(square_root(squares) / absolute(point[3]), 1, axis.widest)
+        return clamp(square_root(squares) / absolute(point[3]), 1, axis.max_widening)
 
-    widening = widest if way == "listed" else gradient
+    widening = max_widening if form == "listed" else gradient_widening
 
     @entry(SampleJob, "float64", "uint8", int, int, int, int, int)
     def run(
         job: Any, matrix: Pointer, scratch: Pointer, x: int, y: int, z: int, columns: int, rows: int
     ) -> None:
-        point, inside = at(begin(job, matrix, x, y, z, columns, scratch + WEIGHTS), 0), zero + 1
+        point, coverage = (
+            points_at(begin(job, matrix, x, y, z, columns, scratch + WEIGHTS_AT), 0),
+            zero + 1,
+        )
         for k in range(rank):
-            axis, exact = job.axes + k, point[k]
+            axis, position = job.axes + k, point[k]
             width = widening(axis, matrix, k, point)
             if job.padding == REFLECTION:
-                exact = reflected(axis, exact)
-            exact = exact * axis.scale + axis.centre
-            inside, reach = where(is_located(job, axis, exact), inside, _NAN), width * (taps // 2)
-            exact = clamp(exact, double - reach - 1, reach + axis.length)
-            start = floor(exact - reach) + 1
+                position = reflect_coordinate(axis, position)
+            position = position * axis.scale + axis.centre
+            coverage, reach = (
+                where(is_located(job, axis, position), coverage, _NAN),
+                width * (taps // 2),
+            )
+            position = clamp(position, double - reach - 1, reach + axis.length)
+            start = floor(position - reach) + 1
             first, count = convert(start, zero), convert(double - floor(double - reach * 2), zero)
-            behind, narrowing = convert(start - exact, zero), convert((double + 1) / width, zero)
+            first_distance, narrowing = (
+                convert(start - position, zero),
+                convert((double + 1) / width, zero),
+            )
             total, kept, tap = zero, zero, 0
             while tap < job.most_taps and not all_lanes(count <= tap):
-                own = where(count > tap, weigh(absolute(behind + tap) * narrowing), 0)
-                index, total = first + tap, total + own
+                tap_weight = where(
+                    count > tap, weigh(absolute(first_distance + tap) * narrowing), 0
+                )
+                index, total = first + tap, total + tap_weight
                 if job.padding == REFLECTION:
-                    index = mirrored(job, axis, index)
+                    index = reflect_index(job, axis, index)
                 elif job.padding == ZEROS:
-                    own = where((index >= 0) & (index < axis.length), own, 0)
-                moved = truncate(clamp(index, axis.low, axis.high - 1) - axis.low, no_offset)
-                store(holding(tap_of(job, scratch, k, tap), no_offset), moved * axis.stride)
-                store(holding(tap_of(job, scratch, k, tap) + _WEIGHTS_AT, weight), own)
-                kept, tap = kept + own, tap + 1
-            counts_in(job, scratch)[k] = tap
-            inside, share = inside * (kept / total), convert((zero + 1) / total, weight)
+                    tap_weight = where((index >= 0) & (index < axis.length), tap_weight, 0)
+                indices = truncate(clamp(index, axis.low, axis.high - 1) - axis.low, no_offset)
+                store(holding(tap_address(job, scratch, k, tap), no_offset), indices * axis.stride)
+                store(
+                    holding(tap_address(job, scratch, k, tap) + _TAP_WEIGHTS_AT, weight), tap_weight
+                )
+                kept, tap = kept + tap_weight, tap + 1
+            tap_counts(job, scratch)[k] = tap
+            coverage, normaliser = coverage * (kept / total), convert((zero + 1) / total, weight)
             for each in range(tap):
-                weights = holding(tap_of(job, scratch, k, each) + _WEIGHTS_AT, weight)
-                store(weights, load(weights, weight) * share)
+                weights = holding(tap_address(job, scratch, k, each) + _TAP_WEIGHTS_AT, weight)
+                store(weights, load(weights, weight) * normaliser)
         if job.padding == ITK:
-            inside = where(inside == inside, inside, 0)
-        store(holding(scratch + INSIDES, weight), inside)
+            coverage = where(coverage == coverage, coverage, 0)
+        store(holding(scratch + COVERAGE_AT, weight), coverage)
 
     return run
 
 
 def blend(target: Target, rank: int, values: tuple[Any, ...], *types: str) -> Entry:
     """``values`` are a ``PointValues``."""
-    source_type, out_type, real, offset = types
+    source_type, out_type, real, offset_type = types
     lanes, point = target.lanes("float32"), PointValues(*values)
     sum_lanes = point.sums_type(real, lanes).lanes
-    zero, totals, no_offset = Zeros(real, lanes), Zeros(real, sum_lanes), Zeros(offset, lanes)
+    zero, totals, no_offset = Zeros(real, lanes), Zeros(real, sum_lanes), Zeros(offset_type, lanes)
     add = add_weighted if "int" in source_type else add_unless_zero
-    read, write = pixel_reader(point, real, lanes), stage_writer(point, lanes)
+    read, write = make_pixel_reader(point, real, lanes), make_stage_writer(point, lanes)
 
     @step
     def sum_row(
-        job: Any, scratch: Pointer, source: Pointer, offsets: Vector, table: Pointer
+        job: Any, scratch: Pointer, source: Pointer, offsets: Vector, stage_table: Pointer
     ) -> Vector:
-        total, count = totals, counts_in(job, scratch)[0]
+        total, count = totals, tap_counts(job, scratch)[0]
         for tap in range(count):  # a pass of its own, since scalars come quicker from memory
-            moved = offsets + load(holding(tap_of(job, scratch, 0, tap), no_offset), no_offset)
-            store(holding(tap_of(job, scratch, rank, tap), no_offset), moved)
+            tap_offsets = offsets + load(
+                holding(tap_address(job, scratch, 0, tap), no_offset), no_offset
+            )
+            store(holding(tap_address(job, scratch, rank, tap), no_offset), tap_offsets)
         for tap in range(count):
-            found = read(source, holding(tap_of(job, scratch, rank, tap), no_offset), table)
-            weights = holding(tap_of(job, scratch, 0, tap) + _WEIGHTS_AT, zero)
-            total = add(total, found, weights, zero)
+            pixels = read(
+                source, holding(tap_address(job, scratch, rank, tap), no_offset), stage_table
+            )
+            weights = holding(tap_address(job, scratch, 0, tap) + _TAP_WEIGHTS_AT, zero)
+            total = add(total, pixels, weights, zero)
         return total
 
-    def summing(axis: int) -> Any:
-        inner = summing(axis - 1) if axis > 1 else sum_row
+    def make_axis_sum(axis: int) -> Any:
+        inner = make_axis_sum(axis - 1) if axis > 1 else sum_row
 
         @step
         def sum_along(
-            job: Any, scratch: Pointer, source: Pointer, offsets: Vector, table: Pointer
+            job: Any, scratch: Pointer, source: Pointer, offsets: Vector, stage_table: Pointer
         ) -> Vector:
             total = totals
-            for tap in range(counts_in(job, scratch)[axis]):
-                own = tap_of(job, scratch, axis, tap)
-                moved = offsets + load(holding(own, no_offset), no_offset)
-                found = inner(job, scratch, source, moved, table)
-                total = add(total, found, holding(own + _WEIGHTS_AT, zero), zero)
+            for tap in range(tap_counts(job, scratch)[axis]):
+                tap_entry = tap_address(job, scratch, axis, tap)
+                tap_offsets = offsets + load(holding(tap_entry, no_offset), no_offset)
+                pixels = inner(job, scratch, source, tap_offsets, stage_table)
+                total = add(total, pixels, holding(tap_entry + _TAP_WEIGHTS_AT, zero), zero)
             return total
 
         return sum_along
 
-    sum_window = summing(rank - 1)
+    sum_window = make_axis_sum(rank - 1)
 
     @entry(SampleJob, "uint8", source_type, out_type, int, int, "int64")
     def run(
-        job: Any, scratch: Pointer, source: Pointer, out: Pointer, _: int, last: int, table: Pointer
+        job: Any,
+        scratch: Pointer,
+        source: Pointer,
+        out: Pointer,
+        _: int,
+        last: int,
+        stage_table: Pointer,
     ) -> None:
-        inside, total = load(holding(scratch + INSIDES, zero), zero), totals
-        if not all_lanes(inside == 0):
-            total = sum_window(job, scratch, source, no_offset, table)
+        coverage, total = load(holding(scratch + COVERAGE_AT, zero), zero), totals
+        if not all_lanes(coverage == 0):
+            total = sum_window(job, scratch, source, no_offset, stage_table)
         fills = holding(job.fills, zero)
-        fill, void = load(fills, totals), load(fills + sum_lanes, totals)
-        write(out, with_padding(total, tiled(inside, totals), fill, void), table, last)
+        fill, unlocated_fill = load(fills, totals), load(fills + sum_lanes, totals)
+        write(
+            out,
+            blend_padding(total, tiled(coverage, totals), fill, unlocated_fill),
+            stage_table,
+            last,
+        )
 
     return run
 
 
-def labels(target: Target, rank: int, bits: str, offset: str) -> Entry:
-    no_offset, real, element = Zeros(offset, 1), Zeros("float64", 1), Zeros(bits, 1)
+def labels(target: Target, rank: int, raw_type: str, offset_type: str) -> Entry:
+    no_offset, real, element = Zeros(offset_type, 1), Zeros("float64", 1), Zeros(raw_type, 1)
 
     @step
-    def tap_at(job: Any, scratch: Pointer, axis: int, tap: int, point: int) -> tuple[int, float]:
-        own = tap_of(job, scratch, axis, tap)
-        return holding(own, no_offset)[point], holding(own + _WEIGHTS_AT, real)[point]
+    def read_tap(job: Any, scratch: Pointer, axis: int, tap: int, point: int) -> tuple[int, float]:
+        tap_entry = tap_address(job, scratch, axis, tap)
+        return holding(tap_entry, no_offset)[point], holding(tap_entry + _TAP_WEIGHTS_AT, real)[
+            point
+        ]
 
-    @entry(SampleJob, "uint8", bits, bits, int, int)
+    @entry(SampleJob, "uint8", raw_type, raw_type, int, int)
     def run(job: Any, scratch: Pointer, source: Pointer, out: Pointer, _: int, last: int) -> None:
-        votes, counts, fills = job.votes, counts_in(job, scratch), holding(job.fills, element)
-        table = holding(tap_of(job, scratch, rank, 0), WORD)
+        votes, counts, fills = job.votes, tap_counts(job, scratch), holding(job.fills, element)
+        table = holding(tap_address(job, scratch, rank, 0), INT64)
         clear_votes(votes, table)
         for point in range(last):
-            inside, best = holding(scratch + INSIDES, real)[point], fills[0]
-            if inside > 0:
-                current, share = 0, 0.0  # Neighbours mostly agree, so each run casts one vote.
+            coverage, best = holding(scratch + COVERAGE_AT, real)[point], fills[0]
+            if coverage > 0:
+                current, run_weight = 0, 0.0  # Neighbours mostly agree, so each run casts one vote.
                 for z in range(counts[2] if rank == 3 else 1):
-                    layer, of_layer = tap_at(job, scratch, 2, z, point) if rank == 3 else (0, 1.0)
+                    layer, layer_weight = (
+                        read_tap(job, scratch, 2, z, point) if rank == 3 else (0, 1.0)
+                    )
                     for y in range(counts[1]):
-                        row, of_row = tap_at(job, scratch, 1, y, point)
+                        row, row_weight = read_tap(job, scratch, 1, y, point)
                         for x in range(counts[0]):
-                            column, of_column = tap_at(job, scratch, 0, x, point)
+                            column, column_weight = read_tap(job, scratch, 0, x, point)
                             label = int(shifted(source, layer + row + column)[0])
                             if label != current:
-                                if share > 0:
-                                    vote(votes, table, current, share)
-                                current, share = label, 0.0
-                            share += of_layer * of_row * of_column
-                if share > 0:
-                    vote(votes, table, current, share)
-                if inside < 1:
-                    vote(votes, table, best, 1 - inside)
-                best = winner(votes, table)
+                                if run_weight > 0:
+                                    add_vote(votes, table, current, run_weight)
+                                current, run_weight = label, 0.0
+                            run_weight += layer_weight * row_weight * column_weight
+                if run_weight > 0:
+                    add_vote(votes, table, current, run_weight)
+                if coverage < 1:
+                    add_vote(votes, table, best, 1 - coverage)
+                best = take_winner(votes, table)
             shifted(out, point * job.out_step)[0] = best
 
     return run

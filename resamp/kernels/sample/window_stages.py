@@ -40,7 +40,7 @@ class PointValues(NamedTuple):
     def sums_type(self, real: str, lanes: int) -> VectorType:
         return VectorType(real, padded_count(self.all_planes) * lanes)
 
-    def loaded(self, stored: list[Lanes], real: str, table: emit.Value) -> list[Lanes]:
+    def apply_load(self, stored: list[Lanes], real: str, table: emit.Value) -> list[Lanes]:
         """The planes of any number of pixels, from their samples."""
         return [
             plane.cast(real)
@@ -79,21 +79,21 @@ def _read_runs(
     return elements
 
 
-def pixel_reader(values: PointValues, real: str, lanes: int) -> Any:
+def make_pixel_reader(values: PointValues, real: str, lanes: int) -> Any:
     @operation
     def read_loaded(source: PointerType, *_: Any) -> Typed:
         """The planes of the pixel at each offset."""
 
-        def emitter(builder: emit.Builder, base: Any, offsets: Any, table: Any) -> Any:
+        def emitter(builder: emit.Builder, base: Any, offsets: Any, stage_table: Any) -> Any:
             stored = _read_runs(builder, base, offsets, source.element, values.channels, lanes)
-            return join(values.loaded(stored, real, table)).value
+            return join(values.apply_load(stored, real, stage_table)).value
 
         return values.sums_type(real, lanes), emitter
 
     return read_loaded
 
 
-def loaded_sums(
+def make_general_sums(
     values: PointValues, real: str, lanes: int, rank: int, taps: int, in_runs: bool
 ) -> Any:
     """The sums of ``sample.sample``, in its order. ``in_runs`` says that x is contiguous."""
@@ -103,10 +103,15 @@ def loaded_sums(
         element = source.element
 
         def emitter(
-            builder: emit.Builder, base: Any, offsets: Any, weights: Any, steps: Any, *rest: Any
+            builder: emit.Builder,
+            base: Any,
+            offsets: Any,
+            weights: Any,
+            tap_offsets: Any,
+            *rest: Any,
         ) -> Any:
-            def stepped(pointer: Any, tap: Any) -> Any:
-                return move(builder, pointer, builder.load(builder.gep(steps, [tap])))
+            def move_to_tap(pointer: Any, tap: Any) -> Any:
+                return move(builder, pointer, builder.load(builder.gep(tap_offsets, [tap])))
 
             def add(total: Lanes, more: Lanes, tap: Any) -> Lanes:
                 place = builder.gep(weights, [builder.mul(tap, I64(BLOCK_POINTS))])
@@ -116,14 +121,14 @@ def loaded_sums(
                 return more.multiply_add(weight, total)
 
             def read_row(row: Any) -> list[Lanes]:
-                starts = [row] if in_runs else [stepped(row, I64(tap)) for tap in range(taps)]
+                starts = [row] if in_runs else [move_to_tap(row, I64(tap)) for tap in range(taps)]
                 run = values.channels * taps // len(starts)
                 stored = [
                     sample
                     for start in starts
                     for sample in _read_runs(builder, start, offsets, element, run, lanes)
                 ]
-                return values.loaded(stored, real, rest[-1])
+                return values.apply_load(stored, real, rest[-1])
 
             def sum_along(axis: int, start: Any) -> list[Lanes]:
                 """For each x tap and plane, the sum over the axes from y up to this one."""
@@ -134,7 +139,7 @@ def loaded_sums(
                 ]
                 with cgutils.for_range(builder, I64(taps)) as loop:
                     tap = builder.add(loop.index, I64(axis * taps))
-                    parts = sum_along(axis - 1, stepped(start, tap))
+                    parts = sum_along(axis - 1, move_to_tap(start, tap))
                     for total, part in zip(totals, parts, strict=True):
                         so_far = Lanes(builder, builder.load(total), real)
                         builder.store(add(so_far, part, tap).value, total)
@@ -155,22 +160,24 @@ def loaded_sums(
     return sum_windows
 
 
-def stage_writer(values: PointValues, lanes: int) -> Any:
+def make_stage_writer(values: PointValues, lanes: int) -> Any:
     @operation
     def write_stored(out: PointerType, total: VectorType, *_: Any) -> Typed:
         """Write a vector of points, of which the first ``count`` are results."""
 
-        def emitter(builder: emit.Builder, pointer: Any, sums: Any, table: Any, count: Any) -> None:
+        def emitter(
+            builder: emit.Builder, pointer: Any, sums: Any, stage_table: Any, count: Any
+        ) -> None:
             planes = split(Lanes(builder, sums, total.element), values.all_planes, lanes)
-            results = builder.not_(builder.shl(I64(-1), count))
-            made = [
+            result_lanes = builder.not_(builder.shl(I64(-1), count))
+            samples = [
                 sample.wrap(out.element)
                 for first in range(0, len(planes), values.planes)
                 for sample in run_stage(
-                    values.store, planes[first : first + values.planes], table, results
+                    values.store, planes[first : first + values.planes], stage_table, result_lanes
                 )
             ]
-            write_pixels(builder, pointer, made)
+            write_pixels(builder, pointer, samples)
 
         return types.none, emitter
 
