@@ -23,7 +23,8 @@ from resamp.kernels.compiler.records import Columns, Strip
 from resamp.kernels.compiler.vector import multiply_add, parts, permute_for, permute_halves, where
 from resamp.kernels.resize.tables import HUGE_OFFSET
 
-_MAX_TRANSPOSED_BYTES = 20_000  # of transposed columns, which should stay in the first cache
+_MAX_TRANSPOSED_BYTES = 20_000  # of columns that are kept transposed, to stay in the L1 cache
+_BYTE_COLUMNS = 16  # columns of uint8 that are transposed at a time
 
 
 def permuted(target: Target, real: str, window: int, fixed_taps: int, all_finite: bool) -> Entry:
@@ -167,16 +168,16 @@ def transposed(target: Target, source_type: str, real: str, channels_at_once: in
     def transpose_from_bytes(
         columns_out: Pointer, source: Pointer, rows: Pointer, start: int, length: int
     ) -> int:
-        if length < 16:
+        if length < _BYTE_COLUMNS:
             for k in range(lanes):
                 columns_out[start * lanes + k] = source[rows[k] + start]
             return start + 1
-        start, quarter = min(start, length - 16), lanes // 4
+        start, quarter = min(start, length - _BYTE_COLUMNS), lanes // 4
         for k in range(quarter):  # the next band, one cache line of each row in four steps
             row = rows[(start >> 4 & 3) * quarter + k]
             prefetch(source + (start + row + lanes * (rows[1] - rows[0])))
         transpose_bytes(columns_out + start * lanes, source + start, rows, column)
-        return start + 16
+        return start + _BYTE_COLUMNS
 
     transpose_more = transpose_from_band if source_type == real else transpose_from_bytes
 
@@ -225,7 +226,7 @@ def transposed(target: Target, source_type: str, real: str, channels_at_once: in
                 low, high = min(low, offsets[at]), max(high, offsets[at + width - 1])
             low, high = (low >> shift) - strip.source_start, (high >> shift) - strip.source_start
             if (low < base) | ((high - base << shift) > _MAX_TRANSPOSED_BYTES):
-                base = transposed_end = max(min(low, length - 16), 0)
+                base = transposed_end = max(min(low, length - _BYTE_COLUMNS), 0)
             while transposed_end < high + channels:
                 transposed_end = transpose_more(
                     scratch + -base * lanes, source, row_offsets, transposed_end, length

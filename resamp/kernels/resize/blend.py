@@ -19,10 +19,14 @@ from resamp.kernels.compiler.records import Taps
 from resamp.kernels.compiler.requests import FIXED
 from resamp.kernels.compiler.vector import multiply_add
 
+_WIDE_VECTORS = 8  # sums made at once, which hide the latency of each and the loop's overhead
+_MAX_NARROW_VECTORS = 3  # a longer remainder of a row is quicker as one more wide vector
+_COPY_VECTORS = 4  # copied at once
+
 
 def rows(target: Target, source_type: str, out_type: str, real: str) -> Entry:
     lanes = target.lanes(real)
-    wide_lanes = 8 * lanes  # so many sums at once hide the latency of one, and the loop's own work
+    wide_lanes = _WIDE_VECTORS * lanes
     wide, narrow, single = Zeros(real, wide_lanes), Zeros(real, lanes), Zeros(real, 1)
     # A pass that narrows is the last one, whose source is in the cache.
     prefetched_size, out_size = (
@@ -64,8 +68,7 @@ def rows(target: Target, source_type: str, out_type: str, real: str) -> Entry:
     def blend(
         taps: Any, first: int, last: int, out: Pointer, stride: int, source: Pointer, length: int
     ) -> None:
-        # A long remainder is quicker as one more wide vector.
-        is_mostly_wide = length >= wide_lanes and length % wide_lanes > 3 * lanes
+        is_mostly_wide = length >= wide_lanes and length % wide_lanes > _MAX_NARROW_VECTORS * lanes
         wide_length = length if is_mostly_wide else length - length % wide_lanes
         while first < last:
             if length < lanes:
@@ -109,7 +112,7 @@ def short_rows(target: Target, source_type: str, out_type: str, real: str, lanes
 def copied(target: Target, source_type: str, out_type: str, real: str) -> Entry:
     """For rows that are only passed on, each with one tap."""
     element, lanes = "int32" if real == FIXED else real, target.lanes(real)
-    wide_lanes = 4 * lanes
+    wide_lanes = _COPY_VECTORS * lanes
     wide, narrow, single = Zeros(element, wide_lanes), Zeros(element, lanes), Zeros(element, 1)
     source_size, out_size = storage_size(source_type), storage_size(out_type)
 

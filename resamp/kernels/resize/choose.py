@@ -10,10 +10,46 @@ from resamp.kernels.compiler.build import step
 from resamp.kernels.compiler.requests import GATHERED, PERMUTED, PIXELWISE, TRANSPOSED
 from resamp.kernels.resize.tables import floor_div
 
+# The variants of ``across.pixelwise``. Those from 1 to 4 hold that many channels in a vector.
+_ONE_VECTOR, _TWO_VECTORS = 5, 6  # take one or two whole vectors of channels at a time
+# The variants of the vertical pass, in the order of their slots.
+_BLEND_ROWS, _BLEND_SHORT_FOUR_LANES, _BLEND_SHORT_ALL_LANES, _BLEND_COPY = range(4)
+
+_MAX_SHORT_ROW_VECTORS = 16  # in a row that ``blend.short_rows`` takes
+_MAX_TRANSPOSED_WINDOW = 1 << 14  # elements that one output pixel of ``across.by_transpose`` reads
+_MAX_GATHERED_LENGTH = 1 << 29  # elements in a row, so that their byte offsets fit int32
+_MAX_INT16_WEIGHT = 1 << 15  # the bound on one integer weight of ``blend_bytes``,
+_MAX_INT16_WEIGHT_SUM = 1 << 23  # and on an output's weights together, so that sums fit int32
+
+# The costs of ``across.pixelwise``, in cycles for one vector of output. A tap costs 1.
+_PIXELWISE_TWO_VECTORS_COST = 0.2  # added to each tap of the variant _TWO_VECTORS
+_PIXELWISE_THREE_CHANNELS_COST = 0.5  # added to each tap of three channels
+_PIXELWISE_CONVERT_COST = 0.7  # added to each tap that is converted from the input's type
+_PIXELWISE_VECTOR_COST = 1.5  # once, whatever the taps
+
+# The costs of ``across.by_gather``, in cycles for one output element. A pair of taps costs 1.
+_GATHER_CONVERT_COST = 0.4  # added to each pair that is converted from the input's type
+_GATHER_ELEMENT_COST = 0.2  # once, whatever the taps
+
+# The costs of ``across.by_transpose``, in cycles for one element in each of a vector of rows.
+_TRANSPOSE_INPUT_COST = 2  # to transpose an input element
+_TRANSPOSE_PIXEL_TAP_COST = 0.8  # for each tap, where 2 to 4 channels are summed together
+_TRANSPOSE_SINGLE_TAP_COST = 1.6  # for each tap, where channels are summed one by one
+_TRANSPOSE_OUTPUT_COST = 4  # once for an output element, which is transposed back
+
+# The costs of ``across.by_permute``, in cycles for one group of outputs.
+_PERMUTE_TAP_COST = 0.9  # for each tap
+_PERMUTE_WINDOW_COST = 0.15  # added to each tap for each element of the window,
+_PERMUTE_WIDE_WINDOW_COST = 0.05  # or this, with vectors of over 8 lanes
+_PERMUTE_GROUP_COST = 1.5  # once, whatever the taps
+
+# The costs of the vertical pass, in cycles.
 ROW_COST = 12  # to start blending a row
-_FETCH_COST = 1.5  # to bring one vector into a band
-_MAX_SHORT_ROW_VECTORS = 16
-_MAX_TRANSPOSED_WINDOW = 1 << 14
+_READ_COST = 0.7  # to read one vector that has the type of the sums,
+_READ_AND_CONVERT_COST = 1.0  # or another type
+# These are in reads of a row, and so multiply the two above.
+_BLEND_STORE_READS = 0.5  # to store a blended row, beside one read for each tap
+_COPY_READS = 1.5  # to copy a row into the band, or from the ring to the output
 
 
 @step
@@ -28,7 +64,7 @@ def blend_variant(setup: Any, taps: int, length: int, lanes: int) -> int:
     ``blend.copied``. Rows that are passed on have 0 taps, and those in strips the length 0."""
     is_short = (taps <= 2) & (length >= 4) & (length <= _MAX_SHORT_ROW_VECTORS * lanes)
     if (taps == 0) & ((setup.fixed_order != 0) | (not is_short)):
-        return 3
+        return _BLEND_COPY
     return is_short * (1 + (length >= lanes))
 
 
@@ -38,16 +74,30 @@ def select_horizontal_kernel(setup: Any, column: Any, channels: int, lanes: int)
     window and advance. Then the cost and slot of the cheapest that reads the input itself."""
     taps, outputs = min(column.width, column.length), column.out_length * channels
     variant, is_32_bit = pixelwise_variant(channels, lanes), setup.real_size == 4
-    vector_channels = variant if variant < 5 else lanes * (variant - 4)
+    vector_channels = variant if variant < _ONE_VECTOR else lanes * (variant - _ONE_VECTOR + 1)
     vectors = column.out_length * floor_div(channels + vector_channels - 1, vector_channels)
     cost, family = (
-        vectors * (taps * (1 + 0.2 * (variant == 6) + 0.5 * (variant == 3)) + 1.5),
+        vectors
+        * (
+            taps
+            * (
+                1
+                + _PIXELWISE_TWO_VECTORS_COST * (variant == _TWO_VECTORS)
+                + _PIXELWISE_THREE_CHANNELS_COST * (variant == 3)
+            )
+            + _PIXELWISE_VECTOR_COST
+        ),
         PIXELWISE,
     )
-    convert_cost = vectors * taps * 0.7
-    if is_32_bit & (channels == 1) & (taps < column.length) & (column.length < 1 << 29):
-        cost, family = (outputs + lanes) * ((taps + 1 >> 1) + 0.2), GATHERED
-        convert_cost = outputs * (taps + 1 >> 1) * 0.4
+    convert_cost = vectors * taps * _PIXELWISE_CONVERT_COST
+    if (
+        is_32_bit
+        & (channels == 1)
+        & (taps < column.length)
+        & (column.length < _MAX_GATHERED_LENGTH)
+    ):
+        cost, family = (outputs + lanes) * ((taps + 1 >> 1) + _GATHER_ELEMENT_COST), GATHERED
+        convert_cost = outputs * (taps + 1 >> 1) * _GATHER_CONVERT_COST
     direct_cost, direct_family, window, advance = (
         cost + (1 - setup.is_real) * convert_cost,
         family,
@@ -55,8 +105,15 @@ def select_horizontal_kernel(setup: Any, column: Any, channels: int, lanes: int)
         0,
     )
 
-    per_tap = 0.8 if (channels > 1) & (channels <= 4) else 1.6
-    rival_cost = (2 * column.length * channels + outputs * (taps * per_tap + 4)) / lanes
+    per_tap = (
+        _TRANSPOSE_PIXEL_TAP_COST
+        if (channels > 1) & (channels <= 4)
+        else _TRANSPOSE_SINGLE_TAP_COST
+    )
+    rival_cost = (
+        _TRANSPOSE_INPUT_COST * column.length * channels
+        + outputs * (taps * per_tap + _TRANSPOSE_OUTPUT_COST)
+    ) / lanes
     if (rival_cost < cost) & (taps * channels <= _MAX_TRANSPOSED_WINDOW):
         cost, family = rival_cost, TRANSPOSED
     rival_cost -= column.length * channels / lanes  # bytes are transposed four at a time
@@ -67,8 +124,12 @@ def select_horizontal_kernel(setup: Any, column: Any, channels: int, lanes: int)
     while (inputs <= 2 * lanes) & is_32_bit & (setup.can_permute != 0) & (channels <= lanes):
         pixels = floor_div((floor_div(inputs, channels) - 1) * column.out_length, column.length) + 1
         group_size = lanes if inputs < lanes else min(pixels * channels + (channels > 1), lanes)
-        per_tap = 0.9 + inputs * (0.05 if lanes > 8 else 0.15)
-        rival_cost = floor_div(outputs + group_size - 1, group_size) * (per_tap * taps + 1.5)
+        per_tap = _PERMUTE_TAP_COST + inputs * (
+            _PERMUTE_WIDE_WINDOW_COST if lanes > 8 else _PERMUTE_WINDOW_COST
+        )
+        rival_cost = floor_div(outputs + group_size - 1, group_size) * (
+            per_tap * taps + _PERMUTE_GROUP_COST
+        )
         if rival_cost < cost:
             cost, family, window, advance = rival_cost, PERMUTED, inputs, group_size
         inputs *= 2
@@ -81,18 +142,23 @@ def select_pass_order(
 ) -> tuple[bool, bool]:
     """Whether the rows are blended first, and whether the pass across reads the input itself."""
     column, (banded_cost, direct_cost) = row + 1, costs
-    input_row_cost = (column.length * channels / lanes + 1) * (0.7 if setup.is_real else 1.0)
-    output_row_cost = (column.out_length * channels / lanes + 1) * 0.7
-    copied_cost = input_row_cost * _FETCH_COST + ROW_COST + banded_cost
+    input_row_cost = (column.length * channels / lanes + 1) * (
+        _READ_COST if setup.is_real else _READ_AND_CONVERT_COST
+    )
+    output_row_cost = (column.out_length * channels / lanes + 1) * _READ_COST
+    copied_cost = input_row_cost * _COPY_READS + ROW_COST + banded_cost
     is_direct, taps = (direct_cost < copied_cost) & (not blends_planes), min(row.width, row.length)
     used_rows = min(row.length, row.out_length * taps)
     rows_first_cost = row.out_length * (
-        (taps + 0.5) * input_row_cost + banded_cost + 1.5 * output_row_cost + 2 * ROW_COST
+        (taps + _BLEND_STORE_READS) * input_row_cost
+        + banded_cost
+        + _COPY_READS * output_row_cost
+        + 2 * ROW_COST
     )
-    rows_last_cost = row.out_length * ((taps + 0.5) * output_row_cost + ROW_COST)
+    rows_last_cost = row.out_length * ((taps + _BLEND_STORE_READS) * output_row_cost + ROW_COST)
     rows_last_cost += used_rows * (direct_cost if is_direct else copied_cost)
     rows_first = (row.radius != 0) & (
-        rows_first_cost + blends_planes * used_rows * input_row_cost * _FETCH_COST <= rows_last_cost
+        rows_first_cost + blends_planes * used_rows * input_row_cost * _COPY_READS <= rows_last_cost
     )
     if setup.fixed_order:
         rows_first = (row.radius != 0) & (setup.fixed_order > 0)
@@ -109,7 +175,12 @@ def integer_weight_scale(setup: Any, row: Any) -> int:
         while other:
             divisor, other = other, divisor - floor_div(divisor, other) * other
         k += 1
-    unit = min(floor_div(unit, divisor), 1 << 15)
-    multiplier = min(unit * unit * unit, 1 << 15) * setup.byte_factor if setup.is_cubic else unit
+    unit = min(floor_div(unit, divisor), _MAX_INT16_WEIGHT)
+    multiplier = (
+        min(unit * unit * unit, _MAX_INT16_WEIGHT) * setup.byte_factor if setup.is_cubic else unit
+    )
     edge_factor = 2 if setup.exclude_outside else row.width  # where the values beyond it add up
-    return multiplier * ((multiplier * edge_factor < 1 << 15) & (multiplier * row.width < 1 << 23))
+    return multiplier * (
+        (multiplier * edge_factor < _MAX_INT16_WEIGHT)
+        & (multiplier * row.width < _MAX_INT16_WEIGHT_SUM)
+    )

@@ -23,10 +23,17 @@ from resamp.kernels.compiler.vector import (
     where,
 )
 from resamp.kernels.resize.nearest import copy_in_chunks
-from resamp.kernels.resize.votes import add_vote, clear_votes, take_winner
+from resamp.kernels.resize.votes import (
+    MAX_FIXED_ROWS,
+    WORDS_PER_SLOT,
+    add_vote,
+    clear_votes,
+    take_winner,
+)
 
 FLOAT64 = Zeros("float64", 1)
-CLEAR_MAJORITY = 0.5001  # past the rounding of float32 sums of up to 600 taps
+# The weight that wins without a vote: over half by more than the rounding of 600 float32 taps.
+CLEAR_MAJORITY = 0.5001
 
 
 @step
@@ -94,8 +101,8 @@ def _make_row_loop(raw_type: str, make_row: Any, unrolled: bool = False) -> Entr
     def run(
         job: Any, source: Pointer, out: Pointer, _: Pointer, table: Pointer, first: int, last: int
     ) -> None:
-        max_rows = max(job.planes.width * job.row_taps.width, 4)
-        offsets = table + 3 * job.votes.slots
+        max_rows = max(job.planes.width * job.row_taps.width, MAX_FIXED_ROWS)
+        offsets = table + WORDS_PER_SLOT * job.votes.slots
         weights = holding(offsets + max_rows, FLOAT64)
         clear_votes(job.votes, table)
         plane = first // job.rows

@@ -9,12 +9,18 @@ from resamp.kernels.compiler.requests import USED
 from resamp.kernels.resize.tables import (
     TapTable,
     build_table,
+    floor_div,
     prefetch_distance,
     require_kernel,
     run_or_defer,
     store_record,
     store_taps,
 )
+
+_MAX_FILTER_WIDTH = 4  # taps, of which all but two must turn out to have no weight
+_BLOCK_VARIANTS = 3  # kernels for each number of channels: blocks of 1, 2 and 4 rows
+_ROW_COST = 10  # cycles to start an output row
+_BYTES_PER_CYCLE = 8  # of an output row, for each input row of a block
 
 
 @step
@@ -38,7 +44,11 @@ def try_halving(
     row, channels, size = axes + tile.planes, tile.channels, setup.source_size
     column = row + 1
     may_halve = (tile.columns == 1) & (column.whole_step == 2) & (column.rest_step == 0)
-    may_halve &= (channels <= setup.most_halved_channels) & (column.width <= 4) & (row.width <= 4)
+    may_halve &= (
+        (channels <= setup.most_halved_channels)
+        & (column.width <= _MAX_FILTER_WIDTH)
+        & (row.width <= _MAX_FILTER_WIDTH)
+    )
     if not (may_halve & (column.outputs * size >= setup.vector_bytes)):
         return False
     used_before = arena[USED]
@@ -63,8 +73,12 @@ def try_halving(
         columns=columns.outputs,
     )
     units = planes.outputs * rows.outputs
-    cost = units * (10 + (columns.outputs * channels * size * block_rows >> 3))
-    kernel = require_kernel(arena, setup, first_slot + 3 * (channels - 1) + (block_rows >> 1))
+    cost = units * (
+        _ROW_COST + floor_div(columns.outputs * channels * size * block_rows, _BYTES_PER_CYCLE)
+    )
+    kernel = require_kernel(
+        arena, setup, first_slot + _BLOCK_VARIANTS * (channels - 1) + (block_rows >> 1)
+    )
     run_or_defer(
         arena, tile, (kernel, store_record(arena, job), units, cost, 0), arrays[0], arrays[1]
     )

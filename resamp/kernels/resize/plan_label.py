@@ -19,6 +19,7 @@ from resamp.kernels.compiler.requests import (
 from resamp.kernels.resize.plan_halving import try_halving
 from resamp.kernels.resize.tables import (
     INT64,
+    LANE_LAYOUT_BYTES,
     allocate,
     build_table,
     floor_div,
@@ -30,7 +31,11 @@ from resamp.kernels.resize.tables import (
     store_record,
     store_taps,
 )
-from resamp.kernels.resize.votes import hash_table_slots
+from resamp.kernels.resize.votes import MAX_FIXED_ROWS, WORDS_PER_SLOT, hash_table_slots
+
+# Costs, in cycles for one output element.
+_VOTE_COST, _VOTE_TAP_COST = 10, 5  # of ``label.rows``: once, and for each tap
+_MAJORITY_COST = 3  # of ``label.majority``, which mostly fills whole groups with one label
 
 
 @step
@@ -70,7 +75,7 @@ def plan(target: Target) -> Entry:
     def run(setup: Any, tile: Any, axes: Any, arena: Pointer, source: int, out: int) -> None:
         row, size, channels = axes + tile.planes, setup.source_size, tile.channels
         column, lanes = row + 1, setup.vector_bytes >> 2
-        if request_larger_arena(arena, tile, axes, 6 * lanes):
+        if request_larger_arena(arena, tile, axes, LANE_LAYOUT_BYTES * lanes):
             return
         if try_halving(arena, setup, tile, axes, COMMONEST, (source, out)):
             return
@@ -81,13 +86,17 @@ def plan(target: Target) -> Entry:
         taps = source_rows * width
         spread = (width - 1) * channels
         advance = max_group_size(lanes - spread, column, channels, lanes)
-        is_fixed = (width == 2) & (source_rows <= 4) & (2 * advance > lanes)
+        is_fixed = (width == 2) & (source_rows <= MAX_FIXED_ROWS) & (2 * advance > lanes)
         window = lanes if is_fixed else 2 * lanes
         advance = max_group_size(window - spread, column, channels, lanes)
         uses_majority = (advance > 2) & (size <= 4) & (taps <= MOST_SINGLE_TAPS)
         uses_majority &= (length >= window) & (column.outputs * channels >= lanes)
         columns = build_table(arena, column, 1, setup, size, 1, uses_majority + 0, 0, 0)
-        groups, element_cost, scratch_bytes = address_of(arena), 10 + 5 * taps, length * size
+        groups, element_cost, scratch_bytes = (
+            address_of(arena),
+            _VOTE_COST + _VOTE_TAP_COST * taps,
+            length * size,
+        )
         group_count, reaches = 0, arena
         if uses_majority:
             advance, windows, picks, weights = lay_out_lanes(
@@ -100,7 +109,7 @@ def plan(target: Target) -> Entry:
             lane_taps = store_lane_taps(arena, columns, weights)
             groups = store_record(arena, Columns(lane_taps, channels, 0, advance, windows, picks))
             element_cost, scratch_bytes = (
-                3,
+                _MAJORITY_COST,
                 64 + 8 * group_count + 4 * (source_rows + (group_count + 2) * lanes),
             )
         rules, slots = setup.votes, hash_table_slots(taps, size)
@@ -129,7 +138,7 @@ def plan(target: Target) -> Entry:
         )
         units, scratch_bytes = (
             planes.outputs * rows.outputs,
-            scratch_bytes + 8 * (3 * slots + 2 * source_rows + 8),
+            scratch_bytes + 8 * (WORDS_PER_SLOT * slots + 2 * source_rows + 8),
         )
         slot = MAJORITY + is_fixed * (1 + (source_rows > 2))
         kernel = require_kernel(arena, setup, slot if uses_majority else VOTED)

@@ -23,6 +23,11 @@ from resamp.kernels.resize.tables import (
 )
 
 UINT8 = Zeros("uint8", 1)
+_BYTE_SHUFFLE_SIZE = 16  # bytes in a vector whose single bytes can be permuted
+_BLOCK_BYTES = 1 << 20  # of output in a unit of work, or just over
+_ROW_COST = 15  # cycles to start an output row
+_BYTES_PER_CYCLE = 12  # of output
+_COPY_COST = 2  # cycles added for each pixel or lane that is copied by itself
 
 
 @shared_step
@@ -61,7 +66,7 @@ def plan(target: Target) -> Entry:
             axes + (tile.planes + max(tile.columns, 1)),
         )
         column, lane_size = row + 1, 1 if pixel_size & 3 else 4
-        vector_size = 16 if pixel_size & 3 else setup.vector_bytes
+        vector_size = _BYTE_SHUFFLE_SIZE if pixel_size & 3 else setup.vector_bytes
         lanes, pixel_lanes = floor_div(vector_size, lane_size), floor_div(pixel_size, lane_size)
         source_pixels, pixels = last_axis.held, last_axis.outputs
         if tile.columns == 2:
@@ -123,7 +128,9 @@ def plan(target: Target) -> Entry:
             windows,
             patterns,
         )
-        block_rows = rows_per_block(rows, planes, tile.threads, 1, floor_div(1 << 20, row_size) + 1)
+        block_rows = rows_per_block(
+            rows, planes, tile.threads, 1, floor_div(_BLOCK_BYTES, row_size) + 1
+        )
         blocks = floor_div(rows + block_rows - 1, block_rows)
         job = NearestJob(
             planes=plane_offsets,
@@ -135,7 +142,15 @@ def plan(target: Target) -> Entry:
             blocks=blocks,
             picks=store_record(arena, picks),
         )
-        cost = planes * rows * (15 + floor_div(row_size, 12) + (0 if vectors else 2 * count))
+        cost = (
+            planes
+            * rows
+            * (
+                _ROW_COST
+                + floor_div(row_size, _BYTES_PER_CYCLE)
+                + (0 if vectors else _COPY_COST * count)
+            )
+        )
         work = (
             require_kernel(arena, setup, slot),
             store_record(arena, job),

@@ -6,7 +6,7 @@ from resamp.kernels.compiler.build import Entry, entry, shared_step, step
 from resamp.kernels.compiler.cpu import Target
 from resamp.kernels.compiler.datatypes import Pointer, Zeros
 from resamp.kernels.compiler.memory import address_of, holding
-from resamp.kernels.compiler.records import Columns, SeparableJob, SmallPlanesJob, Stage
+from resamp.kernels.compiler.records import Columns, SeparableJob, SmallPlanesJob, Stage, Strip
 from resamp.kernels.compiler.requests import (
     BYTES,
     FETCH,
@@ -36,6 +36,7 @@ from resamp.kernels.resize.separable import BOTH, NEITHER, PLANES_ONLY, ROWS_ONL
 from resamp.kernels.resize.tables import (
     HUGE_OFFSET,
     INT64,
+    LANE_LAYOUT_BYTES,
     TapTable,
     allocate,
     build_table,
@@ -53,13 +54,30 @@ from resamp.kernels.resize.tables import (
 )
 
 INT16 = Zeros("int16", 1)
-_ROWS_PER_BLOCK = 128  # of the input, where each block redoes its overlap with the one before
+_STRIP_WORDS = len(Strip._fields)
+
+# Input rows in a unit of work. Each block repeats the rows that it shares with the one before.
+_ROWS_PER_BLOCK = 128
+_BANDS_PER_BLOCK = 4  # instead, where the input is blended directly and nothing is repeated
+_BLOCK_ROW_MULTIPLE = 4  # where blocks need not be whole bands
 # Elements of a row in one strip: long enough to prefetch well, short enough to stay in the cache.
 _STRIP_ELEMENTS = 2048
-_MAX_SHORT_ROW_ELEMENTS, _SHORT_ROW_BAND_ROWS = 128, 16
-_SMALL_PLANE_VECTORS = 16  # in a row
-_SMALL_PLANE_BLOCK = 4096  # elements, which stay in the first cache while their columns are made
 _MIN_STRIP_ELEMENTS = 512  # when there are too few rows to go round the threads
+_HORIZONTAL_ROWS = 4  # that a horizontal kernel takes at a time, except ``across.by_transpose``
+_MAX_SHORT_ROW_ELEMENTS, _SHORT_ROW_BAND_ROWS = 128, 16  # rows so short come in bands so tall
+_SMALL_PLANE_VECTORS = 16  # the most in an output row of ``small_planes``
+_SMALL_PLANE_BLOCK = 4096  # output elements, which stay in the L1 cache while they are made
+_COLUMN_LAYOUT_BYTES = 12  # of the arena for each horizontal tap, except with ``across.by_permute``
+
+# The slots of a horizontal family, as ``plans.variants`` lists them.
+_PIXELWISE_VARIANTS = 6  # that read the band; as many that read the input follow
+_TRANSPOSE_VARIANTS = 4  # likewise, for 1 to 4 channels at once
+_PERMUTE_VARIANTS = 3  # for each size of window: any number of taps, 2 and 4
+
+# Costs.
+_BLEND_HALF_CYCLES = 3  # for each vector of each vertical tap
+_SMALL_PLANE_VECTOR_COST = 6  # cycles for each vector of output
+_SMALL_PLANE_START_ROWS = 4  # rows that cost as much as starting a group of columns
 
 
 @step
@@ -138,7 +156,7 @@ def cut_strips(
     count = floor_div(span + _STRIP_ELEMENTS - 1, _STRIP_ELEMENTS)
     groups = floor_div(items + stage_planes - 1, stage_planes)
     count = min(groups, max(count, min(wanted_strips, floor_div(span, _MIN_STRIP_ELEMENTS))))
-    strips, max_read, max_written, last = allocate(arena, 6 * count, INT64), 0, 0, 0
+    strips, max_read, max_written, last = allocate(arena, _STRIP_WORDS * count, INT64), 0, 0, 0
     for k in range(count):
         first, last = last, min(floor_div((k + 1) * groups, count) * stage_planes, items)
         start, stop = first * item_size, min(last * item_size, total)
@@ -149,7 +167,7 @@ def cut_strips(
                 low = min(low, table.offsets[pixel * width])
                 high = max(high, table.offsets[(pixel + 1) * width - 1])
             low, high = floor_div(low, offset_scale), floor_div(high, offset_scale) + channels
-        strip = strips + 6 * k
+        strip = strips + _STRIP_WORDS * k
         strip[0], strip[1], strip[2] = first, last, low
         strip[3], strip[4], strip[5] = high - low, start, stop - start
         max_read, max_written = max(max_read, high - low), max(max_written, stop - start)
@@ -176,11 +194,16 @@ def plan_horizontal_pass(arena: Pointer, setup: Any, tile: Any, column: Any, cho
         0,
         0,
     )
-    slot = family + is_direct * 6 + pixelwise_variant(channels, lanes) - 1
+    slot = family + is_direct * _PIXELWISE_VARIANTS + pixelwise_variant(channels, lanes) - 1
     if family == TRANSPOSED:
-        slot = family + is_direct * 4 + (channels - 1 if channels <= 4 else 0)
+        slot = family + is_direct * _TRANSPOSE_VARIANTS + (channels - 1 if channels <= 4 else 0)
     elif family != PIXELWISE:
-        slot = family + 3 * floor_div(window, lanes) + (table.width == 2) + 2 * (table.width == 4)
+        slot = (
+            family
+            + _PERMUTE_VARIANTS * floor_div(window, lanes)
+            + (table.width == 2)
+            + 2 * (table.width == 4)
+        )
         if is_gathered:
             slot, window, advance = family + is_direct, HUGE_OFFSET, lanes
         group_size, starts, lane_picks, weights = lay_out_lanes(
@@ -224,7 +247,7 @@ def plan_small_planes(
     return (
         store_record(arena, job),
         planes.outputs * blocks,
-        6 * planes.outputs * groups * (count + 4),
+        _SMALL_PLANE_VECTOR_COST * planes.outputs * groups * (count + _SMALL_PLANE_START_ROWS),
     )
 
 
@@ -253,7 +276,7 @@ def plan(target: Target) -> Entry:
         blends_input, multiplier = (rows_first & (route == ROWS_ONLY)) + 0, 0
         if blends_input * setup.byte_factor and not address_of(row.starts):
             multiplier = integer_weight_scale(setup, row)
-        layout = 6 * lanes if family == PERMUTED else 12  # a vector holds at least one pixel
+        layout = LANE_LAYOUT_BYTES * lanes if family == PERMUTED else _COLUMN_LAYOUT_BYTES
         if request_larger_arena(arena, tile, axes, layout):
             return
         if try_halving(arena, setup, tile, axes, MEANS, (source, out)):
@@ -290,7 +313,7 @@ def plan(target: Target) -> Entry:
         if tile.columns:
             horizontal, horizontal_rows = (
                 require_kernel(arena, setup, slot),
-                lanes if family == TRANSPOSED else 4,
+                lanes if family == TRANSPOSED else _HORIZONTAL_ROWS,
             )
         bands = floor_div(planes.outputs * row.outputs + lanes - 1, lanes)
         wanted_strips = floor_div(tile.threads + bands - 1, bands)
@@ -346,10 +369,10 @@ def plan(target: Target) -> Entry:
         for k in range(band_rows + 1):
             band_offsets[k] = k * band_stride
 
-        plane_strips, max_rows = planes.outputs * strip_count, 4 * band_rows
+        plane_strips, max_rows = planes.outputs * strip_count, _BANDS_PER_BLOCK * band_rows
         if not blends_input:
             max_rows = max(floor_div(_ROWS_PER_BLOCK * out_rows, used_count), _ROWS_PER_BLOCK)
-        multiple = band_rows if horizontal_count == out_rows else 4
+        multiple = band_rows if horizontal_count == out_rows else _BLOCK_ROW_MULTIPLE
         block_rows = rows_per_block(out_rows, plane_strips, tile.threads, multiple, max_rows)
         blocks = floor_div(out_rows + block_rows - 1, block_rows)
         # Scratch memory holds the band, the deep ring, the ring, and the transposed way's columns.
@@ -405,7 +428,9 @@ def plan(target: Target) -> Entry:
         blended = (
             0 if route == NEITHER else fetched * max_read
         ) + out_rows * late.width * max_written
-        cost = floor_div(3 * blended, 2 * lanes) + ROW_COST * (out_rows + used_count)
+        cost = floor_div(_BLEND_HALF_CYCLES * blended, 2 * lanes) + ROW_COST * (
+            out_rows + used_count
+        )
         cost += int(
             horizontal_count
             * max_written

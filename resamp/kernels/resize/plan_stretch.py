@@ -16,11 +16,13 @@ from resamp.kernels.compiler.requests import (
     OUTCOME,
     Axis,
     Stretch,
+    Tile,
 )
 from resamp.kernels.resize.tables import INT64, allocate, floor_div, write_words
 
-_AXIS_WORDS = len(Axis._fields)
-_MAX_LENGTH = 1 << 17  # so that products of three lengths fit
+_AXIS_WORDS, _TILE_WORDS = len(Axis._fields), len(Tile._fields)
+_RANK, _FIRST_PACKED, _AXIS_ORDER = range(3)  # the words of ``roles``
+_MAX_LENGTH = 1 << 17  # of an axis, so that products of three lengths fit int64
 
 
 def plan(target: Target) -> Entry:
@@ -32,7 +34,7 @@ def plan(target: Target) -> Entry:
     def run(
         rules: Any, call: Pointer, roles: Pointer, arena: Pointer, source: int, out: int
     ) -> None:
-        rank, setup, terms, shape = roles[0], rules.setup, rules.line, call + 6
+        rank, setup, terms, shape = roles[_RANK], rules.setup, rules.line, call + _TILE_WORDS
         sizes, strides, out_strides = shape + rank, shape + 2 * rank, shape + 3 * rank
         out_starts, out_shape = shape + 4 * rank, shape + 5 * rank
         arena[OUTCOME], k, min_stride, packed_out_stride = (
@@ -45,7 +47,7 @@ def plan(target: Target) -> Entry:
             k
         ):  # axes must be in the order of memory, and packed where kernels take that for granted
             k -= 1
-            is_packed = k >= roles[1]
+            is_packed = k >= roles[_FIRST_PACKED]
             if shape[k] > 1:
                 if (strides[k] < min_stride) | (is_packed & (strides[k] != min_stride)):
                     return
@@ -61,7 +63,7 @@ def plan(target: Target) -> Entry:
         while k < count:
             n = m = outputs = step = pitch = width = 1
             low = first = radius = stride = out_stride = 0
-            real_step, axis = 0.0, roles[2 + k]
+            real_step, axis = 0.0, roles[_AXIS_ORDER + k]
             if axis >= 0:
                 n, m, low, outputs = shape[axis], sizes[axis], out_starts[axis], out_shape[axis]
                 stride, out_stride = strides[axis], out_strides[axis]

@@ -21,6 +21,8 @@ from resamp.kernels.values.operations import run_stage
 from resamp.kernels.values.pixels import read_pixels, write_pixels
 from resamp.kernels.values.stage_records import StageCode
 
+_SUMS_AT_ONCE = 4  # vectors of sums, which hide each other's latency
+
 
 def _make_pass(
     target: Target, types: tuple[str, str, str], sizes: tuple[int, int, int], make_operations: Any
@@ -62,7 +64,7 @@ def _make_pass(
 
         return blend_row
 
-    lanes, vectors = target.lanes(real), max(4 // planes, 1)
+    lanes, vectors = target.lanes(real), max(_SUMS_AT_ONCE // planes, 1)
     blend_vectors, blend_pixels = make_row_blender(lanes, vectors), make_row_blender(1, 1)
 
     @entry(Taps, int, int, out_type, int, source_type, int, "int64", real=real, unrolled=True)

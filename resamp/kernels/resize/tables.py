@@ -39,13 +39,20 @@ from resamp.kernels.compiler.requests import (
 )
 from resamp.kernels.compiler.vector import Typed, operation
 
+# Element types, for ``allocate`` and for casting pointers.
 INT64, INT32 = Zeros("int64", 1), Zeros("int32", 1)
 FLOAT64, FLOAT32 = Zeros("float64", 1), Zeros("float32", 1)
-HUGE_OFFSET = 1 << 62
-_FIXED_ONE = 1 << FIXED_PLACES
-_UNITS_PER_THREAD = 8
-_PREFETCH_BYTES = 3072
-_BYTES_PER_TAP, _BYTES_PER_ROW_TAP = 32, 64  # at most, if each output counts one tap more
+HUGE_OFFSET = 1 << 62  # greater than any real offset: starts a minimum, or means "none yet"
+_FIXED_ONE = 1 << FIXED_PLACES  # the weight 1 in Pillow's fixed point
+_UNITS_PER_THREAD = 8  # units of work, so that threads can even out their load
+_PREFETCH_BYTES = 3072  # the least distance at which a prefetch hides the memory's latency
+
+# Upper bounds on the arena's use, in bytes.
+JOB_BYTES = 4096  # for a job's records, and for aligning its arrays
+_AXIS_BYTES = 2048  # the same for each axis
+_BYTES_PER_TAP, _BYTES_PER_ROW_TAP = 32, 64  # if each output is counted with one tap more
+LANE_LAYOUT_BYTES = 6  # for each lane of a tap in ``lay_out_lanes``, counted in the same way
+MAX_LANES = 16  # in the widest vector of float32
 
 
 def _emit_allocate(builder: Any, arena: Any, size: Any) -> Any:
@@ -370,15 +377,15 @@ def rows_per_block(rows: int, others: int, threads: int, multiple: int, max_rows
 @step
 def request_larger_arena(arena: Pointer, tile: Any, axes: Any, layout_bytes: int) -> bool:
     """Whether the tables may outgrow the arena, if the layout of a column's tap takes so much."""
-    needed, outputs, taps, k = arena[USED] + 4096 + (tile.channels >> 3), 1, 1, 0
+    needed, outputs, taps, k = arena[USED] + JOB_BYTES + (tile.channels >> 3), 1, 1, 0
     while k < tile.planes + 1 + max(tile.columns, 1):
         axis, is_row = axes + k, k == tile.planes
         if is_row | (k == tile.planes + 1):
             outputs = taps = 1
         outputs, taps, k = outputs * axis.outputs, taps * min(axis.width, axis.held), k + 1
         tap_bytes = _BYTES_PER_ROW_TAP if is_row else _BYTES_PER_TAP
-        needed += 2048 + 8 * axis.width + tap_bytes * (outputs + 1) * (taps + 1)
-    needed += layout_bytes * (outputs + 16) * (taps + 1)
+        needed += _AXIS_BYTES + 8 * axis.width + tap_bytes * (outputs + 1) * (taps + 1)
+    needed += layout_bytes * (outputs + MAX_LANES) * (taps + 1)
     arena[OUTCOME] = READY
     if needed > arena[SIZE]:
         arena[OUTCOME], arena[USED] = LACKS_ROOM, needed

@@ -17,6 +17,8 @@ TIE_TOLERANCE = 1e-12  # sums that are equal on paper differ by their rounding
 # With no more of the weight than this, the no-data value loses to any label that has some.
 MAX_NODATA_WEIGHT, OUTVOTED_WEIGHT = 1 - LEAST_VALID_WEIGHT, -0.5
 _HASH_MULTIPLIER = 0x2545F4914F6CDD1D
+WORDS_PER_SLOT = 3  # in the table: a place in the list of slots in use, a label and a weight
+MAX_FIXED_ROWS = 4  # input rows over which ``label.majority`` may be unrolled
 
 
 @step

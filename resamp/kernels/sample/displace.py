@@ -52,14 +52,30 @@ from resamp.kernels.compiler.vector import (
     unzipped,
     where,
 )
-from resamp.kernels.sample.displace_records import CHUNK_POINTS, LARGEST_MISS, DisplaceJob
+from resamp.kernels.sample.displace_records import (
+    BOX_DEPTH,
+    BOX_HEIGHT,
+    BOX_WIDTH,
+    BOX_WORDS,
+    BOX_X,
+    BOX_Y,
+    BOX_Z,
+    CHUNK_POINTS,
+    LARGEST_MISS,
+    WORDS_PER_WINDOW,
+    DisplaceJob,
+)
 from resamp.kernels.sample.point_rows import INT64
 
-Triple = tuple[Vector, ...]
+Triple = tuple[Vector, ...]  # x, y and z, for a vector of points
+
+# For the inverse. A residual is a squared distance, in the field's voxels.
 _MAX_ITERATIONS = 60
-_CONVERGED_RESIDUAL = 1e-7**2  # a miss is a squared distance, in the field's voxels
-_DIFFERENCE_STEP = 2.0**-16  # for the slopes
-_MIN_DETERMINANT = 1e-4  # a Jacobian's determinant below which Newton's step is not trusted
+_CONVERGED_RESIDUAL = 1e-7**2
+_FIRST_RESIDUAL = 1e300  # which any trial improves on
+_MAX_SQUARED_NORM = 1e200  # a point that is farther out, or NaN, is not searched for
+_DIFFERENCE_STEP = 2.0**-16  # in voxels, for the Jacobian's finite differences
+_MIN_DETERMINANT = 1e-4  # of a Jacobian; below it, Newton's step is not trusted
 
 
 @operation
@@ -291,7 +307,7 @@ def _make_inverse_move(locate: Any, displace: Any, lanes: int) -> Any:
         job: Any, field: Pointer, windows: Pointer, goal: Triple, residuals: Pointer
     ) -> Triple:
         best, direction, step_size = goal, (zero, zero, zero), zero
-        residual = where(_dot(goal, goal) < 1e200, splat(1e300, zero), 0)
+        residual = where(_dot(goal, goal) < _MAX_SQUARED_NORM, splat(_FIRST_RESIDUAL, zero), 0)
         for _ in range(_MAX_ITERATIONS):
             trial = _add_scaled(best, direction, step_size)
             image = evaluate(job, field, windows, trial)
@@ -405,10 +421,16 @@ def run(
         x, y, z = at
         done = displace_aligned(job, field, out, windows, at, count) if taps == 1 else 0
         for k in range(done, count, lanes):
-            locate(job, windows + 4 * k, get_points(job, out + k * rank, x + k, y, z))
+            locate(
+                job, windows + WORDS_PER_WINDOW * k, get_points(job, out + k * rank, x + k, y, z)
+            )
         for k in range(done, count, lanes):
             g = get_points(job, out + k * rank, x + k, y, z)
-            write_points(job, out + k * rank, move(job, field, windows + 4 * k, g, residuals + k))
+            write_points(
+                job,
+                out + k * rank,
+                move(job, field, windows + WORDS_PER_WINDOW * k, g, residuals + k),
+            )
 
     kinds = DisplaceJob, element, "float64", "int64", "float64", int, int
 
@@ -416,12 +438,12 @@ def run(
     def run_box(
         job: Any, field: Pointer, out: Pointer, box: Pointer, windows: Pointer, _: int, last: int
     ) -> None:
-        residuals, width, done = holding(box + 6, zero), box[3], 0
-        for z in range(box[2], box[2] + box[5]):
-            for y in range(box[1], box[1] + box[4]):
+        residuals, width, done = holding(box + BOX_WORDS, zero), box[BOX_WIDTH], 0
+        for z in range(box[BOX_Z], box[BOX_Z] + box[BOX_DEPTH]):
+            for y in range(box[BOX_Y], box[BOX_Y] + box[BOX_HEIGHT]):
                 # The next row replaces what a last vector writes too many.
                 for x in range(0, width, CHUNK_POINTS):
-                    at, count = (box[0] + x, y, z), min(CHUNK_POINTS, width - x)
+                    at, count = (box[BOX_X] + x, y, z), min(CHUNK_POINTS, width - x)
                     displace_chunk(
                         job, field, out + done * rank, windows, residuals + done, at, count
                     )

@@ -8,7 +8,10 @@ from resamp.kernels.compiler.records import Reals, register
 
 MOST_LANES = 8  # points are written in whole vectors, so their array has this many to spare
 CHUNK_POINTS = 496  # points that are located at a time
-SCRATCH_BYTES = 32 * CHUNK_POINTS
+WORDS_PER_WINDOW = 4  # in the scratch memory: a point's offset, and its fractions along x, y and z
+SCRATCH_BYTES = 8 * WORDS_PER_WINDOW * CHUNK_POINTS
+# The words of the kernel's extra argument: a box of outputs, then an inverse's residuals.
+BOX_X, BOX_Y, BOX_Z, BOX_WIDTH, BOX_HEIGHT, BOX_DEPTH, BOX_WORDS = range(7)
 
 
 class FieldAxis(NamedTuple):

@@ -11,12 +11,14 @@ from resamp.kernels.compiler.requests import LACKS_ROOM, OUTCOME, READY, SIZE, U
 from resamp.kernels.resize.tables import (
     FLOAT64,
     INT64,
+    JOB_BYTES,
+    MAX_LANES,
     allocate,
     floor_div,
     run_or_defer,
     store_record,
 )
-from resamp.kernels.resize.votes import hash_table_slots
+from resamp.kernels.resize.votes import WORDS_PER_SLOT, hash_table_slots
 from resamp.kernels.sample.sample_records import (
     BLOCK_POINTS,
     FIELD_SCRATCH_BYTES,
@@ -30,12 +32,17 @@ from resamp.kernels.sample.sample_records import (
     SampleSetup,
 )
 
-_MIN_UNITS = 256
-_MIN_GROUP_CHANNELS = 32  # channels, since each group locates the points again
-_BAND_POINTS, _SLAB_LAYERS = 12_288, 32
-_ROWS_AHEAD, _LAYERS_AHEAD = 8, 3.3  # of the source, that are asked for before they are needed
-_CACHED_BYTES = 1 << 16
-_MAX_LANES = 16
+_MIN_UNITS = 256  # units of work; with fewer blocks than this, the channels are split in groups
+_MIN_GROUP_CHANNELS = 32  # since each group locates the points again
+_BAND_POINTS, _MIN_BAND_BLOCKS = 12_288, 4  # the size of a band of rows, within one layer
+_SLAB_LAYERS = 32  # the most layers through which a band is followed
+_ROWS_AHEAD, _LAYERS_AHEAD = 8, 3.3  # how far ahead the source is prefetched
+_CACHED_BYTES = 1 << 16  # a source of up to this size is not prefetched
+_MAX_LABELS = 1 << 30  # caps the product of the axes' lengths, which could overflow
+# Costs, in cycles for one point. Locating costs 1 for each axis, and blending 1 for two taps.
+_FIELD_COST = 20  # for each displacement field
+_POINT_EXTRA_TAPS = 2  # taps that cost as much as writing a channel's result
+_OTHER_SCRATCH_ROWS = 4  # that ``locate`` uses beside the weights: offsets, coverage, two buffers
 _CALL_WORDS = len(SampleCall._fields)
 # The words that follow a call, for each of the other axes and for each axis's ticks.
 _LENGTH, _STRIDE, _OUT_STRIDE, _OTHER_WORDS = range(4)
@@ -81,9 +88,9 @@ def plan(target: Target) -> Entry:
         coord_terms, channels = others + call.other_axes * _OTHER_WORDS, 1
         for k in range(call.other_axes):
             channels *= others[k * _OTHER_WORDS + _LENGTH]
-        y_coords_at = width + _MAX_LANES  # x fills its last vector
+        y_coords_at = width + MAX_LANES  # x fills its last vector
         coord_count = (y_coords_at + height + depth) * setup.has_ticks
-        needed = arena[USED] + 4096 + 8 * (coord_count + 2 * channels + rank * taps)
+        needed = arena[USED] + JOB_BYTES + 8 * (coord_count + 2 * channels + rank * taps)
         if needed > arena[SIZE]:
             arena[OUTCOME], arena[USED] = LACKS_ROOM, needed
             return
@@ -103,7 +110,7 @@ def plan(target: Target) -> Entry:
         for k in range(rank):
             axis = axes + k
             prefetch_offset += (k > 0) * (taps - 1) * axis.stride
-            max_labels = min(max_labels * axis.length, 1 << 30)
+            max_labels = min(max_labels * axis.length, _MAX_LABELS)
             for tap in range(taps):
                 tap_offsets[k * taps + tap] = min(tap, axis.high - axis.low - 1) * axis.stride
         block_width, block_height = BLOCK_POINTS, 1
@@ -121,7 +128,9 @@ def plan(target: Target) -> Entry:
             block_width, block_height = lanes, 1
 
         blocks_across, blocks_down = ceil_div(width, block_width), ceil_div(height, block_height)
-        bands = ceil_div(blocks_down, max(floor_div(_BAND_POINTS, width * block_height), 4))
+        bands = ceil_div(
+            blocks_down, max(floor_div(_BAND_POINTS, width * block_height), _MIN_BAND_BLOCKS)
+        )
         slabs = ceil_div(depth, _SLAB_LAYERS)
         band_blocks, slab_layers = ceil_div(blocks_down, bands), ceil_div(depth, slabs)
         blocks = call.batch * blocks_across * bands * band_blocks * slabs * slab_layers
@@ -144,8 +153,8 @@ def plan(target: Target) -> Entry:
         )
         table_bytes = (window_taps + 1 if setup.label_size else 2) * TAP_BYTES
         if setup.is_widened:
-            table_bytes = (1 + (rank + 1) * call.most_taps) * TAP_BYTES + 24 * slots
-        results_at = (4 + rank * taps) * ROW_BYTES
+            table_bytes = (1 + (rank + 1) * call.most_taps) * TAP_BYTES + 8 * WORDS_PER_SLOT * slots
+        results_at = (_OTHER_SCRATCH_ROWS + rank * taps) * ROW_BYTES
         fields_at = (results_at + RESULT_BYTES + table_bytes + 63) & -64
         points_size = 8 * (rank + 1) * (rank + 1) if setup.is_mapped else points * setup.point_size
         out_prefetch_offset = block_height * call.out_row_step or block_width * call.out_step
@@ -195,7 +204,11 @@ def plan(target: Target) -> Entry:
             field_count=call.fields,
             fields_at=fields_at,
         )
-        point_cost = rank + 20 * call.fields + channels * setup.channels * (window_taps + 3 >> 1)
+        point_cost = (
+            rank
+            + _FIELD_COST * call.fields
+            + channels * setup.channels * ceil_div(window_taps + _POINT_EXTRA_TAPS, 2)
+        )
         scratch = fields_at + FIELD_SCRATCH_BYTES * (call.fields > 0)
         work = (
             setup.units,

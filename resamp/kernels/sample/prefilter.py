@@ -13,11 +13,13 @@ from resamp.kernels.compiler.memory import load, store
 from resamp.kernels.compiler.vector import multiply_add, splat
 from resamp.kernels.sample.sample_records import STRIP_BYTES, PrefilterJob
 
+_WIDE_VECTORS = 4  # sums made at once, which need not wait for each other
+
 
 def strips(target: Target, real: str) -> Entry:
     lanes = target.lanes(real)
     strip_width = STRIP_BYTES * lanes // target.vector_bytes
-    wide_lanes = 4 * lanes  # sums that need not wait for each other
+    wide_lanes = _WIDE_VECTORS * lanes
     zero, wide_zero = Zeros(real, lanes), Zeros(real, wide_lanes)
 
     @step

@@ -34,20 +34,31 @@ from resamp.kernels.compiler.vector import (
     where,
 )
 from resamp.kernels.resize.nearest import copy_in_chunks
+from resamp.kernels.sample.displace_records import (
+    BOX_DEPTH,
+    BOX_HEIGHT,
+    BOX_WIDTH,
+    BOX_X,
+    BOX_Y,
+    BOX_Z,
+)
 from resamp.kernels.sample.locate import COVERAGE_AT, WEIGHTS_AT
 from resamp.kernels.sample.pixel_runs import make_pixel_writer, make_run_sums
 from resamp.kernels.sample.point_rows import FLOAT64, INT64
 from resamp.kernels.sample.sample_records import (
     BLOCK_POINTS,
+    FIELD_BOX_AT,
+    FIELD_WINDOWS_AT,
     RESULT_BYTES,
-    ROW_BYTES,
     SampleJob,
     may_spread_nan,
 )
 from resamp.kernels.sample.window_stages import PointValues, make_general_sums, make_stage_writer
 from resamp.kernels.values.stage_records import POINTS
 
-_PREFETCH_POINTS = 32  # points
+_PREFETCH_POINTS = 32  # how many points ahead ``quads`` prefetches in a volume
+_MAX_PREFETCH_INDICES = 1e3  # how far along an axis a matrix may move the prefetch
+_WORDS_PER_FIELD = 3  # the addresses of a displacement field's kernel, job and vectors
 BYTES_1, BYTES_2, BYTES_4, BYTES_8, BYTES_16 = (Zeros("uint8", 2**k) for k in range(5))
 
 
@@ -80,11 +91,11 @@ def scatter(out: Pointer, out_step: int, source: Pointer, size: int, count: int)
 def apply_fields(job: Any, fields: Pointer, points: Pointer, block: tuple[int, ...]) -> None:
     """List the block's points, with whole vectors in each row."""
     (x, y, z, pitch, rows), out_coords = block, holding(job.out_coords, FLOAT64)
-    box, field_scratch = holding(points + 3 * ROW_BYTES, INT64), points + 5 * ROW_BYTES
-    box[0], box[1] = int(out_coords[x]), int(out_coords[job.y_coords_at + y])
-    box[2] = int(out_coords[job.y_coords_at + job.height + z]) if job.rank == 3 else 0
-    box[3], box[4], box[5] = pitch, rows, 1
-    for k in range(0, 3 * job.field_count, 3):
+    box, field_scratch = holding(points + FIELD_BOX_AT, INT64), points + FIELD_WINDOWS_AT
+    box[BOX_X], box[BOX_Y] = int(out_coords[x]), int(out_coords[job.y_coords_at + y])
+    box[BOX_Z] = int(out_coords[job.y_coords_at + job.height + z]) if job.rank == 3 else 0
+    box[BOX_WIDTH], box[BOX_HEIGHT], box[BOX_DEPTH] = pitch, rows, 1
+    for k in range(0, _WORDS_PER_FIELD * job.field_count, _WORDS_PER_FIELD):
         invoke(fields[k], fields[k + 1], fields[k + 2], points, box, field_scratch, 0, 1)
 
 
@@ -99,7 +110,7 @@ def item_prefetch_offset(job: Any, matrix: Pointer) -> int:
     for k in range(job.rank if job.prefetch_lead else 0):
         axis = job.axes + k
         move = matrix[k * (job.rank + 1) + job.rank - 1] * job.prefetch_lead * axis.scale
-        total += int(max(-1e3, min(1e3, move))) * axis.stride
+        total += int(max(-_MAX_PREFETCH_INDICES, min(_MAX_PREFETCH_INDICES, move))) * axis.stride
     return total
 
 

@@ -13,6 +13,9 @@ from resamp.kernels.sample.pixel_runs import make_corner_reader, narrow_integers
 from resamp.kernels.sample.sample import prefetch_offset_word, prefetch_windows
 from resamp.kernels.sample.sample_records import BLOCK_POINTS, RESULT_BYTES, SampleJob
 
+_MIN_UNIFORM_COVERAGE = 0.75  # with which a window of one label beats the padding without a vote
+_WEIGHT_MARGIN = 1e-9  # by which the leader must beat the uncounted weight, to allow for rounding
+
 
 def voted(
     target: Target, rank: int, taps: int, raw_type: str, offset_type: str, in_words: bool
@@ -95,7 +98,7 @@ def voted(
             )
             best, best_order = where(wins, candidate, best), where(wins, order, best_order)
             best_weight, candidate = where(wins, total, best_weight), next_candidate
-            if all_lanes(best_weight > uncounted + 1e-9):
+            if all_lanes(best_weight > uncounted + _WEIGHT_MARGIN):
                 break
         return best
 
@@ -117,7 +120,7 @@ def voted(
                 best, differences = load(labels, zero), zero
                 for corner in range(1, corners):
                     differences = differences | (load(labels + corner * lanes, zero) ^ best)
-                is_uniform = (differences == 0) & (coverage >= 0.75)
+                is_uniform = (differences == 0) & (coverage >= _MIN_UNIFORM_COVERAGE)
                 if not all_lanes(is_uniform):
                     for corner in range(corners):
                         share, rest = real + 1, corner

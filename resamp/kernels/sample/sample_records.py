@@ -14,7 +14,7 @@ FIXED_REACH = 1 << 19  # of positions in fixed point, either way from 0
 TAP_BYTES = 256  # a vector of offsets and one of weights, at any width
 RESULT_BYTES = 4 * ROW_BYTES  # a block's results, on their way to a strided output
 # Of a block that goes through fields: its points, its box with their misses, and their windows.
-FIELD_SCRATCH_BYTES = 9 * ROW_BYTES
+FIELD_BOX_AT, FIELD_WINDOWS_AT, FIELD_SCRATCH_BYTES = 3 * ROW_BYTES, 5 * ROW_BYTES, 9 * ROW_BYTES
 MAX_BLOCK_WIDTH = 128  # a block of several rows meets its inputs again while they are in the cache
 # The words of a flow that a matrix follows. After the square matrix come the address of the
 # vectors, how many there are along x, y and z, and the float64 that take an index to one of theirs.
