@@ -4,7 +4,7 @@ The order decides a result's bits, so it depends on the whole array's lengths al
 rough counts of cycles.
 """
 
-from typing import Any
+from typing import Any, NamedTuple
 
 from resamp.kernels.compiler.build import step
 from resamp.kernels.compiler.requests import GATHERED, PERMUTED, PIXELWISE, TRANSPOSED
@@ -52,6 +52,19 @@ _BLEND_STORE_READS = 0.5  # to store a blended row, beside one read for each tap
 _COPY_READS = 1.5  # to copy a row into the band, or from the ring to the output
 
 
+class HorizontalChoice(NamedTuple):
+    """The cheapest horizontal kernels for a job. Costs are in cycles for one row."""
+
+    # For rows that have been brought into the band.
+    cost: float
+    family: int  # the first slot of the kernel's family
+    window: int  # for ``across.by_permute``: the input elements that it loads at a time,
+    group_size: int  # and the most output elements that it makes from them
+    # For rows that are read straight from the input.
+    direct_cost: float
+    direct_family: int
+
+
 @step
 def pixelwise_variant(channels: int, lanes: int) -> int:
     """The pixelwise way's vectors: 1 to 4 channels, 5 for so many lanes, 6 for twice that."""
@@ -69,7 +82,9 @@ def blend_variant(setup: Any, taps: int, length: int, lanes: int) -> int:
 
 
 @step
-def select_horizontal_kernel(setup: Any, column: Any, channels: int, lanes: int) -> Any:
+def select_horizontal_kernel(
+    setup: Any, column: Any, channels: int, lanes: int
+) -> HorizontalChoice:
     """The cheapest way for a row in a band: its cost, its family's slot, and for a permute its
     window and advance. Then the cost and slot of the cheapest that reads the input itself."""
     taps, outputs = min(column.width, column.length), column.out_length * channels
@@ -133,15 +148,15 @@ def select_horizontal_kernel(setup: Any, column: Any, channels: int, lanes: int)
         if rival_cost < cost:
             cost, family, window, advance = rival_cost, PERMUTED, inputs, group_size
         inputs *= 2
-    return cost, family, window, advance, direct_cost, direct_family
+    return HorizontalChoice(cost, family, window, advance, direct_cost, direct_family)
 
 
 @step
 def select_pass_order(
-    setup: Any, row: Any, channels: int, lanes: int, costs: Any, blends_planes: bool
+    setup: Any, row: Any, channels: int, lanes: int, choice: HorizontalChoice, blends_planes: bool
 ) -> tuple[bool, bool]:
     """Whether the rows are blended first, and whether the pass across reads the input itself."""
-    column, (banded_cost, direct_cost) = row + 1, costs
+    column, banded_cost, direct_cost = row + 1, choice.cost, choice.direct_cost
     input_row_cost = (column.length * channels / lanes + 1) * (
         _READ_COST if setup.is_real else _READ_AND_CONVERT_COST
     )

@@ -4,7 +4,7 @@ A unit of work is one output row of one plane. Most outputs lie inside one regio
 lines of that row are first compared in vectors, and there is a vote only where taps differ.
 """
 
-from typing import Any
+from typing import Any, NamedTuple
 
 from resamp.kernels.compiler.build import Entry, entry, step
 from resamp.kernels.compiler.cpu import Target
@@ -34,6 +34,23 @@ from resamp.kernels.resize.votes import (
 FLOAT64 = Zeros("float64", 1)
 # The weight that wins without a vote: over half by more than the rounding of 600 float32 taps.
 CLEAR_MAJORITY = 0.5001
+
+
+class SourceRows(NamedTuple):
+    """The input rows, of all planes, that one output row draws on."""
+
+    offsets: Pointer  # in bytes
+    weights: Pointer  # float64
+    row_count: int
+
+
+class ColumnLabels(NamedTuple):
+    """For each column of a window: its lowest and highest label, and their weights down it."""
+
+    lows: Vector
+    highs: Vector
+    low_shares: Vector
+    high_shares: Vector
 
 
 @step
@@ -72,7 +89,9 @@ def mark_mixed_columns(
 
 
 @step
-def elect_label(job: Any, table: Pointer, source: Pointer, source_rows: Any, column: int) -> int:
+def elect_label(
+    job: Any, table: Pointer, source: Pointer, source_rows: SourceRows, column: int
+) -> int:
     """The label of one output. ``lines`` holds their offsets, weights and number.
 
     Neighbours mostly agree, so each run of one label casts a single vote.
@@ -108,7 +127,9 @@ def _make_row_loop(raw_type: str, make_row: Any, unrolled: bool = False) -> Entr
         plane = first // job.rows
         row = first - plane * job.rows
         for _unit in range(first, last):
-            source_rows = offsets, weights, list_source_rows(job, plane, row, offsets, weights)
+            source_rows = SourceRows(
+                offsets, weights, list_source_rows(job, plane, row, offsets, weights)
+            )
             out_row = shifted(out, job.out_planes[plane] + row * job.out_stride)
             make_row(job, table, source, out_row, source_rows, offsets + 2 * max_rows)
             plane, row = (plane, row + 1) if row + 1 < job.rows else (plane + 1, 0)
@@ -123,18 +144,35 @@ def rows(target: Target, raw_type: str) -> Entry:
 
     @step
     def make_row(
-        job: Any, table: Pointer, source: Pointer, out: Pointer, source_rows: Any, buffer: Pointer
+        job: Any,
+        table: Pointer,
+        source: Pointer,
+        out: Pointer,
+        source_rows: SourceRows,
+        buffer: Pointer,
     ) -> None:
         mixed, taps = holding(buffer, single), job.column_taps
         if job.source_length >= lanes:
             mark_mixed_columns(
-                mixed, source, source_rows[0], source_rows[2], job.source_length, vector, lanes
+                mixed,
+                source,
+                source_rows.offsets,
+                source_rows.row_count,
+                job.source_length,
+                vector,
+                lanes,
             )
         else:
             mark_mixed_columns(
-                mixed, source, source_rows[0], source_rows[2], job.source_length, single, 1
+                mixed,
+                source,
+                source_rows.offsets,
+                source_rows.row_count,
+                job.source_length,
+                single,
+                1,
             )
-        top_row = shifted(source, source_rows[0][0])
+        top_row = shifted(source, source_rows.offsets[0])
         for column in range(job.columns):
             offsets = taps.offsets + column * taps.width
             for channel in range(job.channels):
@@ -168,7 +206,9 @@ def majority(target: Target, raw_type: str, fixed_rows: int) -> Entry:
     stored, raw, permute = Zeros(raw_type, lanes), Zeros(raw_type, window), permute_for(target)
 
     @step
-    def weigh_columns(source: Pointer, offsets: Pointer, weights: Pointer, count: int) -> Any:
+    def weigh_columns(
+        source: Pointer, offsets: Pointer, weights: Pointer, count: int
+    ) -> ColumnLabels:
         """For each column of the window: its lowest label, its highest, and their weights."""
         low = high = load(shifted(source, offsets[0]), inputs)
         for row in range(1, count):
@@ -179,10 +219,10 @@ def majority(target: Target, raw_type: str, fixed_rows: int) -> Entry:
             labels = load(shifted(source, offsets[row]), inputs)
             low_share = where(labels == low, low_share + weights[row], low_share)
             high_share = where(labels == high, high_share + weights[row], high_share)
-        return low, high, low_share, high_share
+        return ColumnLabels(low, high, low_share, high_share)
 
     @step
-    def weigh_outputs(columns: Any, groups: Any, group: int) -> Any:
+    def weigh_outputs(columns: ColumnLabels, groups: Any, group: int) -> Any:
         """Each output's label, and a bit for each that has no clear one."""
         lows, highs, low_shares, high_shares = columns
         width = 2 if fixed_rows else groups.taps.width
@@ -204,15 +244,24 @@ def majority(target: Target, raw_type: str, fixed_rows: int) -> Entry:
 
     @step
     def make_row(
-        job: Any, table: Pointer, source: Pointer, out: Pointer, source_rows: Any, buffer: Pointer
+        job: Any,
+        table: Pointer,
+        source: Pointer,
+        out: Pointer,
+        source_rows: SourceRows,
+        buffer: Pointer,
     ) -> None:
         groups, channels, total = job.groups, job.channels, job.columns * job.channels
-        offsets, count, advance = source_rows[0], fixed_rows or source_rows[2], groups.advance
+        offsets, count, advance = (
+            source_rows.offsets,
+            fixed_rows or source_rows.row_count,
+            groups.advance,
+        )
         mixed_groups, weights = buffer, holding(buffer + job.group_count + 1, shares)
         results = holding(weights + count, stored)
         for row in range(count):
-            weights[row] = source_rows[1][row] if row < source_rows[2] else 0.0
-            offsets[row] = offsets[min(row, source_rows[2] - 1)]
+            weights[row] = source_rows.weights[row] if row < source_rows.row_count else 0.0
+            offsets[row] = offsets[min(row, source_rows.row_count - 1)]
         mixed_count = 0
         for group in range(job.group_count):  # without a branch, which would often be mispredicted
             start = source + groups.windows[group]

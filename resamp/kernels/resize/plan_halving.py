@@ -8,6 +8,7 @@ from resamp.kernels.compiler.records import HalvingJob
 from resamp.kernels.compiler.requests import USED
 from resamp.kernels.resize.tables import (
     TapTable,
+    Work,
     build_table,
     floor_div,
     prefetch_distance,
@@ -35,7 +36,7 @@ def count_equal_taps(table: TapTable) -> int:
 
 @step
 def try_halving(
-    arena: Pointer, setup: Any, tile: Any, axes: Any, first_slot: int, arrays: Any
+    arena: Pointer, setup: Any, tile: Any, axes: Any, first_slot: int, source: int, out: int
 ) -> bool:
     """False, with no effect but on the arena's use, for any other job.
 
@@ -79,7 +80,5 @@ def try_halving(
     kernel = require_kernel(
         arena, setup, first_slot + _BLOCK_VARIANTS * (channels - 1) + (block_rows >> 1)
     )
-    run_or_defer(
-        arena, tile, (kernel, store_record(arena, job), units, cost, 0), arrays[0], arrays[1]
-    )
+    run_or_defer(arena, tile, Work(kernel, store_record(arena, job), units, cost, 0), source, out)
     return True

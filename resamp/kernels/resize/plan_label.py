@@ -20,6 +20,7 @@ from resamp.kernels.resize.plan_halving import try_halving
 from resamp.kernels.resize.tables import (
     INT64,
     LANE_LAYOUT_BYTES,
+    Work,
     allocate,
     build_table,
     floor_div,
@@ -77,7 +78,7 @@ def plan(target: Target) -> Entry:
         column, lanes = row + 1, setup.vector_bytes >> 2
         if request_larger_arena(arena, tile, axes, LANE_LAYOUT_BYTES * lanes):
             return
-        if try_halving(arena, setup, tile, axes, COMMONEST, (source, out)):
+        if try_halving(arena, setup, tile, axes, COMMONEST, source, out):
             return
         planes = build_table(arena, axes, tile.planes, setup, 1, 1, 0, 0, 0)
         rows = build_table(arena, row, 1, setup, 1, 1, 0, 0, 0)
@@ -143,8 +144,7 @@ def plan(target: Target) -> Entry:
         slot = MAJORITY + is_fixed * (1 + (source_rows > 2))
         kernel = require_kernel(arena, setup, slot if uses_majority else VOTED)
         cost = units * columns.outputs * channels * element_cost
-        run_or_defer(
-            arena, tile, (kernel, store_record(arena, job), units, cost, scratch_bytes), source, out
-        )
+        work = Work(kernel, store_record(arena, job), units, cost, scratch_bytes)
+        run_or_defer(arena, tile, work, source, out)
 
     return run

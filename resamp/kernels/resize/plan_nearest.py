@@ -11,6 +11,7 @@ from resamp.kernels.compiler.requests import PIXELS, SHUFFLED, Axis, Setup, Tile
 from resamp.kernels.resize.tables import (
     INT32,
     INT64,
+    Work,
     allocate,
     floor_div,
     nearest_index,
@@ -151,13 +152,8 @@ def plan(target: Target) -> Entry:
                 + (0 if vectors else _COPY_COST * count)
             )
         )
-        work = (
-            require_kernel(arena, setup, slot),
-            store_record(arena, job),
-            planes * blocks,
-            cost,
-            0,
-        )
+        kernel = require_kernel(arena, setup, slot)
+        work = Work(kernel, store_record(arena, job), planes * blocks, cost, 0)
         run_or_defer(arena, tile, work, source, out)
 
     return run

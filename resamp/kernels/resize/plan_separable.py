@@ -1,6 +1,6 @@
 """The planner of ``resize.separable``: the rows' rings, the columns' strips, and the buffers."""
 
-from typing import Any
+from typing import Any, NamedTuple
 
 from resamp.kernels.compiler.build import Entry, entry, shared_step, step
 from resamp.kernels.compiler.cpu import Target
@@ -38,6 +38,7 @@ from resamp.kernels.resize.tables import (
     INT64,
     LANE_LAYOUT_BYTES,
     TapTable,
+    Work,
     allocate,
     build_table,
     floor_div,
@@ -80,6 +81,40 @@ _SMALL_PLANE_VECTOR_COST = 6  # cycles for each vector of output
 _SMALL_PLANE_START_ROWS = 4  # rows that cost as much as starting a group of columns
 
 
+class Ring(NamedTuple):
+    """How the rows that a vertical pass reads go through a ring buffer.
+
+    The rows are numbered in the order of need, leaving out those that no output reads.
+    """
+
+    first_needed: Pointer  # for each output, the first row that it or a later output needs
+    last_needed: Pointer  # and the last that it or an earlier one needs
+    mask: int  # row k lies in the slot ``k & mask``
+    row_offsets: Pointer  # of each row in the input, in bytes
+    row_count: int
+
+
+class StripList(NamedTuple):
+    """The strips into which every row is cut."""
+
+    records: Pointer  # the words of each ``Strip``
+    strip_count: int
+    max_read: int  # the most elements of a row that one strip reads,
+    max_written: int  # and writes
+
+
+class HorizontalPass(NamedTuple):
+    """The horizontal kernel that was chosen, and its tables."""
+
+    slot: int
+    taps_address: int
+    group_size: int  # output elements that it makes together: a vector's, or a pixel's
+    windows_address: int  # these two are 0 unless the taps are laid out by lane
+    picks_address: int
+    table: TapTable  # the taps of each output pixel
+    offset_scale: int  # by how much the table's offsets grow from one element to the next
+
+
 @step
 def padded_stride(size: int) -> int:
     """A row's stride: an odd number of cache lines, so that rows do not compete for cache sets."""
@@ -89,7 +124,7 @@ def padded_stride(size: int) -> int:
 @shared_step
 def map_to_ring(
     arena: Pointer, rows: TapTable, sign: int, row_stride: int, band_rows: int, stride: int
-) -> Any:
+) -> Ring:
     """Point the taps into a ring with room for any output's rows, though they arrive in bands.
 
     Gives the Stage's ``lowest``, ``highest`` and ``slot_mask``, then the offsets of the input rows
@@ -117,7 +152,7 @@ def map_to_ring(
         row += 1
     for k in range(band_rows):  # the pass across always reads a whole band
         used_rows[count + k] = used_rows[count - 1]
-    return lowest, highest, mask, used_rows, count
+    return Ring(lowest, highest, mask, used_rows, count)
 
 
 @step
@@ -141,7 +176,7 @@ def cut_strips(
     wanted_strips: int,
     offset_scale: int,
     stage_planes: int,
-) -> Any:
+) -> StripList:
     """Nearly equal strips, whose items make ``each`` elements of a row that reads so many.
     Each starts at a multiple of ``planes``, the elements that a stage takes together.
 
@@ -171,14 +206,22 @@ def cut_strips(
         strip[0], strip[1], strip[2] = first, last, low
         strip[3], strip[4], strip[5] = high - low, start, stop - start
         max_read, max_written = max(max_read, high - low), max(max_written, stop - start)
-    return strips, count, max_read, max_written
+    return StripList(strips, count, max_read, max_written)
 
 
 @step
-def plan_horizontal_pass(arena: Pointer, setup: Any, tile: Any, column: Any, choice: Any) -> Any:
+def plan_horizontal_pass(
+    arena: Pointer,
+    setup: Any,
+    tile: Any,
+    column: Any,
+    family: int,
+    window: int,
+    advance: int,
+    is_direct: int,
+) -> HorizontalPass:
     """The kernel for the way that was chosen, its taps, and the rest of its Columns. Then the
     taps by pixel, and how many of their offsets make an element."""
-    family, window, advance, is_direct = choice
     channels, lanes = tile.channels, floor_div(setup.vector_bytes, setup.real_size)
     offset_scale, is_gathered = (
         setup.vector_bytes if family == TRANSPOSED else 1,
@@ -215,19 +258,39 @@ def plan_horizontal_pass(arena: Pointer, setup: Any, tile: Any, column: Any, cho
         while k:
             k -= 1
             lane_picks[k] *= setup.source_size if is_direct else 4
-    return slot, taps, group_size, windows, picks, table, offset_scale
+    return HorizontalPass(slot, taps, group_size, windows, picks, table, offset_scale)
+
+
+@step
+def store_columns(arena: Pointer, horizontal: HorizontalPass, channels: int, stride: int) -> int:
+    """Store the record that a horizontal kernel takes. ``stride`` is its output's, in elements."""
+    taps, group_size = horizontal.taps_address, horizontal.group_size
+    windows, picks = horizontal.windows_address, horizontal.picks_address
+    return store_record(arena, Columns(taps, channels, stride, group_size, windows, picks))
+
+
+@step
+def store_ring(arena: Pointer, taps: int, ring: Ring, stride: int) -> int:
+    """Store the record of a vertical pass. ``taps`` is the address of its taps."""
+    return store_record(arena, Stage(taps, ring.first_needed, ring.last_needed, ring.mask, stride))
 
 
 @step
 def plan_small_planes(
-    arena: Pointer, tile: Any, row: Any, planes: TapTable, rows: TapTable, columns: Any
-) -> tuple[int, int, int]:
+    arena: Pointer,
+    setup: Any,
+    tile: Any,
+    row: Any,
+    planes: TapTable,
+    rows: TapTable,
+    horizontal: HorizontalPass,
+) -> Work:
     """The job of ``kernels.resize.small_planes``, its units and its cost."""
     count, out_length = rows.outputs, (row + 1).outputs * tile.channels
     max_rows = floor_div(_SMALL_PLANE_BLOCK, out_length)
     block_rows = rows_per_block(count, planes.outputs, tile.threads, 1, max_rows)
     blocks = floor_div(count + block_rows - 1, block_rows)
-    groups = floor_div(out_length + columns.advance - 1, columns.advance)
+    groups = floor_div(out_length + horizontal.group_size - 1, horizontal.group_size)
     source_prefetch = prefetch_distance(row.stride * floor_div(row.held + blocks - 1, blocks))
     job = SmallPlanesJob(
         planes=planes.offsets,
@@ -239,16 +302,14 @@ def plan_small_planes(
         out_stride=row.out_stride,
         block_rows=block_rows,
         blocks=blocks,
-        columns=store_record(arena, columns),
+        columns=store_columns(arena, horizontal, tile.channels, 0),
         groups=groups,
         source_length=(row + 1).held * tile.channels,
         out_length=out_length,
     )
-    return (
-        store_record(arena, job),
-        planes.outputs * blocks,
-        _SMALL_PLANE_VECTOR_COST * planes.outputs * groups * (count + _SMALL_PLANE_START_ROWS),
-    )
+    cost = _SMALL_PLANE_VECTOR_COST * planes.outputs * groups * (count + _SMALL_PLANE_START_ROWS)
+    kernel = require_kernel(arena, setup, SMALL_PLANES)
+    return Work(kernel, store_record(arena, job), planes.outputs * blocks, cost, 0)
 
 
 def plan(target: Target) -> Entry:
@@ -259,17 +320,16 @@ def plan(target: Target) -> Entry:
         blends_planes, k = setup.loads != 0, 0  # the load stage is part of that pass
         while k < tile.planes:
             blends_planes, k = blends_planes | ((axes + k).radius != 0), k + 1
-        horizontal_cost, family, window, advance, direct_cost, direct_family = (
-            select_horizontal_kernel(setup, column, tile.all_channels, lanes)
-        )
+        choice = select_horizontal_kernel(setup, column, tile.all_channels, lanes)
+        horizontal_cost, family, window = choice.cost, choice.family, choice.window
         rows_first, reads_input = select_pass_order(
-            setup, row, tile.all_channels, lanes, (horizontal_cost, direct_cost), blends_planes
+            setup, row, tile.all_channels, lanes, choice, blends_planes
         )
         if not tile.columns:
             rows_first, reads_input = (row.out_length <= row.length) & (not blends_planes), False
             horizontal_cost, family = 0.0, PIXELWISE
         elif reads_input:
-            horizontal_cost, family = direct_cost, direct_family
+            horizontal_cost, family = choice.direct_cost, choice.direct_family
         route = NEITHER if reads_input else ROWS_ONLY
         if blends_planes:
             route = BOTH if rows_first else PLANES_ONLY
@@ -279,7 +339,7 @@ def plan(target: Target) -> Entry:
         layout = LANE_LAYOUT_BYTES * lanes if family == PERMUTED else _COLUMN_LAYOUT_BYTES
         if request_larger_arena(arena, tile, axes, layout):
             return
-        if try_halving(arena, setup, tile, axes, MEANS, (source, out)):
+        if try_halving(arena, setup, tile, axes, MEANS, source, out):
             return
 
         is_small = (
@@ -292,35 +352,34 @@ def plan(target: Target) -> Entry:
         window = lanes if is_small else window
 
         planes = build_table(arena, axes, tile.planes, setup, 1, 1, 0, 0, 0)
-        slot, column_taps, group_size, windows, picks, columns, offset_scale = plan_horizontal_pass(
-            arena, setup, tile, column, (family, window, advance, reads_input + 0)
+        horizontal = plan_horizontal_pass(
+            arena, setup, tile, column, family, window, choice.group_size, reads_input + 0
         )
         rows = build_table(
             arena, row, 1, setup, blends_input | is_small, 1, 0, min(multiplier, 1), multiplier
         )
         if is_small:
-            lane_columns = Columns(column_taps, channels, 0, group_size, windows, picks)
-            small_job, units, cost = plan_small_planes(arena, tile, row, planes, rows, lane_columns)
-            run_or_defer(
-                arena,
-                tile,
-                (require_kernel(arena, setup, SMALL_PLANES), small_job, units, cost, 0),
-                source,
-                out,
-            )
+            work = plan_small_planes(arena, setup, tile, row, planes, rows, horizontal)
+            run_or_defer(arena, tile, work, source, out)
             return
-        horizontal, horizontal_rows = 0, 1
+        horizontal_kernel, horizontal_rows = 0, 1
         if tile.columns:
-            horizontal, horizontal_rows = (
-                require_kernel(arena, setup, slot),
-                lanes if family == TRANSPOSED else _HORIZONTAL_ROWS,
-            )
+            horizontal_kernel = require_kernel(arena, setup, horizontal.slot)
+            horizontal_rows = lanes if family == TRANSPOSED else _HORIZONTAL_ROWS
         bands = floor_div(planes.outputs * row.outputs + lanes - 1, lanes)
         wanted_strips = floor_div(tile.threads + bands - 1, bands)
-        item_size, row_length = group_size if tile.columns else 1, column.held * channels
-        strips, strip_count, max_read, max_written = cut_strips(
-            arena, tile, columns, item_size, row_length, wanted_strips, offset_scale, setup.planes
+        item_size, row_length = horizontal.group_size if tile.columns else 1, column.held * channels
+        strips = cut_strips(
+            arena,
+            tile,
+            horizontal.table,
+            item_size,
+            row_length,
+            wanted_strips,
+            horizontal.offset_scale,
+            setup.planes,
         )
+        strip_count, max_read, max_written = strips.strip_count, strips.max_read, strips.max_written
         # Short rows come in tall bands: reading a row just after it was written stalls the CPU.
         is_short = tile.columns * (max(max_read, max_written) <= _MAX_SHORT_ROW_ELEMENTS)
         band_rows = max(horizontal_rows, _SHORT_ROW_BAND_ROWS * is_short)
@@ -335,55 +394,49 @@ def plan(target: Target) -> Entry:
         early, late = rows, rows
         if rows_first:
             late = identity_table(arena, out_rows)
-        lowest, highest, mask, used_rows, used_count = map_to_ring(
+        ring = map_to_ring(
             arena, late, 1 if rows_first else sign, row.stride, band_rows, ring_stride
         )
         taps = store_taps(arena, late, real_size, 0, prefetch_distance(row.out_stride))
-        after = store_record(arena, Stage(taps, lowest, highest, mask, ring_stride))
+        after = store_ring(arena, taps, ring, ring_stride)
         # A block's first band may start at any slot.
-        ring_size = (mask + 1 + (0 if rows_first else band_rows)) * ring_stride
-        horizontal_count, deep_size, early_prefetch = used_count, 0, source_prefetch
+        ring_size = (ring.mask + 1 + (0 if rows_first else band_rows)) * ring_stride
+        horizontal_count, deep_size, early_prefetch = ring.row_count, 0, source_prefetch
         if route == BOTH:
-            lowest, highest, mask, used_rows, used_count = map_to_ring(
-                arena, rows, sign, row.stride, 1, band_stride
-            )
-            deep_size, early_prefetch = (mask + 1) * band_stride, 0
+            ring = map_to_ring(arena, rows, sign, row.stride, 1, band_stride)
+            deep_size, early_prefetch = (ring.mask + 1) * band_stride, 0
         elif rows_first:
             early_prefetch = prefetch_distance(
                 row.stride * max(floor_div(row.held + (out_rows >> 1), out_rows), 1)
             )
         else:
             early = identity_table(arena, horizontal_count)
+            offsets = ring.row_offsets
             early = TapTable(
                 horizontal_count,
                 1,
                 early.counts,
-                used_rows,
+                offsets,
                 early.weights,
                 early.weights_f32,
-                used_rows,
+                offsets,
             )
         taps = store_taps(arena, early, real_size, early_prefetch, 0)
-        before = store_record(arena, Stage(taps, lowest, highest, mask, band_stride))
+        before = store_ring(arena, taps, ring, band_stride)
         band_offsets = allocate(arena, band_rows + 1, INT64)
         for k in range(band_rows + 1):
             band_offsets[k] = k * band_stride
 
         plane_strips, max_rows = planes.outputs * strip_count, _BANDS_PER_BLOCK * band_rows
         if not blends_input:
-            max_rows = max(floor_div(_ROWS_PER_BLOCK * out_rows, used_count), _ROWS_PER_BLOCK)
+            max_rows = max(floor_div(_ROWS_PER_BLOCK * out_rows, ring.row_count), _ROWS_PER_BLOCK)
         multiple = band_rows if horizontal_count == out_rows else _BLOCK_ROW_MULTIPLE
         block_rows = rows_per_block(out_rows, plane_strips, tile.threads, multiple, max_rows)
         blocks = floor_div(out_rows + block_rows - 1, block_rows)
         # Scratch memory holds the band, the deep ring, the ring, and the transposed way's columns.
-        deep_at = band_rows * band_stride if horizontal and route != NEITHER else 0
+        deep_at = band_rows * band_stride if horizontal_kernel and route != NEITHER else 0
         spare_at = deep_at + deep_size + ring_size
-        layout = store_record(
-            arena,
-            Columns(
-                column_taps, channels, floor_div(ring_stride, real_size), group_size, windows, picks
-            ),
-        )
+        columns = store_columns(arena, horizontal, channels, floor_div(ring_stride, real_size))
         # Only the passes that the job needs are compiled. Short rows are never cut in strips.
         length, fetch, mix = max_read * (strip_count == 1), 0, 0
         if route != NEITHER:
@@ -400,14 +453,14 @@ def plan(target: Target) -> Entry:
             route=route,
             fetch=fetch,
             mix=mix,
-            across=horizontal,
+            across=horizontal_kernel,
             finish=require_kernel(arena, setup, slot),
             planes=store_taps(arena, planes, real_size, source_prefetch, 0),
-            used_rows=used_rows,
+            used_rows=ring.row_offsets,
             before=before,
-            columns=layout,
+            columns=columns,
             after=after,
-            strips=strips,
+            strips=strips.records,
             strip_count=strip_count,
             rows=out_rows,
             block_rows=block_rows,
@@ -424,12 +477,12 @@ def plan(target: Target) -> Entry:
             ring_at=deep_at + deep_size,
             spare_at=spare_at,
         )
-        fetched = max(used_count * planes.width, early.outputs * early.width)
+        fetched = max(ring.row_count * planes.width, early.outputs * early.width)
         blended = (
             0 if route == NEITHER else fetched * max_read
         ) + out_rows * late.width * max_written
         cost = floor_div(_BLEND_HALF_CYCLES * blended, 2 * lanes) + ROW_COST * (
-            out_rows + used_count
+            out_rows + ring.row_count
         )
         cost += int(
             horizontal_count
@@ -438,15 +491,11 @@ def plan(target: Target) -> Entry:
             / (column.out_length * tile.all_channels)
         )
         spare_at += (max_read + max_written + 2 * lanes) * (
-            offset_scale if family == TRANSPOSED else 0
+            horizontal.offset_scale if family == TRANSPOSED else 0
         )
         loop = require_kernel(arena, setup, LOOP)
-        run_or_defer(
-            arena,
-            tile,
-            (loop, store_record(arena, job), plane_strips * blocks, plane_strips * cost, spare_at),
-            source,
-            out,
-        )
+        units = plane_strips * blocks
+        work = Work(loop, store_record(arena, job), units, plane_strips * cost, spare_at)
+        run_or_defer(arena, tile, work, source, out)
 
     return run

@@ -128,6 +128,25 @@ class TapTable(NamedTuple):
     out_offsets: Pointer
 
 
+class LaneLayout(NamedTuple):
+    """A row's taps, arranged so that each lane of a vector makes one output element."""
+
+    group_size: int  # output elements in each vector; further lanes repeat the last of them
+    windows: Pointer  # the first input element of each window
+    picks: Pointer  # for each lane, where its first tap lies in its window
+    weights: Pointer  # float32, as [group][tap][lane]
+
+
+class Work(NamedTuple):
+    """A planned job. The fields are in the order of the arena's words from ``KERNEL`` on."""
+
+    kernel: int  # the addresses of the main loop and of its record
+    job: int
+    units: int  # of work, which threads share
+    cost: int  # in cycles, roughly
+    scratch_bytes: int  # for each thread
+
+
 @step
 def next_position(axis: Any, whole: int, rest: int) -> tuple[int, int]:
     """The next output's place. No product is taken, so ratios of 60 bits stay exact."""
@@ -314,7 +333,7 @@ def store_lane_taps(arena: Pointer, table: TapTable, weights: Pointer) -> Any:
 @step
 def lay_out_lanes(
     arena: Pointer, table: TapTable, channels: int, lanes: int, part: int, window: int, advance: int
-) -> tuple[int, Pointer, Pointer, Pointer]:
+) -> LaneLayout:
     """Cut a row's elements into equal groups, as large as they can be up to ``advance``, in which
     the first taps of each ``part`` lanes lie within a window of inputs.
 
@@ -353,7 +372,7 @@ def lay_out_lanes(
                     part_start += 1
             at += lanes
         if spread < window:
-            return advance, windows, picks, weights
+            return LaneLayout(advance, windows, picks, weights)
         advance -= 1
 
 
@@ -401,11 +420,11 @@ def require_kernel(arena: Pointer, setup: Any, slot: int) -> int:
 
 
 @step
-def run_or_defer(arena: Pointer, tile: Any, work: Any, source: int, out: int) -> None:
+def run_or_defer(arena: Pointer, tile: Any, work: Work, source: int, out: int) -> None:
     """Run a job that needs neither more threads nor more scratch; leave others to the caller."""
-    kernel, job, units, cost, scratch = work
     if arena[OUTCOME] == READY:
         write_words(arena + KERNEL, work)
-        if (cost <= tile.most_cost) & (scratch <= arena[SCRATCH_SIZE]):
-            invoke(kernel, job, source, out, arena[EXTRA], arena[SCRATCH_AT], 0, units)
+        if (work.cost <= tile.most_cost) & (work.scratch_bytes <= arena[SCRATCH_SIZE]):
+            extra, scratch = arena[EXTRA], arena[SCRATCH_AT]
+            invoke(work.kernel, work.job, source, out, extra, scratch, 0, work.units)
             arena[OUTCOME] = DONE

@@ -5,7 +5,7 @@
 """
 
 import math
-from typing import Any
+from typing import Any, NamedTuple
 
 from resamp.kernels.compiler.build import step
 from resamp.kernels.compiler.datatypes import Pointer, Vector, Zeros
@@ -18,6 +18,17 @@ from resamp.kernels.sample.sample_records import (
     FLOW_SCALES,
     MAX_BLOCK_WIDTH,
 )
+
+
+class ElasticRow(NamedTuple):
+    """A row of outputs under a flow and then a matrix."""
+
+    vectors: Any  # the row of the flow, as its reader prepares it
+    x_coords: Pointer
+    y: float
+    z: float
+    matrix: Pointer
+    is_projective: bool  # whether the points must be divided by the matrix's last row
 
 
 def _dense_flow_reader(flow_type: str, rank: int, lanes: int) -> tuple[Any, Any]:
@@ -149,7 +160,7 @@ def elastic_reader(
             | (last_row[rank] != 1)
         )
         vectors = begin_vectors(job, words, out_coords + x, row, layer, count, buffer)
-        return vectors, out_coords + x, row, layer, words, is_projective
+        return ElasticRow(vectors, out_coords + x, row, layer, words, is_projective)
 
     @step
     def apply_row(terms: Pointer, point: tuple[Vector, ...]) -> Vector:

@@ -13,6 +13,7 @@ from resamp.kernels.resize.tables import (
     INT64,
     JOB_BYTES,
     MAX_LANES,
+    Work,
     allocate,
     floor_div,
     run_or_defer,
@@ -210,13 +211,8 @@ def plan(target: Target) -> Entry:
             + channels * setup.channels * ceil_div(window_taps + _POINT_EXTRA_TAPS, 2)
         )
         scratch = fields_at + FIELD_SCRATCH_BYTES * (call.fields > 0)
-        work = (
-            setup.units,
-            store_record(arena, job),
-            groups * blocks,
-            call.batch * points * point_cost,
-            scratch,
-        )
+        cost = call.batch * points * point_cost
+        work = Work(setup.units, store_record(arena, job), groups * blocks, cost, scratch)
         arena[OUTCOME] = READY
         run_or_defer(arena, call, work, source, out)
 

@@ -4,7 +4,7 @@ Each way is two steps. ``begin(job, points, x, y, z, count, room)`` prepares a r
 outputs, and ``at(row, start)`` gives a vector of its points for each axis.
 """
 
-from typing import Any
+from typing import Any, NamedTuple
 
 from resamp.kernels.compiler.build import step
 from resamp.kernels.compiler.datatypes import Pointer, Vector, Zeros
@@ -15,6 +15,24 @@ from resamp.kernels.sample.sample_records import BLOCK_POINTS, FIXED_REACH
 FLOAT64, INT64 = Zeros("float64", 1), Zeros("int64", 1)
 # In a float64 near this, the upper word counts whole numbers and the lower one holds the fraction.
 FIXED_POINT_BIAS = 3.0 * FIXED_REACH
+
+
+class MatrixRow(NamedTuple):
+    """A row of outputs under a matrix. Along it, each coordinate is slope × x + intercept."""
+
+    x_coords: Pointer
+    lines: tuple[tuple[Vector, Vector], ...]  # the slope and the intercept of x, y and z,
+    divisor_line: tuple[Vector, Vector]  # and of the homogeneous divisor
+    is_projective: bool  # whether that divisor is anything but 1
+
+
+class FlowRow(NamedTuple):
+    """A row of outputs under a flow."""
+
+    vectors: Any  # the row of the flow, as ``list_reader`` prepares it
+    x_coords: Pointer
+    y: float
+    z: float
 
 
 def list_reader(
@@ -79,12 +97,8 @@ def matrix_reader(
             slope_and_intercept(job, matrix + side, y, z),
             slope_and_intercept(job, matrix + 2 * side, y, z),
         )
-        return (
-            holding(job.out_coords, FLOAT64) + x,
-            lines,
-            slope_and_intercept(job, last_row, y, z),
-            is_projective,
-        )
+        x_coords = holding(job.out_coords, FLOAT64) + x
+        return MatrixRow(x_coords, lines, slope_and_intercept(job, last_row, y, z), is_projective)
 
     @step
     def round_to_point_type(g: Vector) -> Vector:
@@ -144,12 +158,8 @@ def flow_reader(
         first, out_coords = (z * job.height + y) * job.width + x, holding(job.out_coords, FLOAT64)
         y_coords = out_coords + job.y_coords_at
         layer = y_coords[job.height + z] if rank == 3 else 0.0
-        return (
-            begin_list(job, points, first, 0, 0, count, buffer),
-            out_coords + x,
-            y_coords[y],
-            layer,
-        )
+        vectors = begin_list(job, points, first, 0, 0, count, buffer)
+        return FlowRow(vectors, out_coords + x, y_coords[y], layer)
 
     @step
     def points_at(row: Any, start: int) -> tuple[Vector, ...]:
