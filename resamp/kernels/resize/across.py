@@ -63,21 +63,17 @@ def permuted(target: Target, real: str, window: int, fixed_taps: int, all_finite
     def run(
         columns: Any, strip: Any, source: Pointer, row_offsets: Pointer, out: Pointer, _: Pointer
     ) -> None:
-        width, channels, advance = (
-            fixed_taps or columns.taps.width,
-            columns.channels,
-            columns.advance,
-        )
+        width = fixed_taps or columns.taps.width
+        channels = columns.channels
+        advance = columns.advance
         windows, all_picks, stride = columns.windows, columns.picks, columns.out_stride
         row_step = (row_offsets[1] - row_offsets[0]) >> 2
         weights = columns.taps.weights + strip.first * width * lanes
         source += -strip.source_start
         for group in range(strip.first, strip.last):
             picks = load(all_picks + group * lanes, indices)
-            first, second = (
-                windows[group * windows_per_group],
-                windows[(group + 1) * windows_per_group - 1],
-            )
+            first = windows[group * windows_per_group]
+            second = windows[(group + 1) * windows_per_group - 1]
             top = source
             a = b = c = d = zero
             tap = 0

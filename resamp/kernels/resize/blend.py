@@ -29,10 +29,8 @@ def rows(target: Target, source_type: str, out_type: str, real: str) -> Entry:
     wide_lanes = _WIDE_VECTORS * lanes
     wide, narrow, single = Zeros(real, wide_lanes), Zeros(real, lanes), Zeros(real, 1)
     # A pass that narrows is the last one, whose source is in the cache.
-    prefetched_size, out_size = (
-        storage_size(source_type) * (out_type == real),
-        storage_size(out_type),
-    )
+    prefetched_size = storage_size(source_type) if out_type == real else 0
+    out_size = storage_size(out_type)
 
     @step
     def blend_span(

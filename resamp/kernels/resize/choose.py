@@ -8,7 +8,7 @@ from typing import Any, NamedTuple
 
 from resamp.kernels.compiler.build import step
 from resamp.kernels.compiler.requests import GATHERED, PERMUTED, PIXELWISE, TRANSPOSED
-from resamp.kernels.resize.tables import floor_div
+from resamp.kernels.resize.tables import ceil_div, floor_div
 
 # The variants of ``across.pixelwise``. Those from 1 to 4 hold that many channels in a vector.
 _ONE_VECTOR, _TWO_VECTORS = 5, 6  # take one or two whole vectors of channels at a time
@@ -68,7 +68,11 @@ class HorizontalChoice(NamedTuple):
 @step
 def pixelwise_variant(channels: int, lanes: int) -> int:
     """The pixelwise way's vectors: 1 to 4 channels, 5 for so many lanes, 6 for twice that."""
-    return min(channels, 4) + (channels >= max(lanes, 5)) + (channels >= max(2 * lanes, 5))
+    if channels <= 4:
+        return channels
+    if channels < lanes:
+        return 4
+    return _ONE_VECTOR if channels < 2 * lanes else _TWO_VECTORS
 
 
 @step
@@ -78,7 +82,9 @@ def blend_variant(setup: Any, taps: int, length: int, lanes: int) -> int:
     is_short = (taps <= 2) & (length >= 4) & (length <= _MAX_SHORT_ROW_VECTORS * lanes)
     if (taps == 0) & ((setup.fixed_order != 0) | (not is_short)):
         return _BLEND_COPY
-    return is_short * (1 + (length >= lanes))
+    if not is_short:
+        return _BLEND_ROWS
+    return _BLEND_SHORT_ALL_LANES if length >= lanes else _BLEND_SHORT_FOUR_LANES
 
 
 @step
@@ -88,63 +94,49 @@ def select_horizontal_kernel(
     """The cheapest way for a row in a band: its cost, its family's slot, and for a permute its
     window and advance. Then the cost and slot of the cheapest that reads the input itself."""
     taps, outputs = min(column.width, column.length), column.out_length * channels
-    variant, is_32_bit = pixelwise_variant(channels, lanes), setup.real_size == 4
-    vector_channels = variant if variant < _ONE_VECTOR else lanes * (variant - _ONE_VECTOR + 1)
-    vectors = column.out_length * floor_div(channels + vector_channels - 1, vector_channels)
-    cost, family = (
-        vectors
-        * (
-            taps
-            * (
-                1
-                + _PIXELWISE_TWO_VECTORS_COST * (variant == _TWO_VECTORS)
-                + _PIXELWISE_THREE_CHANNELS_COST * (variant == 3)
-            )
-            + _PIXELWISE_VECTOR_COST
-        ),
-        PIXELWISE,
-    )
-    convert_cost = vectors * taps * _PIXELWISE_CONVERT_COST
-    if (
-        is_32_bit
-        & (channels == 1)
-        & (taps < column.length)
-        & (column.length < _MAX_GATHERED_LENGTH)
-    ):
-        cost, family = (outputs + lanes) * ((taps + 1 >> 1) + _GATHER_ELEMENT_COST), GATHERED
-        convert_cost = outputs * (taps + 1 >> 1) * _GATHER_CONVERT_COST
-    direct_cost, direct_family, window, advance = (
-        cost + (1 - setup.is_real) * convert_cost,
-        family,
-        0,
-        0,
-    )
+    is_32_bit = setup.real_size == 4
 
-    per_tap = (
-        _TRANSPOSE_PIXEL_TAP_COST
-        if (channels > 1) & (channels <= 4)
-        else _TRANSPOSE_SINGLE_TAP_COST
-    )
-    rival_cost = (
-        _TRANSPOSE_INPUT_COST * column.length * channels
-        + outputs * (taps * per_tap + _TRANSPOSE_OUTPUT_COST)
-    ) / lanes
+    # across.pixelwise can make any job.
+    variant = pixelwise_variant(channels, lanes)
+    vector_channels = variant if variant < _ONE_VECTOR else lanes * (variant - _ONE_VECTOR + 1)
+    vectors = column.out_length * ceil_div(channels, vector_channels)
+    per_tap = 1.0
+    if variant == _TWO_VECTORS:
+        per_tap += _PIXELWISE_TWO_VECTORS_COST
+    elif variant == 3:
+        per_tap += _PIXELWISE_THREE_CHANNELS_COST
+    cost, family = vectors * (taps * per_tap + _PIXELWISE_VECTOR_COST), PIXELWISE
+    convert_cost = vectors * taps * _PIXELWISE_CONVERT_COST
+
+    # across.by_gather takes its place wherever it can. Both can read the input directly.
+    can_gather = is_32_bit & (channels == 1) & (taps < column.length)
+    if can_gather & (column.length < _MAX_GATHERED_LENGTH):
+        tap_pairs = (taps + 1) >> 1
+        cost, family = (outputs + lanes) * (tap_pairs + _GATHER_ELEMENT_COST), GATHERED
+        convert_cost = outputs * tap_pairs * _GATHER_CONVERT_COST
+    direct_cost, direct_family = cost if setup.is_real else cost + convert_cost, family
+
+    # across.by_transpose reads the input directly only for bytes that are summed in fixed point.
+    sums_pixels = (channels > 1) & (channels <= 4)
+    per_tap = _TRANSPOSE_PIXEL_TAP_COST if sums_pixels else _TRANSPOSE_SINGLE_TAP_COST
+    input_cost = _TRANSPOSE_INPUT_COST * column.length * channels
+    rival_cost = (input_cost + outputs * (taps * per_tap + _TRANSPOSE_OUTPUT_COST)) / lanes
     if (rival_cost < cost) & (taps * channels <= _MAX_TRANSPOSED_WINDOW):
         cost, family = rival_cost, TRANSPOSED
     rival_cost -= column.length * channels / lanes  # bytes are transposed four at a time
     if (setup.fixed_order != 0) & (family == TRANSPOSED) & (rival_cost < direct_cost):
         direct_cost, direct_family = rival_cost, TRANSPOSED
+
+    # across.by_permute is tried with windows of half a vector, one vector and two.
+    can_permute = is_32_bit & (setup.can_permute != 0) & (channels <= lanes)
     in_halves = (lanes == 8) & (channels <= 4) & (column.length <= column.out_length)
-    inputs = 4 if in_halves else lanes
-    while (inputs <= 2 * lanes) & is_32_bit & (setup.can_permute != 0) & (channels <= lanes):
+    window_cost = _PERMUTE_WIDE_WINDOW_COST if lanes > 8 else _PERMUTE_WINDOW_COST
+    inputs, window, advance = 4 if in_halves else lanes, 0, 0
+    while can_permute & (inputs <= 2 * lanes):
         pixels = floor_div((floor_div(inputs, channels) - 1) * column.out_length, column.length) + 1
         group_size = lanes if inputs < lanes else min(pixels * channels + (channels > 1), lanes)
-        per_tap = _PERMUTE_TAP_COST + inputs * (
-            _PERMUTE_WIDE_WINDOW_COST if lanes > 8 else _PERMUTE_WINDOW_COST
-        )
-        rival_cost = floor_div(outputs + group_size - 1, group_size) * (
-            per_tap * taps + _PERMUTE_GROUP_COST
-        )
+        per_tap = _PERMUTE_TAP_COST + inputs * window_cost
+        rival_cost = ceil_div(outputs, group_size) * (per_tap * taps + _PERMUTE_GROUP_COST)
         if rival_cost < cost:
             cost, family, window, advance = rival_cost, PERMUTED, inputs, group_size
         inputs *= 2
@@ -153,28 +145,34 @@ def select_horizontal_kernel(
 
 @step
 def select_pass_order(
-    setup: Any, row: Any, channels: int, lanes: int, choice: HorizontalChoice, blends_planes: bool
+    setup: Any,
+    row: Any,
+    column: Any,
+    channels: int,
+    lanes: int,
+    choice: HorizontalChoice,
+    blends_planes: bool,
 ) -> tuple[bool, bool]:
     """Whether the rows are blended first, and whether the pass across reads the input itself."""
-    column, banded_cost, direct_cost = row + 1, choice.cost, choice.direct_cost
-    input_row_cost = (column.length * channels / lanes + 1) * (
-        _READ_COST if setup.is_real else _READ_AND_CONVERT_COST
-    )
+    taps = min(row.width, row.length)
+    read_cost = _READ_COST if setup.is_real else _READ_AND_CONVERT_COST
+    input_row_cost = (column.length * channels / lanes + 1) * read_cost
     output_row_cost = (column.out_length * channels / lanes + 1) * _READ_COST
-    copied_cost = input_row_cost * _COPY_READS + ROW_COST + banded_cost
-    is_direct, taps = (direct_cost < copied_cost) & (not blends_planes), min(row.width, row.length)
-    used_rows = min(row.length, row.out_length * taps)
-    rows_first_cost = row.out_length * (
-        (taps + _BLEND_STORE_READS) * input_row_cost
-        + banded_cost
-        + _COPY_READS * output_row_cost
-        + 2 * ROW_COST
-    )
-    rows_last_cost = row.out_length * ((taps + _BLEND_STORE_READS) * output_row_cost + ROW_COST)
-    rows_last_cost += used_rows * (direct_cost if is_direct else copied_cost)
-    rows_first = (row.radius != 0) & (
-        rows_first_cost + blends_planes * used_rows * input_row_cost * _COPY_READS <= rows_last_cost
-    )
+    blend_reads, used_rows = taps + _BLEND_STORE_READS, min(row.length, row.out_length * taps)
+
+    # Rows first: each output row is blended into the band, resized along, and copied out.
+    row_cost = blend_reads * input_row_cost + choice.cost + _COPY_READS * output_row_cost
+    rows_first_cost = row.out_length * (row_cost + 2 * ROW_COST)
+    if blends_planes:  # the used rows also pass through the deep ring
+        rows_first_cost += used_rows * input_row_cost * _COPY_READS
+
+    # Rows last: each used input row is resized along, directly or from a copy in the band.
+    copied_cost = input_row_cost * _COPY_READS + ROW_COST + choice.cost
+    is_direct = (choice.direct_cost < copied_cost) & (not blends_planes)
+    rows_last_cost = row.out_length * (blend_reads * output_row_cost + ROW_COST)
+    rows_last_cost += used_rows * (choice.direct_cost if is_direct else copied_cost)
+
+    rows_first = (row.radius != 0) & (rows_first_cost <= rows_last_cost)
     if setup.fixed_order:
         rows_first = (row.radius != 0) & (setup.fixed_order > 0)
     return rows_first, is_direct & (not rows_first)
@@ -185,17 +183,16 @@ def integer_weight_scale(setup: Any, row: Any) -> int:
     """A number that makes the filter's values on this axis whole and of 16 bits, or else 0."""
     unit = floor_div(row.radius, setup.support)
     divisor, k = unit, 0
-    while k < 3:
+    while k < 3:  # Euclid's algorithm, with each of three numbers in turn
         other = row.pitch if k == 0 else row.rest if k == 1 else row.rest_step
         while other:
             divisor, other = other, divisor - floor_div(divisor, other) * other
         k += 1
     unit = min(floor_div(unit, divisor), _MAX_INT16_WEIGHT)
-    multiplier = (
-        min(unit * unit * unit, _MAX_INT16_WEIGHT) * setup.byte_factor if setup.is_cubic else unit
-    )
-    edge_factor = 2 if setup.exclude_outside else row.width  # where the values beyond it add up
-    return multiplier * (
-        (multiplier * edge_factor < _MAX_INT16_WEIGHT)
-        & (multiplier * row.width < _MAX_INT16_WEIGHT_SUM)
-    )
+    multiplier = unit
+    if setup.is_cubic:
+        multiplier = min(unit * unit * unit, _MAX_INT16_WEIGHT) * setup.byte_factor
+    edge_factor = 2 if setup.exclude_outside else row.width  # the taps past an edge add up on it
+    fits = multiplier * edge_factor < _MAX_INT16_WEIGHT
+    fits &= multiplier * row.width < _MAX_INT16_WEIGHT_SUM
+    return multiplier if fits else 0

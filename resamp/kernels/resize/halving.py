@@ -51,10 +51,8 @@ def _make_row_loop(
         planes, rows, prefetch_offset = job.planes, job.row_taps, job.row_taps.source_ahead
         plane, row = divmod(first, job.rows)
         for _unit in range(first, last):
-            plane_taps, row_taps = (
-                planes.offsets + plane * planes.width,
-                rows.offsets + row * rows.width,
-            )
+            plane_taps = planes.offsets + plane * planes.width
+            row_taps = rows.offsets + row * rows.width
             near_plane = shifted(source + job.first_column, plane_taps[0])
             far_plane = shifted(source + job.first_column, plane_taps[planes.counts[0] - 1])
             upper, lower = row_taps[0], row_taps[rows.counts[0] - 1]

@@ -127,9 +127,8 @@ def _make_row_loop(raw_type: str, make_row: Any, unrolled: bool = False) -> Entr
         plane = first // job.rows
         row = first - plane * job.rows
         for _unit in range(first, last):
-            source_rows = SourceRows(
-                offsets, weights, list_source_rows(job, plane, row, offsets, weights)
-            )
+            count = list_source_rows(job, plane, row, offsets, weights)
+            source_rows = SourceRows(offsets, weights, count)
             out_row = shifted(out, job.out_planes[plane] + row * job.out_stride)
             make_row(job, table, source, out_row, source_rows, offsets + 2 * max_rows)
             plane, row = (plane, row + 1) if row + 1 < job.rows else (plane + 1, 0)
@@ -152,12 +151,13 @@ def rows(target: Target, raw_type: str) -> Entry:
         buffer: Pointer,
     ) -> None:
         mixed, taps = holding(buffer, single), job.column_taps
+        row_offsets, row_count = source_rows.offsets, source_rows.row_count
         if job.source_length >= lanes:
             mark_mixed_columns(
                 mixed,
                 source,
-                source_rows.offsets,
-                source_rows.row_count,
+                row_offsets,
+                row_count,
                 job.source_length,
                 vector,
                 lanes,
@@ -166,13 +166,13 @@ def rows(target: Target, raw_type: str) -> Entry:
             mark_mixed_columns(
                 mixed,
                 source,
-                source_rows.offsets,
-                source_rows.row_count,
+                row_offsets,
+                row_count,
                 job.source_length,
                 single,
                 1,
             )
-        top_row = shifted(source, source_rows.offsets[0])
+        top_row = shifted(source, row_offsets[0])
         for column in range(job.columns):
             offsets = taps.offsets + column * taps.width
             for channel in range(job.channels):
@@ -252,16 +252,15 @@ def majority(target: Target, raw_type: str, fixed_rows: int) -> Entry:
         buffer: Pointer,
     ) -> None:
         groups, channels, total = job.groups, job.channels, job.columns * job.channels
-        offsets, count, advance = (
-            source_rows.offsets,
-            fixed_rows or source_rows.row_count,
-            groups.advance,
-        )
+        offsets = source_rows.offsets
+        count = fixed_rows or source_rows.row_count
+        advance = groups.advance
         mixed_groups, weights = buffer, holding(buffer + job.group_count + 1, shares)
         results = holding(weights + count, stored)
         for row in range(count):
             weights[row] = source_rows.weights[row] if row < source_rows.row_count else 0.0
             offsets[row] = offsets[min(row, source_rows.row_count - 1)]
+        # Fill each group with one of its labels, and list those whose inputs hold another too.
         mixed_count = 0
         for group in range(job.group_count):  # without a branch, which would often be mispredicted
             start = source + groups.windows[group]
@@ -272,14 +271,14 @@ def majority(target: Target, raw_type: str, fixed_rows: int) -> Entry:
             store(results + group * advance, splat(label, stored))
             mixed_groups[mixed_count] = group
             mixed_count += (lane_bits(differences != 0) & job.reaches[2 * group + 1]) != 0
-        for k in range(mixed_count):
+        for k in range(mixed_count):  # Weigh the listed groups, and vote where that is not enough.
             group = mixed_groups[k]
             at = group * advance
             columns = weigh_columns(source + groups.windows[group], offsets, weights, count)
             chosen, undecided = weigh_outputs(columns, groups, group)
             next_group = load(results + (at + advance), stored)
             store(results + at, chosen)
-            if advance < lanes:
+            if advance < lanes:  # the vector ran over into the next group
                 store(results + (at + advance), next_group)
             undecided &= (1 << min(advance, total - at)) - 1
             while undecided:

@@ -9,7 +9,7 @@ from resamp.kernels.compiler.requests import USED
 from resamp.kernels.resize.tables import (
     TapTable,
     Work,
-    build_table,
+    build_plain_table,
     floor_div,
     prefetch_distance,
     require_kernel,
@@ -30,7 +30,8 @@ def count_equal_taps(table: TapTable) -> int:
     count, k = table.counts[0], 0
     while (k < table.outputs) & (count != 0):
         is_alike = (table.counts[k] == count) & (table.weights[k * table.width] * count == 1)
-        count, k = count * (is_alike & (count <= 2)), k + 1
+        count = count if is_alike & (count <= 2) else 0
+        k += 1
     return count
 
 
@@ -45,23 +46,17 @@ def try_halving(
     row, channels, size = axes + tile.planes, tile.channels, setup.source_size
     column = row + 1
     may_halve = (tile.columns == 1) & (column.whole_step == 2) & (column.rest_step == 0)
-    may_halve &= (
-        (channels <= setup.most_halved_channels)
-        & (column.width <= _MAX_FILTER_WIDTH)
-        & (row.width <= _MAX_FILTER_WIDTH)
-    )
+    may_halve &= channels <= setup.most_halved_channels
+    may_halve &= (column.width <= _MAX_FILTER_WIDTH) & (row.width <= _MAX_FILTER_WIDTH)
     if not (may_halve & (column.outputs * size >= setup.vector_bytes)):
         return False
     used_before = arena[USED]
-    planes = build_table(arena, axes, tile.planes, setup, 1, 1, 0, 0, 0)
-    rows = build_table(arena, row, 1, setup, 1, 1, 0, 0, 0)
-    columns = build_table(arena, column, 1, setup, size, 1, 0, 0, 0)
+    planes = build_plain_table(arena, axes, tile.planes, setup, 1)
+    rows = build_plain_table(arena, row, 1, setup, 1)
+    columns = build_plain_table(arena, column, 1, setup, size)
     block_rows, first = count_equal_taps(planes) * count_equal_taps(rows), columns.offsets[0]
-    if (
-        (block_rows == 0)
-        | (count_equal_taps(columns) != 2)
-        | (columns.offsets[1] != first + channels)
-    ):
+    lacks_pairs = (count_equal_taps(columns) != 2) | (columns.offsets[1] != first + channels)
+    if (block_rows == 0) | lacks_pairs:
         arena[USED] = used_before
         return False
     job = HalvingJob(
@@ -74,11 +69,9 @@ def try_halving(
         columns=columns.outputs,
     )
     units = planes.outputs * rows.outputs
-    cost = units * (
-        _ROW_COST + floor_div(columns.outputs * channels * size * block_rows, _BYTES_PER_CYCLE)
-    )
-    kernel = require_kernel(
-        arena, setup, first_slot + _BLOCK_VARIANTS * (channels - 1) + (block_rows >> 1)
-    )
+    row_bytes = columns.outputs * channels * size
+    cost = units * (_ROW_COST + floor_div(row_bytes * block_rows, _BYTES_PER_CYCLE))
+    slot = first_slot + _BLOCK_VARIANTS * (channels - 1) + (block_rows >> 1)
+    kernel = require_kernel(arena, setup, slot)
     run_or_defer(arena, tile, Work(kernel, store_record(arena, job), units, cost, 0), source, out)
     return True

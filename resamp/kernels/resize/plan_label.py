@@ -22,7 +22,9 @@ from resamp.kernels.resize.tables import (
     LANE_LAYOUT_BYTES,
     Work,
     allocate,
+    build_plain_table,
     build_table,
+    ceil_div,
     floor_div,
     lay_out_lanes,
     request_larger_arena,
@@ -64,10 +66,8 @@ def keep_windows_in_row(
         for lane in range(group * lanes, (group + 1) * lanes):
             picks[lane] += moved_back
             max_pick = max(max_pick, picks[lane])
-        reaches[2 * group], reaches[2 * group + 1] = (
-            moved_back,
-            (2 << max_pick + spread) - (1 << moved_back),
-        )
+        reaches[2 * group] = moved_back
+        reaches[2 * group + 1] = (2 << max_pick + spread) - (1 << moved_back)
     return reaches
 
 
@@ -80,39 +80,39 @@ def plan(target: Target) -> Entry:
             return
         if try_halving(arena, setup, tile, axes, COMMONEST, source, out):
             return
-        planes = build_table(arena, axes, tile.planes, setup, 1, 1, 0, 0, 0)
-        rows = build_table(arena, row, 1, setup, 1, 1, 0, 0, 0)
+        planes = build_plain_table(arena, axes, tile.planes, setup, 1)
+        rows = build_plain_table(arena, row, 1, setup, 1)
+
+        # ``label.majority`` needs every tap of a group of outputs to lie within its window.
         source_rows, length = planes.width * rows.width, column.held * channels
         width = min(column.width, column.held)
         taps = source_rows * width
-        spread = (width - 1) * channels
+        spread = (width - 1) * channels  # from an output's first tap to its last, in elements
         advance = max_group_size(lanes - spread, column, channels, lanes)
         is_fixed = (width == 2) & (source_rows <= MAX_FIXED_ROWS) & (2 * advance > lanes)
         window = lanes if is_fixed else 2 * lanes
         advance = max_group_size(window - spread, column, channels, lanes)
         uses_majority = (advance > 2) & (size <= 4) & (taps <= MOST_SINGLE_TAPS)
         uses_majority &= (length >= window) & (column.outputs * channels >= lanes)
-        columns = build_table(arena, column, 1, setup, size, 1, uses_majority + 0, 0, 0)
-        groups, element_cost, scratch_bytes = (
-            address_of(arena),
-            _VOTE_COST + _VOTE_TAP_COST * taps,
-            length * size,
-        )
-        group_count, reaches = 0, arena
+        columns = build_table(arena, column, 1, setup, size, 1, int(uses_majority), 0, 0)
+        groups = address_of(arena)
+        element_cost = _VOTE_COST + _VOTE_TAP_COST * taps
+        scratch_bytes = length * size
+        group_count, reaches = 0, arena  # the arena stands in for pointers that are not read
         if uses_majority:
             advance, windows, picks, weights = lay_out_lanes(
                 arena, columns, channels, lanes, lanes, window - spread, advance
             )
-            group_count = floor_div(columns.outputs * channels + advance - 1, advance)
+            group_count = ceil_div(columns.outputs * channels, advance)
             reaches = keep_windows_in_row(
                 arena, windows, picks, group_count, lanes, length - window, spread
             )
             lane_taps = store_lane_taps(arena, columns, weights)
             groups = store_record(arena, Columns(lane_taps, channels, 0, advance, windows, picks))
-            element_cost, scratch_bytes = (
-                _MAJORITY_COST,
-                64 + 8 * group_count + 4 * (source_rows + (group_count + 2) * lanes),
-            )
+            # The scratch memory holds the mixed groups, the rows' weights, and a row of results.
+            element_cost = _MAJORITY_COST
+            scratch_bytes = 64 + 8 * group_count + 4 * (source_rows + (group_count + 2) * lanes)
+
         rules, slots = setup.votes, hash_table_slots(taps, size)
         votes = Votes(
             slots,
@@ -137,11 +137,12 @@ def plan(target: Target) -> Entry:
             reaches=reaches,
             votes=store_record(arena, votes),
         )
-        units, scratch_bytes = (
-            planes.outputs * rows.outputs,
-            scratch_bytes + 8 * (WORDS_PER_SLOT * slots + 2 * source_rows + 8),
-        )
-        slot = MAJORITY + is_fixed * (1 + (source_rows > 2))
+        # Both kernels begin the scratch memory with the votes and the list of source rows.
+        scratch_bytes += 8 * (WORDS_PER_SLOT * slots + 2 * source_rows + 2 * MAX_FIXED_ROWS)
+        units = planes.outputs * rows.outputs
+        slot = MAJORITY  # for any number of rows; those unrolled for 2 and for 4 follow
+        if is_fixed:
+            slot += 1 if source_rows <= 2 else 2
         kernel = require_kernel(arena, setup, slot if uses_majority else VOTED)
         cost = units * columns.outputs * channels * element_cost
         work = Work(kernel, store_record(arena, job), units, cost, scratch_bytes)

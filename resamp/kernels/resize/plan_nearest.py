@@ -13,6 +13,7 @@ from resamp.kernels.resize.tables import (
     INT64,
     Work,
     allocate,
+    ceil_div,
     floor_div,
     nearest_index,
     next_position,
@@ -28,7 +29,7 @@ _BYTE_SHUFFLE_SIZE = 16  # bytes in a vector whose single bytes can be permuted
 _BLOCK_BYTES = 1 << 20  # of output in a unit of work, or just over
 _ROW_COST = 15  # cycles to start an output row
 _BYTES_PER_CYCLE = 12  # of output
-_COPY_COST = 2  # cycles added for each pixel or lane that is copied by itself
+_COPY_COST = 2  # cycles added for each pixel, where nothing is shuffled
 
 
 @shared_step
@@ -52,7 +53,8 @@ def list_offsets(arena: Pointer, axes: Any, count: int, inner: int, size: int) -
             for k in range(inner):
                 offsets[index * inner + k] = offsets[k] + offset
                 out_offsets[index * inner + k] = out_offsets[k] + index * axis.out_stride
-            first = first if index else offset  # which the others are made from
+            if not index:  # Later outputs are made from these entries, which now hold its offset.
+                first = offset
             whole, rest = next_position(axis, whole, rest)
         inner *= axis.outputs
     return total, offsets, out_offsets
@@ -61,29 +63,29 @@ def list_offsets(arena: Pointer, axes: Any, count: int, inner: int, size: int) -
 def plan(target: Target) -> Entry:
     @entry(Setup, Tile, Axis, "int64", int, int, real="float64")
     def run(setup: Any, tile: Any, axes: Any, arena: Pointer, source: int, out: int) -> None:
-        row, pixel_size, last_axis = (
-            axes + tile.planes,
-            tile.channels * setup.source_size,
-            axes + (tile.planes + max(tile.columns, 1)),
-        )
-        column, lane_size = row + 1, 1 if pixel_size & 3 else 4
-        vector_size = _BYTE_SHUFFLE_SIZE if pixel_size & 3 else setup.vector_bytes
+        row = axes + tile.planes
+        pixel_size = tile.channels * setup.source_size
+        last_axis = axes + (tile.planes + max(tile.columns, 1))
+        column = row + 1
+
+        # A shuffle moves 32-bit words if a pixel is made of them, and otherwise bytes.
+        in_words = (pixel_size & 3) == 0
+        lane_size = 4 if in_words else 1
+        vector_size = setup.vector_bytes if in_words else _BYTE_SHUFFLE_SIZE
         lanes, pixel_lanes = floor_div(vector_size, lane_size), floor_div(pixel_size, lane_size)
         source_pixels, pixels = last_axis.held, last_axis.outputs
         if tile.columns == 2:
             source_pixels, pixels = source_pixels * column.held, pixels * column.outputs
-        advance = min(
-            floor_div((lanes - pixel_lanes) * last_axis.outputs, last_axis.held) + pixel_lanes + 1,
-            lanes,
-        )
-        shuffles = (
-            (setup.can_permute != 0) & (2 * pixel_size <= vector_size) & (advance > pixel_lanes + 1)
-        )
+        further_lanes = floor_div((lanes - pixel_lanes) * last_axis.outputs, last_axis.held)
+        advance = min(further_lanes + pixel_lanes + 1, lanes)  # at most, from one window
+        shuffles = (setup.can_permute != 0) & (2 * pixel_size <= vector_size)
+        shuffles &= advance > pixel_lanes + 1
         shuffles &= vector_size <= pixel_size * min(source_pixels, pixels)
-        if request_larger_arena(arena, tile, axes, shuffles * pixel_lanes * (16 + 2 * lanes)):
+        layout_bytes = pixel_lanes * (16 + 2 * lanes) if shuffles else 0
+        if request_larger_arena(arena, tile, axes, layout_bytes):
             return
-        slot = SHUFFLED + (lane_size >> 2)
-        if not shuffles:
+        slot = SHUFFLED + int(in_words)
+        if not shuffles:  # Copy pixels in the largest chunks that fit: slot k is for 2**k bytes.
             slot, lane_size = PIXELS, pixel_size
             while 2 << slot <= min(pixel_size, setup.vector_bytes):
                 slot += 1
@@ -94,13 +96,12 @@ def plan(target: Target) -> Entry:
         )
         last_window = pixel_size * source_pixels - vector_size
 
-        # Windows serve groups of lanes that are as large as they can be.
-        advance, vectors, vector, shift = advance + 1, 0, -1, lane_size >> 1
+        # Shrink the groups of lanes until the sources of each lie within one window.
+        advance, vectors, vector = advance + 1, 0, -1
+        shift = lane_size >> 1  # from bytes to lanes: 0 for bytes, and 2 for words
         max_vectors = count if shuffles else 0
-        windows, patterns = (
-            allocate(arena, max_vectors, INT64),
-            allocate(arena, max_vectors * lanes, INT32),
-        )
+        windows = allocate(arena, max_vectors, INT64)
+        patterns = allocate(arena, max_vectors * lanes, INT32)
         while shuffles and vector < vectors:
             advance -= 1
             vectors, vector = floor_div(count - lanes, advance) + 1, 0
@@ -129,10 +130,9 @@ def plan(target: Target) -> Entry:
             windows,
             patterns,
         )
-        block_rows = rows_per_block(
-            rows, planes, tile.threads, 1, floor_div(_BLOCK_BYTES, row_size) + 1
-        )
-        blocks = floor_div(rows + block_rows - 1, block_rows)
+        max_rows = floor_div(_BLOCK_BYTES, row_size) + 1
+        block_rows = rows_per_block(rows, planes, tile.threads, 1, max_rows)
+        blocks = ceil_div(rows, block_rows)
         job = NearestJob(
             planes=plane_offsets,
             out_planes=out_planes,
@@ -143,15 +143,8 @@ def plan(target: Target) -> Entry:
             blocks=blocks,
             picks=store_record(arena, picks),
         )
-        cost = (
-            planes
-            * rows
-            * (
-                _ROW_COST
-                + floor_div(row_size, _BYTES_PER_CYCLE)
-                + (0 if vectors else _COPY_COST * count)
-            )
-        )
+        copy_cost = 0 if vectors else _COPY_COST * count
+        cost = planes * rows * (_ROW_COST + floor_div(row_size, _BYTES_PER_CYCLE) + copy_cost)
         kernel = require_kernel(arena, setup, slot)
         work = Work(kernel, store_record(arena, job), planes * blocks, cost, 0)
         run_or_defer(arena, tile, work, source, out)

@@ -40,7 +40,9 @@ from resamp.kernels.resize.tables import (
     TapTable,
     Work,
     allocate,
+    build_plain_table,
     build_table,
+    ceil_div,
     floor_div,
     identity_table,
     lay_out_lanes,
@@ -135,13 +137,13 @@ def map_to_ring(
     mask, row, needed, count = 0, rows.outputs, HUGE_OFFSET, 0
     while mask < rows.width + band_rows - 2:
         mask = 2 * mask + 1
-    while row:
+    while row:  # backwards, for the least row that each output or a later one needs
         row -= 1
         first = sign * rows.offsets[row * rows.width]
         last = sign * rows.offsets[(row + 1) * rows.width - 1]
         lowest[row] = needed = min(needed, min(first, last))
         highest[row] = max(first, last)
-    while row < rows.outputs:
+    while row < rows.outputs:  # forwards, numbering the rows that are needed
         needed = max(needed, lowest[row])
         while needed <= highest[row]:
             used_rows[count] = sign * needed * row_stride
@@ -150,7 +152,7 @@ def map_to_ring(
         for at in range(row * rows.width, (row + 1) * rows.width):
             rows.offsets[at] = ((sign * rows.offsets[at] + count - needed) & mask) * stride
         row += 1
-    for k in range(band_rows):  # the pass across always reads a whole band
+    for k in range(band_rows):  # the horizontal pass always reads a whole band
         used_rows[count + k] = used_rows[count - 1]
     return Ring(lowest, highest, mask, used_rows, count)
 
@@ -184,12 +186,10 @@ def cut_strips(
     """
     channels, width = tile.channels, table.width
     total = table.outputs * channels
-    items, span = (
-        floor_div(total + item_size - 1, item_size),
-        max(total, row_length - width * channels),
-    )
-    count = floor_div(span + _STRIP_ELEMENTS - 1, _STRIP_ELEMENTS)
-    groups = floor_div(items + stage_planes - 1, stage_planes)
+    items = ceil_div(total, item_size)
+    span = max(total, row_length - width * channels)
+    count = ceil_div(span, _STRIP_ELEMENTS)
+    groups = ceil_div(items, stage_planes)
     count = min(groups, max(count, min(wanted_strips, floor_div(span, _MIN_STRIP_ELEMENTS))))
     strips, max_read, max_written, last = allocate(arena, _STRIP_WORDS * count, INT64), 0, 0, 0
     for k in range(count):
@@ -223,30 +223,22 @@ def plan_horizontal_pass(
     """The kernel for the way that was chosen, its taps, and the rest of its Columns. Then the
     taps by pixel, and how many of their offsets make an element."""
     channels, lanes = tile.channels, floor_div(setup.vector_bytes, setup.real_size)
-    offset_scale, is_gathered = (
-        setup.vector_bytes if family == TRANSPOSED else 1,
-        (family == GATHERED) + 0,
-    )
+    offset_scale = setup.vector_bytes if family == TRANSPOSED else 1
+    is_gathered = int(family == GATHERED)
     # Zero weights do no harm to integers, and equal counts keep branches predictable.
-    keeps_zeros = ((family == PERMUTED) | (family == GATHERED) | (setup.is_float == 0)) + 0
+    keeps_zeros = int((family == PERMUTED) | (family == GATHERED) | (setup.is_float == 0))
     size, scale = setup.source_size * setup.samples, offset_scale * setup.planes
     table = build_table(arena, column, 1, setup, size, scale, keeps_zeros, is_gathered, 0)
-    taps, group_size, windows, picks = (
-        store_taps(arena, table, setup.real_size, 0, 0),
-        channels,
-        0,
-        0,
-    )
+    taps = store_taps(arena, table, setup.real_size, 0, 0)
+    group_size = channels
+    windows = 0
+    picks = 0
     slot = family + is_direct * _PIXELWISE_VARIANTS + pixelwise_variant(channels, lanes) - 1
     if family == TRANSPOSED:
         slot = family + is_direct * _TRANSPOSE_VARIANTS + (channels - 1 if channels <= 4 else 0)
     elif family != PIXELWISE:
-        slot = (
-            family
-            + _PERMUTE_VARIANTS * floor_div(window, lanes)
-            + (table.width == 2)
-            + 2 * (table.width == 4)
-        )
+        unrolled_variant = 1 if table.width == 2 else 2 if table.width == 4 else 0
+        slot = family + _PERMUTE_VARIANTS * floor_div(window, lanes) + unrolled_variant
         if is_gathered:
             slot, window, advance = family + is_direct, HUGE_OFFSET, lanes
         group_size, starts, lane_picks, weights = lay_out_lanes(
@@ -254,7 +246,8 @@ def plan_horizontal_pass(
         )
         windows, picks = address_of(starts), address_of(lane_picks)
         taps = store_lane_taps(arena, table, weights)
-        k = floor_div(table.outputs + group_size - 1, group_size) * lanes * is_gathered
+        # A gather takes its picks in bytes.
+        k = ceil_div(table.outputs, group_size) * lanes if is_gathered else 0
         while k:
             k -= 1
             lane_picks[k] *= setup.source_size if is_direct else 4
@@ -281,17 +274,18 @@ def plan_small_planes(
     setup: Any,
     tile: Any,
     row: Any,
+    column: Any,
     planes: TapTable,
     rows: TapTable,
     horizontal: HorizontalPass,
 ) -> Work:
     """The job of ``kernels.resize.small_planes``, its units and its cost."""
-    count, out_length = rows.outputs, (row + 1).outputs * tile.channels
+    count, out_length = rows.outputs, column.outputs * tile.channels
     max_rows = floor_div(_SMALL_PLANE_BLOCK, out_length)
     block_rows = rows_per_block(count, planes.outputs, tile.threads, 1, max_rows)
-    blocks = floor_div(count + block_rows - 1, block_rows)
-    groups = floor_div(out_length + horizontal.group_size - 1, horizontal.group_size)
-    source_prefetch = prefetch_distance(row.stride * floor_div(row.held + blocks - 1, blocks))
+    blocks = ceil_div(count, block_rows)
+    groups = ceil_div(out_length, horizontal.group_size)
+    source_prefetch = prefetch_distance(row.stride * ceil_div(row.held, blocks))
     job = SmallPlanesJob(
         planes=planes.offsets,
         out_planes=planes.out_offsets,
@@ -304,7 +298,7 @@ def plan_small_planes(
         blocks=blocks,
         columns=store_columns(arena, horizontal, tile.channels, 0),
         groups=groups,
-        source_length=(row + 1).held * tile.channels,
+        source_length=column.held * tile.channels,
         out_length=out_length,
     )
     cost = _SMALL_PLANE_VECTOR_COST * planes.outputs * groups * (count + _SMALL_PLANE_START_ROWS)
@@ -317,13 +311,16 @@ def plan(target: Target) -> Entry:
     def run(setup: Any, tile: Any, axes: Any, arena: Pointer, source: int, out: int) -> None:
         row, real_size, channels = axes + tile.planes, setup.real_size, tile.channels
         column, lanes = row + 1, floor_div(setup.vector_bytes, real_size)
-        blends_planes, k = setup.loads != 0, 0  # the load stage is part of that pass
+
+        # Choose the horizontal kernel and the order of the passes.
+        blends_planes, k = setup.loads != 0, 0  # the load stage is part of the planes' pass
         while k < tile.planes:
-            blends_planes, k = blends_planes | ((axes + k).radius != 0), k + 1
+            blends_planes |= (axes + k).radius != 0
+            k += 1
         choice = select_horizontal_kernel(setup, column, tile.all_channels, lanes)
         horizontal_cost, family, window = choice.cost, choice.family, choice.window
         rows_first, reads_input = select_pass_order(
-            setup, row, tile.all_channels, lanes, choice, blends_planes
+            setup, row, column, tile.all_channels, lanes, choice, blends_planes
         )
         if not tile.columns:
             rows_first, reads_input = (row.out_length <= row.length) & (not blends_planes), False
@@ -333,41 +330,44 @@ def plan(target: Target) -> Entry:
         route = NEITHER if reads_input else ROWS_ONLY
         if blends_planes:
             route = BOTH if rows_first else PLANES_ONLY
-        blends_input, multiplier = (rows_first & (route == ROWS_ONLY)) + 0, 0
-        if blends_input * setup.byte_factor and not address_of(row.starts):
+        blends_input = rows_first & (route == ROWS_ONLY)  # the vertical taps read the input itself
+        multiplier = 0  # unless bytes are summed with integer weights
+        if blends_input & (setup.byte_factor != 0) and not address_of(row.starts):
             multiplier = integer_weight_scale(setup, row)
-        layout = LANE_LAYOUT_BYTES * lanes if family == PERMUTED else _COLUMN_LAYOUT_BYTES
-        if request_larger_arena(arena, tile, axes, layout):
+        layout_bytes = LANE_LAYOUT_BYTES * lanes if family == PERMUTED else _COLUMN_LAYOUT_BYTES
+        if request_larger_arena(arena, tile, axes, layout_bytes):
             return
         if try_halving(arena, setup, tile, axes, MEANS, source, out):
             return
 
-        is_small = (
-            (route == ROWS_ONLY) & (not rows_first) & (family == PERMUTED) & (window <= lanes)
-        )
+        # Is this a job for ``small_planes``: short float32 rows, enlarged with two taps each way?
+        is_small = (route == ROWS_ONLY) & (not rows_first)
+        is_small &= (family == PERMUTED) & (window <= lanes)
         is_small &= (setup.is_real != 0) & (setup.stores == 0)
         is_small &= (lanes >= 8) & (column.length <= column.out_length)
         is_small &= (min(row.width, row.held) == 2) & (min(column.width, column.held) == 2)
         is_small &= column.outputs * channels <= _SMALL_PLANE_VECTORS * lanes
         window = lanes if is_small else window
 
-        planes = build_table(arena, axes, tile.planes, setup, 1, 1, 0, 0, 0)
+        # Tabulate the taps. The rows' offsets are indices, unless they are applied to the input.
+        planes = build_plain_table(arena, axes, tile.planes, setup, 1)
         horizontal = plan_horizontal_pass(
-            arena, setup, tile, column, family, window, choice.group_size, reads_input + 0
+            arena, setup, tile, column, family, window, choice.group_size, int(reads_input)
         )
-        rows = build_table(
-            arena, row, 1, setup, blends_input | is_small, 1, 0, min(multiplier, 1), multiplier
-        )
+        in_bytes, in_pairs = int(blends_input | is_small), min(multiplier, 1)
+        rows = build_table(arena, row, 1, setup, in_bytes, 1, 0, in_pairs, multiplier)
         if is_small:
-            work = plan_small_planes(arena, setup, tile, row, planes, rows, horizontal)
+            work = plan_small_planes(arena, setup, tile, row, column, planes, rows, horizontal)
             run_or_defer(arena, tile, work, source, out)
             return
+
+        # Cut the rows in strips, and size the band and the ring for the widest of them.
         horizontal_kernel, horizontal_rows = 0, 1
         if tile.columns:
             horizontal_kernel = require_kernel(arena, setup, horizontal.slot)
             horizontal_rows = lanes if family == TRANSPOSED else _HORIZONTAL_ROWS
-        bands = floor_div(planes.outputs * row.outputs + lanes - 1, lanes)
-        wanted_strips = floor_div(tile.threads + bands - 1, bands)
+        bands = ceil_div(planes.outputs * row.outputs, lanes)
+        wanted_strips = ceil_div(tile.threads, bands)
         item_size, row_length = horizontal.group_size if tile.columns else 1, column.held * channels
         strips = cut_strips(
             arena,
@@ -381,12 +381,13 @@ def plan(target: Target) -> Entry:
         )
         strip_count, max_read, max_written = strips.strip_count, strips.max_read, strips.max_written
         # Short rows come in tall bands: reading a row just after it was written stalls the CPU.
-        is_short = tile.columns * (max(max_read, max_written) <= _MAX_SHORT_ROW_ELEMENTS)
-        band_rows = max(horizontal_rows, _SHORT_ROW_BAND_ROWS * is_short)
+        is_short = (tile.columns != 0) & (max(max_read, max_written) <= _MAX_SHORT_ROW_ELEMENTS)
+        band_rows = max(horizontal_rows, _SHORT_ROW_BAND_ROWS if is_short else 0)
         band_stride = padded_stride((max_read + 2 * lanes) * real_size)
         ring_stride = padded_stride((max_written + lanes) * real_size)
 
-        # The rows' own taps come before the pass across or after it; the other side passes on.
+        # One vertical pass comes before the horizontal one (early), and one after it (late).
+        # One of them has the rows' taps, and the other only copies.
         sign = -1 if row.whole_step < 0 else 1
         if multiplier:
             pack_int16_weights(rows)
@@ -406,9 +407,8 @@ def plan(target: Target) -> Entry:
             ring = map_to_ring(arena, rows, sign, row.stride, 1, band_stride)
             deep_size, early_prefetch = (ring.mask + 1) * band_stride, 0
         elif rows_first:
-            early_prefetch = prefetch_distance(
-                row.stride * max(floor_div(row.held + (out_rows >> 1), out_rows), 1)
-            )
+            row_step = max(floor_div(row.held + (out_rows >> 1), out_rows), 1)  # inputs per output
+            early_prefetch = prefetch_distance(row.stride * row_step)
         else:
             early = identity_table(arena, horizontal_count)
             offsets = ring.row_offsets
@@ -427,28 +427,33 @@ def plan(target: Target) -> Entry:
         for k in range(band_rows + 1):
             band_offsets[k] = k * band_stride
 
+        # Divide the rows into blocks. A unit of work is one block of one strip of one plane.
         plane_strips, max_rows = planes.outputs * strip_count, _BANDS_PER_BLOCK * band_rows
         if not blends_input:
             max_rows = max(floor_div(_ROWS_PER_BLOCK * out_rows, ring.row_count), _ROWS_PER_BLOCK)
         multiple = band_rows if horizontal_count == out_rows else _BLOCK_ROW_MULTIPLE
         block_rows = rows_per_block(out_rows, plane_strips, tile.threads, multiple, max_rows)
-        blocks = floor_div(out_rows + block_rows - 1, block_rows)
-        # Scratch memory holds the band, the deep ring, the ring, and the transposed way's columns.
+        blocks = ceil_div(out_rows, block_rows)
+
+        # The scratch memory holds the band, the deep ring, the ring, and any transposed columns.
         deep_at = band_rows * band_stride if horizontal_kernel and route != NEITHER else 0
         spare_at = deep_at + deep_size + ring_size
         columns = store_columns(arena, horizontal, channels, floor_div(ring_stride, real_size))
+
         # Only the passes that the job needs are compiled. Short rows are never cut in strips.
-        length, fetch, mix = max_read * (strip_count == 1), 0, 0
+        read_length, written_length = (max_read, max_written) if strip_count == 1 else (0, 0)
+        fetch, mix = 0, 0
         if route != NEITHER:
-            taps = early.width * rows_first if route == ROWS_ONLY else planes.width
-            slot = FETCH + blend_variant(setup, taps, length, lanes)
+            tap_count = planes.width
+            if route == ROWS_ONLY:
+                tap_count = early.width if rows_first else 0
+            slot = FETCH + blend_variant(setup, tap_count, read_length, lanes)
             fetch = require_kernel(arena, setup, BYTES if multiplier else slot)
         if route == BOTH:
-            mix = require_kernel(
-                arena, setup, MIX + blend_variant(setup, early.width, length, lanes)
-            )
-        taps = 0 if rows_first | (row.radius == 0) else late.width
-        slot = FINISH + blend_variant(setup, taps, max_written * (strip_count == 1), lanes)
+            slot = MIX + blend_variant(setup, early.width, read_length, lanes)
+            mix = require_kernel(arena, setup, slot)
+        tap_count = 0 if rows_first | (row.radius == 0) else late.width
+        slot = FINISH + blend_variant(setup, tap_count, written_length, lanes)
         job = SeparableJob(
             route=route,
             fetch=fetch,
@@ -477,25 +482,21 @@ def plan(target: Target) -> Entry:
             ring_at=deep_at + deep_size,
             spare_at=spare_at,
         )
-        fetched = max(ring.row_count * planes.width, early.outputs * early.width)
-        blended = (
-            0 if route == NEITHER else fetched * max_read
-        ) + out_rows * late.width * max_written
-        cost = floor_div(_BLEND_HALF_CYCLES * blended, 2 * lanes) + ROW_COST * (
-            out_rows + ring.row_count
-        )
-        cost += int(
-            horizontal_count
-            * max_written
-            * horizontal_cost
-            / (column.out_length * tile.all_channels)
-        )
-        spare_at += (max_read + max_written + 2 * lanes) * (
-            horizontal.offset_scale if family == TRANSPOSED else 0
-        )
+
+        # Estimate the cost of one strip of one plane.
+        fetched_rows = max(ring.row_count * planes.width, early.outputs * early.width)
+        early_elements = 0 if route == NEITHER else fetched_rows * max_read
+        blended_elements = early_elements + out_rows * late.width * max_written
+        cost = floor_div(_BLEND_HALF_CYCLES * blended_elements, 2 * lanes)
+        cost += ROW_COST * (out_rows + ring.row_count)
+        whole_row = column.out_length * tile.all_channels  # which ``horizontal_cost`` is for
+        cost += int(horizontal_count * max_written * horizontal_cost / whole_row)
+        scratch_bytes = spare_at
+        if family == TRANSPOSED:  # a vector for each column that it reads or writes
+            scratch_bytes += (max_read + max_written + 2 * lanes) * horizontal.offset_scale
         loop = require_kernel(arena, setup, LOOP)
         units = plane_strips * blocks
-        work = Work(loop, store_record(arena, job), units, plane_strips * cost, spare_at)
+        work = Work(loop, store_record(arena, job), units, plane_strips * cost, scratch_bytes)
         run_or_defer(arena, tile, work, source, out)
 
     return run

@@ -37,15 +37,11 @@ def plan(target: Target) -> Entry:
         rank, setup, terms, shape = roles[_RANK], rules.setup, rules.line, call + _TILE_WORDS
         sizes, strides, out_strides = shape + rank, shape + 2 * rank, shape + 3 * rank
         out_starts, out_shape = shape + 4 * rank, shape + 5 * rank
-        arena[OUTCOME], k, min_stride, packed_out_stride = (
-            NOT_PLAIN,
-            rank,
-            setup.source_size,
-            setup.out_size,
-        )
-        while (
-            k
-        ):  # axes must be in the order of memory, and packed where kernels take that for granted
+        arena[OUTCOME] = NOT_PLAIN  # which each early return leaves
+
+        # Axes must be in the order of memory, and packed where kernels take that for granted.
+        k, min_stride, packed_out_stride = rank, setup.source_size, setup.out_size
+        while k:
             k -= 1
             is_packed = k >= roles[_FIRST_PACKED]
             if shape[k] > 1:
@@ -58,9 +54,11 @@ def plan(target: Target) -> Entry:
             if (max(shape[k], sizes[k]) > _MAX_LENGTH) | (shape[k] == 0):
                 return
 
-        count, taps, entries = call[0] + 1 + max(call[1], 1), 1, 1
+        plane_axes, column_axes = call[0], call[1]  # the Tile's first fields
+        count, taps, entries = plane_axes + 1 + max(column_axes, 1), 1, 1
         axes = allocate(arena, count * _AXIS_WORDS, INT64)
         while k < count:
+            # The axis goes from length n to m. Output i lies at (first + i × step) / pitch.
             n = m = outputs = step = pitch = width = 1
             low = first = radius = stride = out_stride = 0
             real_step, axis = 0.0, roles[_AXIS_ORDER + k]
@@ -71,27 +69,29 @@ def plan(target: Target) -> Entry:
                 first = terms[0] * n + terms[1] * m + terms[2]
                 step = terms[3] * n + terms[4] * m + terms[5]
                 pitch = terms[6] * n + terms[7] * m + terms[8]
-                if setup.support:
+                if setup.support:  # Antialiasing widens the filter q / p times.
                     p, q = (m, n) if rules.antialias and m < n else (1, 1)
                     radius = setup.support * q * pitch
                     if setup.overlaps:
                         p, radius = 2, pitch + (step or pitch)
                     first, step, pitch = p * first - radius, p * step, p * pitch
                     width = floor_div(2 * radius + pitch - 1, max(pitch, 1))
-                    taps = taps * width if k < call[0] else max(taps, width)
-                else:
+                    taps = taps * width if k < plane_axes else max(taps, width)
+                else:  # Nearest: move the position so that its floor is the input to take.
                     first += pitch - (rules.round_up[0] * pitch + rules.round_up[1] >> 1)
                     if rules.product_bits:
                         real_step = (1 if rules.product_bits == 64 else -1) / (m / n)
                 if (m == 1) | (taps > MOST_SINGLE_TAPS):  # these have rules of their own
                     return
-            entries = m * width * (1 if (k == call[0]) | (k == call[0] + 1) else entries)
+            starts_table = (k == plane_axes) | (k == plane_axes + 1)  # the rows', or the columns'
+            entries = m * width * (1 if starts_table else entries)
             if entries > MOST_TABLE_ENTRIES:  # such a job is cut in pieces
                 return
             first += low * step
             whole, whole_step = floor_div(first, pitch), floor_div(step, pitch)
             rest, rest_step = first - whole * pitch, step - whole_step * pitch
             position = whole, rest, whole_step, rest_step, pitch, radius
+            # These are the fields of the axis's record, in their order.
             write_words(
                 axes + k * _AXIS_WORDS,
                 (n, m),

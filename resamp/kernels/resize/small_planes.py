@@ -62,10 +62,8 @@ def units(target: Target) -> Entry:
                     )
             if below != lower_at:
                 prefetch(shifted(source, below + source_ahead))
-                lower, lower_at = (
-                    resize_row(shifted(source, below), remaining, channels, picks, weight_pair),
-                    below,
-                )
+                lower = resize_row(shifted(source, below), remaining, channels, picks, weight_pair)
+                lower_at = below
             total = multiply_add(upper, weights[2 * row], zero)
             if counts[row] > 1:
                 total = multiply_add(lower, weights[2 * row + 1], total)
@@ -83,10 +81,8 @@ def units(target: Target) -> Entry:
         plane = first // job.blocks
         row = (first - plane * job.blocks) * job.block_rows
         while first < last:
-            source_plane, out_plane = (
-                shifted(source, job.planes[plane]),
-                shifted(out, job.out_planes[plane]),
-            )
+            source_plane = shifted(source, job.planes[plane])
+            out_plane = shifted(out, job.out_planes[plane])
             bottom = min(row + job.block_rows, job.rows)
             for group in range(job.groups):
                 resize_columns(job, source_plane, out_plane, group, row, bottom)

@@ -113,6 +113,11 @@ def floor_div(left: Any, right: Any) -> Typed:
     return types.int64, emitter
 
 
+@step
+def ceil_div(count: int, divisor: int) -> int:
+    return floor_div(count + divisor - 1, divisor)
+
+
 class TapTable(NamedTuple):
     """The taps of some axes together, with the outputs in C order.
 
@@ -186,7 +191,8 @@ def compute_weights(
     first = axis.starts[index] if is_tabulated else whole + 1
     start = min(max(first, axis.origin), axis.origin + axis.held - count)
     unit, a = floor_div(axis.radius, setup.support), setup.cubic_coeff_a
-    raw, peak, k = axis.values + index * axis.width if is_tabulated else values + count, 1.0, 0
+    raw = axis.values + index * axis.width if is_tabulated else values + count
+    peak, k = 1.0, 0
     if setup.overlaps:
         peak = min(axis.pitch, 2 * axis.radius - axis.pitch) / axis.radius
     while k < axis.width and not is_tabulated:
@@ -205,9 +211,8 @@ def compute_weights(
     while (k < count) & (start == first) & (count == axis.width):  # nothing to fold
         values[k] = raw[k] + 0.0
         total, k = total + raw[k], k + 1
-    while (
-        total == 0 and exclude_outside >= 0
-    ):  # if nothing is left inside, the edge counts after all
+    # Fold the taps outside onto the edge, or drop them. If that leaves no weight, fold after all.
+    while total == 0 and exclude_outside >= 0:
         k = 0
         while k < count:
             values[k] = 0.0
@@ -263,15 +268,11 @@ def build_table(
     outer = identity_table(arena, 1)
     while count:
         axis_taps = min(axes.width + (axes.width & in_pairs & keeps_zeros), axes.held)
-        outputs, width = (
-            outer.outputs * axes.outputs,
-            outer.width * (axis_taps + in_pairs * (1 - keeps_zeros)),
-        )
+        outputs = outer.outputs * axes.outputs
+        width = outer.width * (axis_taps + in_pairs * (1 - keeps_zeros))
         counts, out_offsets = allocate(arena, outputs, INT64), allocate(arena, outputs, INT64)
-        offsets, weights = (
-            allocate(arena, outputs * width, INT64),
-            allocate(arena, outputs * width, FLOAT64),
-        )
+        offsets = allocate(arena, outputs * width, INT64)
+        weights = allocate(arena, outputs * width, FLOAT64)
         weights_f32 = allocate(arena, outputs * width, FLOAT32)
         values = allocate(arena, axis_taps + axes.width, FLOAT64)
         stride = floor_div(axes.stride, element_size) * offset_scale if element_size else 1
@@ -307,10 +308,17 @@ def build_table(
                     weights[at] = weights_f32[at] = 0.0
                     at += 1
                 outer_index += 1
-            index, (whole, rest) = index + 1, next_position(axes, whole, rest)
+            whole, rest = next_position(axes, whole, rest)
+            index += 1
         outer = TapTable(outputs, width, counts, offsets, weights, weights_f32, out_offsets)
         axes, count = axes + 1, count - 1
     return outer
+
+
+@step
+def build_plain_table(arena: Pointer, axes: Any, count: int, setup: Any, size: int) -> TapTable:
+    """Tabulate the taps that have weight, with offsets in units of ``size`` bytes."""
+    return build_table(arena, axes, count, setup, size, 1, 0, 0, 0)
 
 
 @step
@@ -343,11 +351,9 @@ def lay_out_lanes(
     total, width, used_before = table.outputs * channels, table.width, arena[USED]
     while True:
         arena[USED] = used_before
-        all_lanes = floor_div(total + advance - 1, advance) * lanes
-        windows, picks = (
-            allocate(arena, floor_div(all_lanes, part), INT64),
-            allocate(arena, all_lanes, INT32),
-        )
+        all_lanes = ceil_div(total, advance) * lanes
+        windows = allocate(arena, floor_div(all_lanes, part), INT64)
+        picks = allocate(arena, all_lanes, INT32)
         weights = allocate(arena, all_lanes * width, FLOAT32)
         at = element = tap = channel = spread = 0
         while at < all_lanes and spread < window:
@@ -387,10 +393,8 @@ def rows_per_block(rows: int, others: int, threads: int, multiple: int, max_rows
     """Rows in a unit of work: a multiple of ``least`` that leaves each thread several units,
     given how many ``others`` (planes × strips) there are."""
     wanted_units = 1 if threads == 1 else _UNITS_PER_THREAD * threads
-    blocks = max(
-        floor_div(rows + max_rows - 1, max_rows), floor_div(wanted_units + others - 1, others)
-    )
-    return floor_div(rows + blocks * multiple - 1, blocks * multiple) * multiple
+    blocks = max(ceil_div(rows, max_rows), ceil_div(wanted_units, others))
+    return ceil_div(rows, blocks * multiple) * multiple
 
 
 @step
@@ -401,9 +405,10 @@ def request_larger_arena(arena: Pointer, tile: Any, axes: Any, layout_bytes: int
         axis, is_row = axes + k, k == tile.planes
         if is_row | (k == tile.planes + 1):
             outputs = taps = 1
-        outputs, taps, k = outputs * axis.outputs, taps * min(axis.width, axis.held), k + 1
+        outputs, taps = outputs * axis.outputs, taps * min(axis.width, axis.held)
         tap_bytes = _BYTES_PER_ROW_TAP if is_row else _BYTES_PER_TAP
         needed += _AXIS_BYTES + 8 * axis.width + tap_bytes * (outputs + 1) * (taps + 1)
+        k += 1
     needed += layout_bytes * (outputs + MAX_LANES) * (taps + 1)
     arena[OUTCOME] = READY
     if needed > arena[SIZE]:

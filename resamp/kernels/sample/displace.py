@@ -214,20 +214,16 @@ def _make_displace(lanes: int, rank: int, taps: int, is_planar: bool) -> tuple[A
 
     @step
     def locate(job: Any, windows: Pointer, g: Triple) -> None:
-        x, y = (
-            locate_axis(job.x, g[0], windows + lanes),
-            locate_axis(job.y, g[1], windows + 2 * lanes),
-        )
+        x = locate_axis(job.x, g[0], windows + lanes)
+        y = locate_axis(job.y, g[1], windows + 2 * lanes)
         offsets = x + y + locate_axis(job.z, g[2], windows + 3 * lanes)
         store(holding(windows, no_offset), truncate(offsets, no_offset))
 
     @step
     def blend_rows(job: Any, field: Pointer, windows: Pointer) -> tuple[Vector, ...]:
         """One run of each window's rows, summed over the rows: a vector for each element."""
-        y_weights, z_weights = (
-            weights_at(load(windows + 2 * lanes, zero)),
-            weights_at(load(windows + 3 * lanes, zero)),
-        )
+        y_weights = weights_at(load(windows + 2 * lanes, zero))
+        z_weights = weights_at(load(windows + 3 * lanes, zero))
         total = runs
         prefetch(shifted(field, holding(windows, no_offset)[0] + job.prefetch_offset))
         for k in range(layers):
@@ -313,10 +309,8 @@ def _make_inverse_move(locate: Any, displace: Any, lanes: int) -> Any:
             image = evaluate(job, field, windows, trial)
             gap = _add_scaled(goal, image, -1.0)
             improves = (_dot(gap, gap) < residual) & (residual > _CONVERGED_RESIDUAL)
-            best, residual = (
-                _select(improves, trial, best),
-                where(improves, _dot(gap, gap), residual),
-            )
+            best = _select(improves, trial, best)
+            residual = where(improves, _dot(gap, gap), residual)
             if all_lanes(residual <= _CONVERGED_RESIDUAL):
                 break
             direction = _select(

@@ -169,9 +169,9 @@ def elastic_reader(
 
     @step
     def points_at(row: Any, start: int) -> tuple[Vector, ...]:
-        vectors, out_coords, y, z, matrix, is_projective = row
+        vectors, x_coords, y, z, matrix, is_projective = row
         g, side = vectors_at(vectors, start), rank + 1
-        point = g[0] + load(out_coords + start, double), g[1] + y, g[rank - 1] + z
+        point = g[0] + load(x_coords + start, double), g[1] + y, g[rank - 1] + z
         gx, gy = apply_row(matrix, point), apply_row(matrix + side, point)
         gz = apply_row(matrix + 2 * side, point)
         if is_projective:

@@ -392,10 +392,8 @@ def windows(
                 first, axis_coverage = fold_at_edge(
                     job, axis, position, weights + k * taps * BLOCK_POINTS, places
                 )
-                axis_offset, coverage = (
-                    truncate(first - axis.low, no_offset) * axis.stride,
-                    coverage * axis_coverage,
-                )
+                axis_offset = truncate(first - axis.low, no_offset) * axis.stride
+                coverage = coverage * axis_coverage
             offsets = offsets + axis_offset
         return offsets, coverage
 
@@ -451,11 +449,9 @@ def nearest(
     points are float64 indices, and all that is not inside gets one fill.
     """
     lanes = target.lanes("float32")
-    zero, no_status, no_offset = (
-        Zeros(coord_type, lanes),
-        Zeros("float32", lanes),
-        Zeros(offset_type, lanes),
-    )
+    zero = Zeros(coord_type, lanes)
+    no_status = Zeros("float32", lanes)
+    no_offset = Zeros(offset_type, lanes)
     index_zero = Zeros(index_type, lanes)
 
     @step

@@ -88,6 +88,7 @@ def make_run_sums(lanes: int, rank: int, taps: int, channels: int, is_nan_safe: 
     """The sums of ``sample.sample``, in its order. With care, a weight of 0 spreads no NaN."""
     reals = ir.VectorType(F32, lanes)
     zero = ir.Constant(reals, None)
+    padded_channels = 4 if channels == 3 else channels
 
     @operation
     def sum_windows(source: PointerType, *_: Any) -> Typed:
@@ -120,9 +121,9 @@ def make_run_sums(lanes: int, rank: int, taps: int, channels: int, is_nan_safe: 
             columns = sum_along(rank - 1)
             for tap in range(taps):
                 totals = add_tap(totals, columns[tap * channels : (tap + 1) * channels], tap)
-            return emit.join(builder, totals + [zero] * (channels == 3))
+            return emit.join(builder, totals + [zero] * (padded_channels - channels))
 
-        return VectorType("float32", (channels + (channels == 3)) * lanes), emitter
+        return VectorType("float32", padded_channels * lanes), emitter
 
     return sum_windows
 
@@ -151,8 +152,9 @@ def make_pixel_writer(lanes: int, channels: int, overshoots: bool) -> Any:
         for k in range(channels):
             part = emit.shuffle(builder, sums, sums, range(k * lanes, (k + 1) * lanes))
             part = emit.nearest_words(builder, part)
-            for limit, bound in (("smax", 0), ("smin", 255)) if overshoots else ():
-                part = emit.lanewise(builder, limit, part, emit.constant(part, bound))
+            if overshoots:
+                part = emit.lanewise(builder, "smax", part, emit.constant(part, 0))
+                part = emit.lanewise(builder, "smin", part, emit.constant(part, 255))
             pixels = builder.or_(pixels, builder.shl(part, emit.constant(part, 8 * k)))
         return builder.bitcast(pixels, ir.VectorType(storage("uint8"), 4 * lanes))
 

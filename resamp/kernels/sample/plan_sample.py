@@ -15,6 +15,7 @@ from resamp.kernels.resize.tables import (
     MAX_LANES,
     Work,
     allocate,
+    ceil_div,
     floor_div,
     run_or_defer,
     store_record,
@@ -51,11 +52,6 @@ _FIRST, _GAIN, _SHIFT, _DIVISOR, _COORD_WORDS = range(5)
 
 
 @step
-def ceil_div(count: int, divisor: int) -> int:
-    return floor_div(count + divisor - 1, divisor)
-
-
-@step
 def list_channel_offsets(arena: Pointer, others: Pointer, count: int, total: int) -> Any:
     """The offsets of every channel, in the input and the output. ``others`` has their axes."""
     offsets, out_offsets = allocate(arena, total, INT64), allocate(arena, total, INT64)
@@ -75,9 +71,8 @@ def list_channel_offsets(arena: Pointer, others: Pointer, count: int, total: int
 def fill_out_coords(out_coords: Pointer, terms: Pointer, length: int, padded_length: int) -> None:
     """The last one is repeated to fill the room."""
     for k in range(padded_length):
-        out_coords[k] = (
-            (terms[_FIRST] + min(k, length - 1)) * terms[_GAIN] + terms[_SHIFT]
-        ) / terms[_DIVISOR]
+        index = terms[_FIRST] + min(k, length - 1)
+        out_coords[k] = (index * terms[_GAIN] + terms[_SHIFT]) / terms[_DIVISOR]
 
 
 def plan(target: Target) -> Entry:
@@ -90,7 +85,7 @@ def plan(target: Target) -> Entry:
         for k in range(call.other_axes):
             channels *= others[k * _OTHER_WORDS + _LENGTH]
         y_coords_at = width + MAX_LANES  # x fills its last vector
-        coord_count = (y_coords_at + height + depth) * setup.has_ticks
+        coord_count = y_coords_at + height + depth if setup.has_ticks else 0
         needed = arena[USED] + JOB_BYTES + 8 * (coord_count + 2 * channels + rank * taps)
         if needed > arena[SIZE]:
             arena[OUTCOME], arena[USED] = LACKS_ROOM, needed
@@ -99,18 +94,15 @@ def plan(target: Target) -> Entry:
         channel_offsets, out_channel_offsets = list_channel_offsets(
             arena, others, call.other_axes, channels
         )
-        tap_offsets, out_coords = (
-            allocate(arena, rank * taps, INT64),
-            allocate(arena, coord_count, FLOAT64),
-        )
-        prefetch_offset, prefetch_lead, max_labels = (
-            _ROWS_AHEAD * (axes + min(rank - 1, 1)).stride,
-            0.0,
-            1,
-        )
+        tap_offsets = allocate(arena, rank * taps, INT64)
+        out_coords = allocate(arena, coord_count, FLOAT64)
+        prefetch_offset = _ROWS_AHEAD * (axes + min(rank - 1, 1)).stride
+        prefetch_lead = 0.0
+        max_labels = 1
         for k in range(rank):
             axis = axes + k
-            prefetch_offset += (k > 0) * (taps - 1) * axis.stride
+            if k:  # to the window's last row
+                prefetch_offset += (taps - 1) * axis.stride
             max_labels = min(max_labels * axis.length, _MAX_LABELS)
             for tap in range(taps):
                 tap_offsets[k * taps + tap] = min(tap, axis.high - axis.low - 1) * axis.stride
@@ -128,20 +120,20 @@ def plan(target: Target) -> Entry:
         if setup.is_widened:
             block_width, block_height = lanes, 1
 
+        # Divide the output into units of work.
         blocks_across, blocks_down = ceil_div(width, block_width), ceil_div(height, block_height)
-        bands = ceil_div(
-            blocks_down, max(floor_div(_BAND_POINTS, width * block_height), _MIN_BAND_BLOCKS)
-        )
+        max_band_blocks = max(floor_div(_BAND_POINTS, width * block_height), _MIN_BAND_BLOCKS)
+        bands = ceil_div(blocks_down, max_band_blocks)
         slabs = ceil_div(depth, _SLAB_LAYERS)
         band_blocks, slab_layers = ceil_div(blocks_down, bands), ceil_div(depth, slabs)
         blocks = call.batch * blocks_across * bands * band_blocks * slabs * slab_layers
         group_channels = max(_MIN_GROUP_CHANNELS, ceil_div(channels * blocks, _MIN_UNITS))
-        groups, points, window_taps = (
-            ceil_div(channels, group_channels),
-            width * height * depth,
-            call.window,
-        )
+        groups = ceil_div(channels, group_channels)
+        points = width * height * depth
+        window_taps = call.window
 
+        # Lay out the scratch memory: the rows of ``locate``, the results, the blend's own tables,
+        # and then what the fields need.
         rules = setup.votes
         slots = hash_table_slots(min(window_taps, max_labels) + 1, setup.label_size)
         votes = Votes(
@@ -169,7 +161,7 @@ def plan(target: Target) -> Entry:
             mirror_gap=setup.mirror_gap,
             tap_offsets=tap_offsets,
             prefetch_offset=prefetch_offset,
-            fits_cache=(call.source_bytes <= _CACHED_BYTES) + 0,
+            fits_cache=int(call.source_bytes <= _CACHED_BYTES),
             prefetch_lead=prefetch_lead,
             fills=setup.fills,
             has_stages=setup.has_stages,
@@ -205,12 +197,9 @@ def plan(target: Target) -> Entry:
             field_count=call.fields,
             fields_at=fields_at,
         )
-        point_cost = (
-            rank
-            + _FIELD_COST * call.fields
-            + channels * setup.channels * ceil_div(window_taps + _POINT_EXTRA_TAPS, 2)
-        )
-        scratch = fields_at + FIELD_SCRATCH_BYTES * (call.fields > 0)
+        blend_cost = channels * setup.channels * ceil_div(window_taps + _POINT_EXTRA_TAPS, 2)
+        point_cost = rank + _FIELD_COST * call.fields + blend_cost
+        scratch = fields_at + (FIELD_SCRATCH_BYTES if call.fields > 0 else 0)
         cost = call.batch * points * point_cost
         work = Work(setup.units, store_record(arena, job), groups * blocks, cost, scratch)
         arena[OUTCOME] = READY

@@ -107,11 +107,11 @@ def matrix_reader(
     @step
     def points_at(row: Any, start: int) -> tuple[Vector, ...]:
         """After the three axes, the divisor."""
-        out_coords, (a, b, c), last_row, is_projective = row
-        x, w = load(out_coords + start, double), splat(1, double)
+        x_coords, (a, b, c), divisor, is_projective = row
+        x, w = load(x_coords + start, double), splat(1, double)
         gx, gy, gz = x * a[0] + a[1], x * b[0] + b[1], x * c[0] + c[1]
         if is_projective:
-            w = x * last_row[0] + last_row[1]
+            w = x * divisor[0] + divisor[1]
             gx, gy, gz = gx / w, gy / w, gz / w
         return (
             round_to_point_type(gx),
@@ -122,15 +122,15 @@ def matrix_reader(
 
     @step
     def fixed_points_at(row: Any, start: int) -> tuple[Vector, ...]:
-        out_coords, (a, b, c), last_row, is_projective = row
-        x = load(out_coords + start, double)
+        x_coords, (a, b, c), divisor, is_projective = row
+        x = load(x_coords + start, double)
         if not is_projective:
             return (
                 multiply_add(x, a[0], a[1] + FIXED_POINT_BIAS),
                 multiply_add(x, b[0], b[1] + FIXED_POINT_BIAS),
                 multiply_add(x, c[0], c[1] + FIXED_POINT_BIAS),
             )
-        reciprocal = splat(1, x) / multiply_add(x, last_row[0], last_row[1])
+        reciprocal = splat(1, x) / multiply_add(x, divisor[0], divisor[1])
         return (
             multiply_add(multiply_add(x, a[0], a[1]), reciprocal, FIXED_POINT_BIAS),
             multiply_add(multiply_add(x, b[0], b[1]), reciprocal, FIXED_POINT_BIAS),
@@ -163,9 +163,9 @@ def flow_reader(
 
     @step
     def points_at(row: Any, start: int) -> tuple[Vector, ...]:
-        vectors, out_coords, y, z = row
+        vectors, x_coords, y, z = row
         g = vectors_at(vectors, start)
-        gx, gy, gz = g[0] + load(out_coords + start, double), g[1] + y, g[rank - 1] + z
+        gx, gy, gz = g[0] + load(x_coords + start, double), g[1] + y, g[rank - 1] + z
         return convert(gx + shift, zero), convert(gy + shift, zero), convert(gz + shift, zero)
 
     return begin, points_at

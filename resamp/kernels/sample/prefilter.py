@@ -43,10 +43,8 @@ def strips(target: Target, real: str) -> Entry:
             line, width = array + (unit // job.strips * job.length * inner + start), inner - start
             width, row = min(width, strip_width), 0
             while row < rows:
-                source, rows_at_once = (
-                    job.source_rows[row],
-                    job.run_lengths[row] if width == inner else 1,
-                )
+                source = job.source_rows[row]
+                rows_at_once = job.run_lengths[row] if width == inner else 1
                 if source < 0:
                     copy(scratch + row * width, job.fills, width)
                 else:

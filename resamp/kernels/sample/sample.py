@@ -153,20 +153,16 @@ def units(target: Target) -> Entry:
             z += slab * job.slab_layers
             if y >= job.height or z >= job.depth:
                 continue
-            columns, rows = (
-                min(job.block_width, job.width - x),
-                min(job.block_height, job.height - y),
-            )
+            columns = min(job.block_width, job.width - x)
+            rows = min(job.block_height, job.height - y)
             pitch, direct = (columns + lanes - 1) & -lanes, columns
             item_points = points + item * job.points_size
             prefetch_offset_word(job, scratch)[0] = item_prefetch_offset(
                 job, holding(item_points, FLOAT64)
             )
             if job.field_count:
-                field_points, fields = (
-                    scratch + job.fields_at,
-                    holding(item_points + job.points_size, INT64),
-                )
+                field_points = scratch + job.fields_at
+                fields = holding(item_points + job.points_size, INT64)
                 apply_fields(job, fields, field_points, (x, y, z, pitch, rows))
                 invoke(job.locate, job, field_points, scratch, 0, 0, 0, pitch * rows, 1)
             else:
@@ -288,10 +284,8 @@ def _make_blend_loop(
         weights, tap_offsets = holding(scratch + WEIGHTS_AT, zero), job.tap_offsets
         buffer = holding(scratch + (job.results_at + RESULT_BYTES), zero)
         fills = holding(job.fills, zero)
-        source_ahead, out_prefetch = (
-            shifted(source, prefetch_offset_word(job, scratch)[0]),
-            job.out_prefetch_offset,
-        )
+        source_ahead = shifted(source, prefetch_offset_word(job, scratch)[0])
+        out_prefetch = job.out_prefetch_offset
         while start < last:
             out_vector, coverage = out + start * channels, load(coverages + start, zero)
             prefetch_windows(job, source_ahead, offsets + start, lanes, size)
@@ -416,11 +410,9 @@ def quads(target: Target, rank: int, taps: int, values: tuple[Any, ...], *types:
 def nearest(target: Target, raw_type: str, offset_type: str) -> Entry:
     """For elements of 1, 2, 4 or 8 bytes."""
     lanes = target.lanes("float32")
-    zero, no_offset, no_status = (
-        Zeros(raw_type, lanes),
-        Zeros(offset_type, 1),
-        Zeros("float32", lanes),
-    )
+    zero = Zeros(raw_type, lanes)
+    no_offset = Zeros(offset_type, 1)
+    no_status = Zeros("float32", lanes)
     size = storage_size(raw_type)
 
     @entry(SampleJob, "uint8", raw_type, raw_type, int, int, unrolled=True)
@@ -428,10 +420,8 @@ def nearest(target: Target, raw_type: str, offset_type: str) -> Entry:
         job: Any, scratch: Pointer, source: Pointer, out: Pointer, start: int, last: int
     ) -> None:
         offsets, statuses = holding(scratch, no_offset), holding(scratch + COVERAGE_AT, no_status)
-        fills, source_ahead = (
-            holding(job.fills, zero),
-            shifted(source, prefetch_offset_word(job, scratch)[0]),
-        )
+        fills = holding(job.fills, zero)
+        source_ahead = shifted(source, prefetch_offset_word(job, scratch)[0])
         while start < last:
             prefetch_windows(job, source_ahead, offsets + start, lanes, size)
             status, values = load(statuses + start, no_status), splat(fills[0], zero)
@@ -451,11 +441,9 @@ def nearest(target: Target, raw_type: str, offset_type: str) -> Entry:
 def copies(target: Target, offset_type: str, chunk_size: int) -> Entry:
     """Nearest for elements of any other size, such as RGB pixels and strings."""
     lanes = target.lanes("float32")
-    no_offset, no_status, chunk = (
-        Zeros(offset_type, 1),
-        Zeros("float32", lanes),
-        Zeros("uint8", chunk_size),
-    )
+    no_offset = Zeros(offset_type, 1)
+    no_status = Zeros("float32", lanes)
+    chunk = Zeros("uint8", chunk_size)
 
     @step
     def copy_element(out: Pointer, element: Pointer, size: int) -> None:

@@ -114,27 +114,21 @@ def locate(
     def run(
         job: Any, matrix: Pointer, scratch: Pointer, x: int, y: int, z: int, columns: int, rows: int
     ) -> None:
-        point, coverage = (
-            points_at(begin(job, matrix, x, y, z, columns, scratch + WEIGHTS_AT), 0),
-            zero + 1,
-        )
+        point = points_at(begin(job, matrix, x, y, z, columns, scratch + WEIGHTS_AT), 0)
+        coverage = zero + 1
         for k in range(rank):
             axis, position = job.axes + k, point[k]
             width = widening(axis, matrix, k, point)
             if job.padding == REFLECTION:
                 position = reflect_coordinate(axis, position)
             position = position * axis.scale + axis.centre
-            coverage, reach = (
-                where(is_located(job, axis, position), coverage, _NAN),
-                width * (taps // 2),
-            )
+            coverage = where(is_located(job, axis, position), coverage, _NAN)
+            reach = width * (taps // 2)
             position = clamp(position, double - reach - 1, reach + axis.length)
             start = floor(position - reach) + 1
             first, count = convert(start, zero), convert(double - floor(double - reach * 2), zero)
-            first_distance, narrowing = (
-                convert(start - position, zero),
-                convert((double + 1) / width, zero),
-            )
+            first_distance = convert(start - position, zero)
+            narrowing = convert((double + 1) / width, zero)
             total, kept, tap = zero, zero, 0
             while tap < job.most_taps and not all_lanes(count <= tap):
                 tap_weight = where(

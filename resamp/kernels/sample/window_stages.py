@@ -145,10 +145,8 @@ def make_general_sums(
                         builder.store(add(so_far, part, tap).value, total)
                 return [Lanes(builder, builder.load(total), real) for total in totals]
 
-            planes, zero = (
-                values.all_planes,
-                Lanes(builder, emit.vector_of(real, lanes)(None), real),
-            )
+            planes = values.all_planes
+            zero = Lanes(builder, emit.vector_of(real, lanes)(None), real)
             sums = [zero] * planes
             for k, column in enumerate(sum_along(rank - 1, base)):
                 tap, plane = divmod(k, planes)
