@@ -1,8 +1,9 @@
-"""The ways to resize a band of rows along the last axis. All give the same bits.
+"""The horizontal pass: four kernels that resize a band of rows along the last axis.
 
-Each factory gives ``across(columns, strip, source, row_offsets, out, scratch)``. It reads the
-band's rows at ``source + row_offsets[k]``, whose first element is the strip's first, and writes
-rows of reals ``columns.out_stride`` elements apart. It may write a vector past their end.
+All give the same bits, and ``choose.select_horizontal_kernel`` takes the cheapest. Each is called
+as ``run(columns, strip, source, row_offsets, out, scratch)``. It reads the band's rows at
+``source + row_offsets[k]``, whose first element is the strip's first, and writes rows of reals
+``columns.out_stride`` elements apart. It may write up to a vector past their end.
 """
 
 from typing import Any
@@ -28,16 +29,18 @@ _BYTE_COLUMNS = 16  # columns of uint8 that are transposed at a time
 
 
 def permuted(target: Target, real: str, window: int, fixed_taps: int, all_finite: bool) -> Entry:
-    """For enlarging and mild shrinking, four rows at a time.
+    """Build the kernel that permutes taps into lanes: for enlarging and mild shrinking.
 
-    The first taps of a group of outputs lie within one vector of the row. Load that window, and
-    move each output's tap into its lane; the next tap is the same move, one pixel on.
+    It takes four rows at a time. The first taps of a group of outputs lie within one short window
+    of the row. It loads that window, and moves each output's tap into its lane. The next tap is the
+    same permute, one pixel further on.
 
         row       . . a b c d e f g h . .       window = load(row + windows[group])
         picks     0 0 1 1 2 3 3 4               permute(window, picks) = a a b b c d d e
 
-    A window is so many elements: one vector, or two for more shrinking, or half of one, since moves
+    ``window`` is in elements: one vector, or two for more shrinking, or half of one, since moves
     within 128 bits are the fastest. ``fixed_taps``, unless it is 0, unrolls the loop over the taps.
+    ``all_finite`` says that the input has no NaN or Inf, so that zero weights need no mask.
     """
     lanes = target.lanes(real)
     zero, half, indices = Zeros(real, lanes), Zeros(real, 4), Zeros("int32", lanes)
@@ -56,7 +59,7 @@ def permuted(target: Target, real: str, window: int, fixed_taps: int, all_finite
 
     @step
     def add_tap(total: Vector, values: Vector, weight: Vector) -> Vector:
-        """A tap of weight zero must not spread NaN."""
+        """Add the weighted values. A tap of weight zero must not spread NaN."""
         return multiply_add(values if all_finite else where(weight != 0, values, 0), weight, total)
 
     @entry(Columns, Strip, real, "int64", real, real, real=real, unrolled=bool(fixed_taps))
@@ -67,7 +70,7 @@ def permuted(target: Target, real: str, window: int, fixed_taps: int, all_finite
         channels = columns.channels
         advance = columns.advance
         windows, all_picks, stride = columns.windows, columns.picks, columns.out_stride
-        row_step = (row_offsets[1] - row_offsets[0]) >> 2
+        row_step = (row_offsets[1] - row_offsets[0]) >> 2  # in elements, which have 4 bytes
         weights = columns.taps.weights + strip.first * width * lanes
         source += -strip.source_start
         for group in range(strip.first, strip.last):
@@ -99,10 +102,11 @@ def permuted(target: Target, real: str, window: int, fixed_taps: int, all_finite
 
 
 def gathered(target: Target, source_type: str, real: str) -> Entry:
-    """For one channel with taps far apart, four rows at a time, from the band or the input itself.
+    """Build the kernel that gathers its taps: for one channel, with outputs far apart.
 
-    A vector holds consecutive outputs. ``picks`` has each one's byte offset in the window, from
-    which its taps are loaded two by two.
+    It takes four rows at a time, from the band or from the input itself. A vector holds consecutive
+    outputs. ``picks`` has each one's byte offset in the window, from which its taps are loaded in
+    pairs.
     """
     lanes = target.lanes(real)
     zero, pairs = Zeros(real, lanes), Zeros(real, 2 * lanes)
@@ -136,10 +140,11 @@ def gathered(target: Target, source_type: str, real: str) -> Entry:
 
 
 def transposed(target: Target, source_type: str, real: str, channels_at_once: int) -> Entry:
-    """For shrinking, a vector's worth of rows at a time.
+    """Build the kernel that transposes the band: for shrinking.
 
-    Transposed, a column of the band is one vector and a pixel is its channels' vectors side by
-    side, so an output pixel is a plain weighted sum, whatever the taps.
+    It takes as many rows at a time as a vector has lanes. Once transposed, a column of the band is
+    one vector and a pixel is its channels' vectors side by side. So an output pixel is a plain
+    weighted sum, whatever its taps.
 
         band   r0: R G B R G B ...      scratch   [R r0..r7][G r0..r7][B r0..r7][R r0..r7] ...
                r1: R G B R G B ...
@@ -154,7 +159,7 @@ def transposed(target: Target, source_type: str, real: str, channels_at_once: in
     def transpose_from_band(
         columns_out: Pointer, source: Pointer, rows: Pointer, start: int, length: int
     ) -> int:
-        """Transpose some columns from ``start``, and give the next one."""
+        """Transpose a square of columns from ``start``, and return the next column."""
         transpose(
             columns_out + start * lanes, lanes, source + start, (rows[1] - rows[0]) // size, column
         )
@@ -164,6 +169,7 @@ def transposed(target: Target, source_type: str, real: str, channels_at_once: in
     def transpose_from_bytes(
         columns_out: Pointer, source: Pointer, rows: Pointer, start: int, length: int
     ) -> int:
+        """Do the same for the input's bytes. ``length`` is the number of columns in the strip."""
         if length < _BYTE_COLUMNS:
             for k in range(lanes):
                 columns_out[start * lanes + k] = source[rows[k] + start]
@@ -181,7 +187,10 @@ def transposed(target: Target, source_type: str, real: str, channels_at_once: in
     def sum_pixel(
         out: Pointer, inputs: Pointer, offsets: Pointer, weights: Pointer, count: int
     ) -> None:
-        """Sums past ``channels_at_once`` are never stored, so the compiler drops them."""
+        """Sum the taps of up to four channels of one output pixel, for all of the rows.
+
+        The sums past ``channels_at_once`` are never stored, so the compiler drops them.
+        """
         a = b = c = d = column
         tap = 0
         while tap < count:
@@ -215,6 +224,7 @@ def transposed(target: Target, source_type: str, real: str, channels_at_once: in
         weights = columns.taps.weights + strip.first * width
         if channels_at_once > 1:  # a constant saves a loop
             channels = channels_at_once
+        # The scratch memory holds the columns from ``base`` up to ``transposed_end``.
         base = transposed_end = HUGE_OFFSET
         for first in range(strip.first, strip.last, lanes):
             count, low, high = min(lanes, strip.last - first), HUGE_OFFSET, 0
@@ -245,10 +255,10 @@ def transposed(target: Target, source_type: str, real: str, channels_at_once: in
 
 
 def pixelwise(target: Target, source_type: str, real: str, lanes: int) -> Entry:
-    """For many channels, and for pixels far apart, four rows at a time. This is the general way.
+    """Build the general kernel, which is the best for many channels or for pixels far apart.
 
-    A vector holds channels of one pixel. It reads only the taps themselves, so it can work on the
-    input array directly.
+    It takes four rows at a time, and a vector holds ``lanes`` channels of one pixel. It reads
+    nothing but the taps themselves, so it can work directly on the input array.
     """
     zero = Zeros(real, lanes)
 

@@ -1,12 +1,12 @@
-"""Weighted sums of whole rows: the pass along every axis but the last.
+"""The vertical pass: weighted sums of whole rows, which resize every axis but the last.
 
     source + offsets[0]   a a a a a a a a a a a   × weights[0]
     source + offsets[1]   b b b b b b b b b b b   × weights[1]
     out                   [ wide  ][ wide  ]
                                       [ wide  ]   the last vector steps back to end with the row
 
-Each factory gives ``blend(taps, first, last, out, out_stride, source, length)``, which writes
-``length`` elements of each of the table's rows from ``first`` to ``last``.
+Each kernel is called as ``blend(taps, first, last, out, out_stride, source, length)``. It writes
+``length`` elements of each of the table's outputs, from ``first`` up to ``last``.
 """
 
 from typing import Any
@@ -25,10 +25,11 @@ _COPY_VECTORS = 4  # copied at once
 
 
 def rows(target: Target, source_type: str, out_type: str, real: str) -> Entry:
+    """Build the general kernel, for any number of taps and rows of any length."""
     lanes = target.lanes(real)
     wide_lanes = _WIDE_VECTORS * lanes
     wide, narrow, single = Zeros(real, wide_lanes), Zeros(real, lanes), Zeros(real, 1)
-    # A pass that narrows is the last one, whose source is in the cache.
+    # Only the last pass converts from reals. Its source is in the cache, and needs no prefetch.
     prefetched_size = storage_size(source_type) if out_type == real else 0
     out_size = storage_size(out_type)
 
@@ -43,7 +44,10 @@ def rows(target: Target, source_type: str, out_type: str, real: str) -> Entry:
         zero: Vector,
         count: int,
     ) -> None:
-        """The elements from ``start``, of a row that is at least one vector of ``count`` lanes."""
+        """Blend the elements of one row from ``start`` up to ``length``, ``count`` at a time.
+
+        The last vector steps back, so ``length`` must be 0 or at least ``count``.
+        """
         offsets = taps.offsets + index * taps.width
         weights = taps.weights + index * taps.width
         tap_count = taps.counts[index]
@@ -80,7 +84,10 @@ def rows(target: Target, source_type: str, out_type: str, real: str) -> Entry:
 
 
 def short_rows(target: Target, source_type: str, out_type: str, real: str, lanes: int) -> Entry:
-    """For rows of a few vectors of so many lanes, and two taps at most: a loop would cost more."""
+    """Build the kernel for rows of a few vectors, with at most two taps.
+
+    A loop over the taps would cost more than such a row does. A vector has ``lanes`` lanes.
+    """
     zero = Zeros(real, lanes)
 
     @entry(Taps, int, int, out_type, int, source_type, int, real=real)
@@ -108,7 +115,7 @@ def short_rows(target: Target, source_type: str, out_type: str, real: str, lanes
 
 
 def copied(target: Target, source_type: str, out_type: str, real: str) -> Entry:
-    """For rows that are only passed on, each with one tap."""
+    """Build the kernel that copies rows and converts their type. Each output has one tap."""
     element, lanes = "int32" if real == FIXED else real, target.lanes(real)
     wide_lanes = _COPY_VECTORS * lanes
     wide, narrow, single = Zeros(element, wide_lanes), Zeros(element, lanes), Zeros(element, 1)

@@ -1,12 +1,13 @@
-"""``blend`` for uint8 rows whose weights are exactly whole multiples of one unit.
+"""The vertical pass in integers, for uint8 rows whose weights are multiples of one unit.
 
-Integers are the faster way to sum bytes: x86 multiplies 16-bit lanes and adds neighbouring
-products in one instruction. Two rows are interleaved so that those neighbours are two taps:
+Integers are the faster way to sum bytes: x86 multiplies 16-bit lanes and adds neighbouring products
+in one instruction. Two rows are interleaved so that those neighbours are two taps:
 
-    row a      a0 a1 a2 ...        zipped    a0 b0 | a1 b1 | a2 b2 ...
-    row b      b0 b1 b2 ...        weights   wa wb | wa wb | wa wb ...
+    row a      a0 a1 a2 ...        interleaved   a0 b0 | a1 b1 | a2 b2 ...
+    row b      b0 b1 b2 ...        weights       wa wb | wa wb | wa wb ...
 
-The sums are exact; the one rounding is their conversion to float32 times the unit.
+The sums are exact until they are converted to float32 and multiplied by the unit. The kernel takes
+the arguments of those in ``resize.blend``.
 """
 
 from typing import Any
@@ -40,14 +41,20 @@ _PMADDWD_BY_LANES = {
 
 
 def _interleave(builder: Any, first: Any, second: Any, upper: bool) -> Any:
+    """Interleave the lower or the upper halves of each 16-byte block of two vectors."""
     picks = emit.zip_within_blocks(first.type.count, 16, 1, upper)
     return emit.shuffle(builder, first, second, picks)
 
 
 def _make_add_pair(native_lanes: int) -> Any:
+    """Make the x86 operation that adds two taps, for registers of so many 32-bit lanes."""
+
     @operation
     def add_pair(total: VectorType, first: PointerType, second: PointerType, pair: Any) -> Typed:
-        """total + first × wa + second × wb, with the lanes out of order; see ``in_order``."""
+        """Return total + first × wa + second × wb, where ``pair`` holds the two weights.
+
+        The lanes are out of order until ``restore_lane_order``.
+        """
 
         def emitter(builder: Any, sums: Any, a: Any, b: Any, weights: Any) -> Any:
             row = ir.VectorType(I8, total.lanes)
@@ -74,8 +81,11 @@ def _make_add_pair(native_lanes: int) -> Any:
 
 @operation
 def restore_lane_order(total: VectorType) -> Typed:
-    """Zipping works within blocks of 16 bytes, and sends each quarter of a block to a quarter of
-    the sums. This brings them home."""
+    """Put the sums of ``add_pair`` in the order of the row.
+
+    Interleaving works within blocks of 16 bytes, and sends each quarter of a block to a different
+    quarter of the sums.
+    """
     quarter = total.lanes // 4
     picks = [k % 16 // 4 * quarter + k // 16 * 4 + k % 4 for k in range(total.lanes)]
     return total, lambda builder, sums: emit.shuffle(builder, sums, sums, picks)
@@ -83,7 +93,7 @@ def restore_lane_order(total: VectorType) -> Typed:
 
 @operation
 def add_pair_neon(total: VectorType, first: PointerType, second: PointerType, pair: Any) -> Typed:
-    """``add_pair`` for Arm, whose multiply-add widens, and leaves the lanes in order."""
+    """Do as ``add_pair`` on Arm, whose widening multiply-add leaves the lanes in order."""
 
     def emitter(builder: Any, sums: Any, a: Any, b: Any, weights: Any) -> Any:
         for row, shift in ((a, 0), (b, 16)):
@@ -102,7 +112,10 @@ def keep_lane_order(total: Vector) -> Vector:
 
 
 def rows(target: Target) -> Entry:
-    """A table row's weights are 32-bit words: the unit as a float32, then pairs of int16."""
+    """Build the kernel.
+
+    Each output's weights are 32-bit words: the unit as a float32, and then pairs of int16.
+    """
     lanes = 32 if target.vector_bytes == 16 else 64
     zero, reals = Zeros("int32", lanes), Zeros("float32", lanes)
     native_lanes = 16 if target.has("avx512bw") else 8 if target.has("avx2") else 4

@@ -1,7 +1,7 @@
-"""Which of ``kernels.resize.across`` is cheapest, and the order of the passes.
+"""The cost models of a separable resize, which choose its kernels and the order of its passes.
 
-The order decides a result's bits, so it depends on the whole array's lengths alone. Costs are
-rough counts of cycles.
+The order decides a result's bits, so it depends only on the lengths of the whole array, and never
+on a tile's. Costs are rough counts of CPU cycles.
 """
 
 from typing import Any, NamedTuple
@@ -67,7 +67,7 @@ class HorizontalChoice(NamedTuple):
 
 @step
 def pixelwise_variant(channels: int, lanes: int) -> int:
-    """The pixelwise way's vectors: 1 to 4 channels, 5 for so many lanes, 6 for twice that."""
+    """Choose the variant of ``across.pixelwise`` whose vectors best fit a pixel's channels."""
     if channels <= 4:
         return channels
     if channels < lanes:
@@ -77,8 +77,11 @@ def pixelwise_variant(channels: int, lanes: int) -> int:
 
 @step
 def blend_variant(setup: Any, taps: int, length: int, lanes: int) -> int:
-    """0 for ``blend.rows``; for ``blend.short_rows`` 1 with four lanes, and 2 with all; 3 for
-    ``blend.copied``. Rows that are passed on have 0 taps, and those in strips the length 0."""
+    """Choose the kernel of a vertical pass, and return its place among the pass's slots.
+
+    ``taps`` is 0 for rows that are only copied. ``length`` is a row's elements, or 0 for rows that
+    are cut in strips, which never count as short.
+    """
     is_short = (taps <= 2) & (length >= 4) & (length <= _MAX_SHORT_ROW_VECTORS * lanes)
     if (taps == 0) & ((setup.fixed_order != 0) | (not is_short)):
         return _BLEND_COPY
@@ -91,8 +94,10 @@ def blend_variant(setup: Any, taps: int, length: int, lanes: int) -> int:
 def select_horizontal_kernel(
     setup: Any, column: Any, channels: int, lanes: int
 ) -> HorizontalChoice:
-    """The cheapest way for a row in a band: its cost, its family's slot, and for a permute its
-    window and advance. Then the cost and slot of the cheapest that reads the input itself."""
+    """Find the cheapest kernel of ``across`` for a row in the band, and for one in the input.
+
+    ``column`` is the last axis that is resized, and ``lanes`` is the number of reals in a vector.
+    """
     taps, outputs = min(column.width, column.length), column.out_length * channels
     is_32_bit = setup.real_size == 4
 
@@ -153,7 +158,11 @@ def select_pass_order(
     choice: HorizontalChoice,
     blends_planes: bool,
 ) -> tuple[bool, bool]:
-    """Whether the rows are blended first, and whether the pass across reads the input itself."""
+    """Choose whether the vertical pass or the horizontal one comes first.
+
+    Return whether the rows are blended first, and whether the horizontal pass reads the input
+    directly. Pillow's fixed-point sums have a set order, whatever it costs.
+    """
     taps = min(row.width, row.length)
     read_cost = _READ_COST if setup.is_real else _READ_AND_CONVERT_COST
     input_row_cost = (column.length * channels / lanes + 1) * read_cost
@@ -180,7 +189,11 @@ def select_pass_order(
 
 @step
 def integer_weight_scale(setup: Any, row: Any) -> int:
-    """A number that makes the filter's values on this axis whole and of 16 bits, or else 0."""
+    """Find a factor that turns the filter's values on this axis into 16-bit integers.
+
+    Return 0 if it would be too large, so that ``blend_bytes`` cannot be used. For example, a linear
+    filter at distances that are all multiples of 1/4 has the factor 4.
+    """
     unit = floor_div(row.radius, setup.support)
     divisor, k = unit, 0
     while k < 3:  # Euclid's algorithm, with each of three numbers in turn

@@ -1,4 +1,4 @@
-"""A filter's weights, compiled from its record, for the planners to call."""
+"""A filter's weight function from ``core.filters``, compiled for the planners to call."""
 
 from typing import Any
 
@@ -10,11 +10,12 @@ from resamp.kernels.compiler.requests import Setup
 
 
 def weights(target: Target, name: str) -> Entry:
+    """Build the kernel that evaluates the filter of this name."""
     weight = step(FILTERS[name].weights)  # type: ignore[arg-type]
 
     @entry(Setup, "float64", int, unrolled=True)
     def run(setup: Any, distances: Pointer, count: int) -> None:
-        """In place."""
+        """Replace each distance with the filter's value there."""
         for k in range(count):
             distances[k] = weight(distances[k], setup.cubic_coeff_a)
 

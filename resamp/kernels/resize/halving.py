@@ -1,7 +1,8 @@
-"""Halving rows, where each output is the mean or the commonest of a block of equal weights.
+"""Kernels for exact halving, where each output is the mean or the commonest label of a block.
 
-A block is two pixels of each of one, two or four input rows. So there are no tables along the row,
-and the whole block is in registers. The results have the bits of the general kernels.
+A block is two neighbouring pixels from each of one, two or four input rows, all of equal weight. So
+no table is needed along the row, and a whole block fits in registers. The results have the same
+bits as those of the general kernels.
 """
 
 import functools
@@ -20,14 +21,17 @@ from resamp.kernels.compiler.memory import prefetch_far, shifted
 from resamp.kernels.compiler.records import HalvingJob
 from resamp.kernels.compiler.vector import Typed, operation
 
-# From the vectors of each row's pixels, the vectors of half as many.
+# Takes the vectors of pixels from each row of the blocks, and returns those of half as many pixels.
 Reducer = Callable[[list[list[Lanes]]], list[Lanes]]
 
 
 def _make_row_loop(
     target: Target, element: str, channels: int, block_rows: int, reduce: Reducer
 ) -> Entry:
-    """A unit of work is one output row of one plane. A row is at least a vector of pixels long."""
+    """Build a halving kernel around the function that reduces its blocks.
+
+    A unit of work is one output row of one plane, which must be at least a vector of pixels long.
+    """
     lanes = target.vector_bytes // storage_size(element)
     cache_lines = -(-2 * channels * target.vector_bytes // LINE)
 
@@ -73,7 +77,7 @@ def _make_row_loop(
 
 
 def _split_even_odd(row: list[Lanes], channels: int) -> tuple[list[Lanes], list[Lanes]]:
-    """The even pixels of a row's vectors, and the odd ones."""
+    """Split a row's vectors into those of its even pixels and those of its odd ones."""
     joined, lanes = join(row), row[0].count
     left = [2 * k - k % channels for k in range(len(row) * lanes // 2)]
     parts = [left[start : start + lanes] for start in range(0, len(left), lanes)]
@@ -86,7 +90,7 @@ def _sum_vectors(vectors: list[Lanes]) -> Lanes:
 
 
 def means(target: Target, element: str, channels: int, block_rows: int) -> Entry:
-    """For integers of 8 or 16 bits. Halves go to even."""
+    """Build the kernel that averages blocks of 8-bit or 16-bit integers. Halves round to even."""
     bits, shift = 8 * storage_size(element), block_rows.bit_length()
     wide = element.replace(str(bits), str(2 * bits))
 
@@ -94,7 +98,7 @@ def means(target: Target, element: str, channels: int, block_rows: int) -> Entry
         return (total + (total >> shift & 1) + (block_rows - 1) >> shift).wrap(element)
 
     def reduce_pairs(rows: list[list[Lanes]]) -> list[Lanes]:
-        """Two neighbours are the halves of one wider integer, so nothing is shuffled."""
+        """Sum one channel without shuffles: two neighbours are the halves of a wider integer."""
         halved = []
         for column in zip(*rows, strict=True):
             words = [vector.view_as_longer(wide) for vector in column]
@@ -106,6 +110,7 @@ def means(target: Target, element: str, channels: int, block_rows: int) -> Entry
         return [join(halved)]
 
     def reduce_pixels(rows: list[list[Lanes]]) -> list[Lanes]:
+        """Sum several channels: first down the rows, and then each pair of pixels."""
         sums = [
             _sum_vectors([vector.wrap(wide) for vector in column])
             for column in zip(*rows, strict=True)
@@ -121,10 +126,17 @@ def means(target: Target, element: str, channels: int, block_rows: int) -> Entry
 
 
 def commonest(target: Target, element: str, block_rows: int) -> Entry:
-    """For labels that are integers, of one channel. The smallest wins a tie."""
+    """Build the kernel that takes each block's commonest label. The smallest wins a tie.
+
+    The labels are integers, of one channel.
+    """
 
     def elect(labels: list[Lanes]) -> Lanes:
-        """A label's first place counts all of its others, so later places need not look back."""
+        """Count the labels in each lane, and return the commonest.
+
+        Each label is compared only with later ones, since its first occurrence then has its full
+        count.
+        """
         best, best_count = labels[-1], labels[-1].alike(0)
         for k in reversed(range(len(labels) - 1)):
             label, count = labels[k], best_count.alike(0)

@@ -1,7 +1,8 @@
-"""Label resizing: each output takes the label with the most linear weight.
+"""Resizing labels: each output takes the label that has the most weight under a linear filter.
 
-A unit of work is one output row of one plane. Most outputs lie inside one region, so the input
-lines of that row are first compared in vectors, and there is a vote only where taps differ.
+A unit of work is one output row of one plane. Most outputs lie inside one region, so the input rows
+that it draws on are first compared in vectors, and votes are counted only where an output's taps
+differ. Labels are handled as raw bits, in the unsigned ``raw_type`` of their size.
 """
 
 from typing import Any, NamedTuple
@@ -55,7 +56,7 @@ class ColumnLabels(NamedTuple):
 
 @step
 def list_source_rows(job: Any, plane: int, row: int, offsets: Pointer, weights: Pointer) -> int:
-    """The input rows, of all planes, that this output row draws on."""
+    """Write the offsets and weights of an output row's input rows, and return their number."""
     planes, rows, count = job.planes, job.row_taps, 0
     for p in range(plane * planes.width, plane * planes.width + planes.counts[plane]):
         for r in range(row * rows.width, row * rows.width + rows.counts[row]):
@@ -75,7 +76,10 @@ def mark_mixed_columns(
     like: Vector,
     lanes: int,
 ) -> None:
-    """Mark the columns in which the lines differ. They are at least one vector long."""
+    """Make ``mixed`` non-zero in each column where the rows differ.
+
+    The rows must be at least one vector long.
+    """
     start = 0
     while start < length:
         start = min(start, length - lanes)
@@ -92,7 +96,7 @@ def mark_mixed_columns(
 def elect_label(
     job: Any, table: Pointer, source: Pointer, source_rows: SourceRows, column: int
 ) -> int:
-    """The label of one output. ``lines`` holds their offsets, weights and number.
+    """Count the votes of one output's taps, and return the winning label.
 
     Neighbours mostly agree, so each run of one label casts a single vote.
     """
@@ -114,6 +118,12 @@ def elect_label(
 
 
 def _make_row_loop(raw_type: str, make_row: Any, unrolled: bool = False) -> Entry:
+    """Build a label kernel around the step that makes one output row.
+
+    The scratch memory holds the table of votes, the source rows' offsets and weights, and then that
+    step's own buffer.
+    """
+
     @entry(
         LabelJob, raw_type, raw_type, "uint8", "int64", int, int, real="float64", unrolled=unrolled
     )
@@ -137,7 +147,7 @@ def _make_row_loop(raw_type: str, make_row: Any, unrolled: bool = False) -> Entr
 
 
 def rows(target: Target, raw_type: str) -> Entry:
-    """The general way: output by output."""
+    """Build the general kernel, which takes one output at a time."""
     lanes = target.vector_bytes // storage_size(raw_type)
     vector, single = Zeros(raw_type, lanes), Zeros(raw_type, 1)
 
@@ -189,14 +199,15 @@ def rows(target: Target, raw_type: str) -> Entry:
 
 
 def majority(target: Target, raw_type: str, fixed_rows: int) -> Entry:
-    """In groups of outputs, laid out as for ``across.permuted``, but with all taps in the window.
+    """Build the kernel that finds clear majorities in vectors, for a group of outputs at a time.
 
+    The groups are laid out as for ``across.by_permute``, but with all of their taps in the window.
     A group whose inputs are one label is filled with it. Where two regions meet, the lowest or the
-    highest label has more than half of the weight, which is found in vectors, first down the lines
-    and then across. Only the other outputs need a vote.
+    highest label has more than half of the weight, which is summed first down the rows and then
+    along them. Only the remaining outputs need a vote.
 
-    With ``fixed_lines`` there are at most so many lines and two taps, and the window is one vector;
-    with 0 there may be any number, and it is two.
+    With ``fixed_rows`` there are at most that many source rows and two horizontal taps, and the
+    window is one vector. With 0 there may be any number of both, and the window is two vectors.
     """
     lanes = target.lanes("float32")
     window = lanes if fixed_rows else 2 * lanes
@@ -209,7 +220,7 @@ def majority(target: Target, raw_type: str, fixed_rows: int) -> Entry:
     def weigh_columns(
         source: Pointer, offsets: Pointer, weights: Pointer, count: int
     ) -> ColumnLabels:
-        """For each column of the window: its lowest label, its highest, and their weights."""
+        """Find the lowest and highest label in each column of a window, and sum their weights."""
         low = high = load(shifted(source, offsets[0]), inputs)
         for row in range(1, count):
             labels = load(shifted(source, offsets[row]), inputs)
@@ -223,7 +234,7 @@ def majority(target: Target, raw_type: str, fixed_rows: int) -> Entry:
 
     @step
     def weigh_outputs(columns: ColumnLabels, groups: Any, group: int) -> Any:
-        """Each output's label, and a bit for each that has no clear one."""
+        """Return each output's leading label, and a bit for each that has no clear majority."""
         lows, highs, low_shares, high_shares = columns
         width = 2 if fixed_rows else groups.taps.width
         first = load(groups.picks + group * lanes, indices)

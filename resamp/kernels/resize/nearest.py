@@ -1,7 +1,7 @@
-"""Nearest resizing: copying raw bytes, whatever the type.
+"""Nearest-neighbour resizing, which copies raw bytes whatever their type.
 
 A unit of work is a block of output rows in one plane. A row that has the same source as the one
-above it is copied from there. Each factory has its own way to make a row.
+above it is copied from that output row. The two kernels differ only in how they make any other row.
 """
 
 from typing import Any
@@ -20,7 +20,10 @@ ONE_BYTE, FOUR_BYTES = Zeros("uint8", 1), Zeros("uint8", 4)
 def copy_in_chunks(
     out: Pointer, source: Pointer, size: int, chunk: Vector, chunk_size: int
 ) -> None:
-    """Copy at least one chunk; the last steps back to end with the run."""
+    """Copy ``size`` elements in chunks, of which the last steps back to end with the run.
+
+    ``size`` must be at least ``chunk_size``, the number of lanes in ``chunk``.
+    """
     start = 0
     while start < size - chunk_size:
         store(out + start, load(source + start, chunk))
@@ -29,6 +32,7 @@ def copy_in_chunks(
 
 
 def _make_row_loop(target: Target, make_row: Any) -> Entry:
+    """Build a nearest kernel around the step that makes one output row."""
     vector_size = target.vector_bytes
     vector = Zeros("uint8", vector_size)
 
@@ -54,7 +58,7 @@ def _make_row_loop(target: Target, make_row: Any) -> Entry:
 
 
 def pixels(target: Target, chunk_size: int) -> Entry:
-    """The general way: copy each pixel from its offset."""
+    """Build the general kernel, which copies each pixel from its own offset."""
     chunk = Zeros("uint8", chunk_size)
 
     @step
@@ -71,17 +75,17 @@ def pixels(target: Target, chunk_size: int) -> Entry:
 
 
 def _shuffle_types(target: Target, lane_size: int) -> tuple[Zeros, Zeros, int]:
-    """A vector that can be permuted, one lane of it as bytes, and its size."""
+    """Return the type of a vector that can be permuted, that of a lane's bytes, and its size."""
     if lane_size == 1:
         return Zeros("uint8", 16), ONE_BYTE, 16
     return Zeros("int32", target.vector_bytes // 4), FOUR_BYTES, target.vector_bytes
 
 
 def shuffled(target: Target, lane_size: int) -> Entry:
-    """Permute a window of the row into each vector of output.
+    """Build the kernel that permutes a window of the input row into each vector of output.
 
-    Vectors are ``advance`` bytes apart and may overlap; later ones overwrite what is not yet right.
-    ``offsets`` has the source of each lane after the last whole vector.
+    Vectors are written ``advance`` bytes apart, so each overwrites any lanes at the end of the one
+    before that were not right. ``offsets`` has the source of each lane after the last whole vector.
     """
     vector, lane, vector_size = _shuffle_types(target, lane_size)
     permute = permute_for(target)

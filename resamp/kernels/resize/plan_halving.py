@@ -1,4 +1,4 @@
-"""Finding that a job is one for ``kernels.resize.halving``, and planning it."""
+"""Recognising a job that ``kernels.resize.halving`` can do, and planning it."""
 
 from typing import Any
 
@@ -26,7 +26,7 @@ _BYTES_PER_CYCLE = 8  # of an output row, for each input row of a block
 
 @step
 def count_equal_taps(table: TapTable) -> int:
-    """1 or 2, if every output has so many taps of equal weight; else 0."""
+    """Return 1 or 2 if every output has that many taps of equal weight, and otherwise 0."""
     count, k = table.counts[0], 0
     while (k < table.outputs) & (count != 0):
         is_alike = (table.counts[k] == count) & (table.weights[k * table.width] * count == 1)
@@ -39,9 +39,10 @@ def count_equal_taps(table: TapTable) -> int:
 def try_halving(
     arena: Pointer, setup: Any, tile: Any, axes: Any, first_slot: int, source: int, out: int
 ) -> bool:
-    """False, with no effect but on the arena's use, for any other job.
+    """Plan the job for a halving kernel if it is an exact halving, and say whether it was.
 
-    ``slot`` is that of the first halving kernel, and ``call`` has the source and the output.
+    ``first_slot`` is that of the first halving kernel. For any other job nothing changes, except
+    the arena's unused memory.
     """
     row, channels, size = axes + tile.planes, tile.channels, setup.source_size
     column = row + 1

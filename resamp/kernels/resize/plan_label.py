@@ -1,4 +1,4 @@
-"""The planner of ``kernels.resize.label``."""
+"""The planner of a label resize, which chooses between the kernels of ``resize.label``."""
 
 from typing import Any
 
@@ -43,7 +43,7 @@ _MAJORITY_COST = 3  # of ``label.majority``, which mostly fills whole groups wit
 
 @step
 def max_group_size(span: int, column: Any, channels: int, lanes: int) -> int:
-    """The most elements whose first taps may lie within so many inputs."""
+    """Return the most output elements whose first taps may lie within ``span`` input elements."""
     pixels = floor_div((floor_div(span, channels) - 1) * column.outputs, column.held) + 1
     return min(pixels * channels, lanes) if span >= channels else 0
 
@@ -58,7 +58,11 @@ def keep_windows_in_row(
     last_start: int,
     spread: int,
 ) -> Pointer:
-    """Move windows back to start by ``last``, and give LabelJob's ``reaches``."""
+    """Move back any window that starts after ``last_start``, so that none is read past the row.
+
+    Return two words for each group, as the job's record wants them: where its first input lies in
+    its window, and a mask with a bit for each of its inputs.
+    """
     reaches = allocate(arena, 2 * count, INT64)
     for group in range(count):
         moved_back, max_pick = max(windows[group] - last_start, 0), 0
@@ -72,6 +76,8 @@ def keep_windows_in_row(
 
 
 def plan(target: Target) -> Entry:
+    """Build the planner. ``compiler.requests`` describes its arguments."""
+
     @entry(Setup, Tile, Axis, "int64", int, int, real="float64")
     def run(setup: Any, tile: Any, axes: Any, arena: Pointer, source: int, out: int) -> None:
         row, size, channels = axes + tile.planes, setup.source_size, tile.channels

@@ -1,4 +1,4 @@
-"""The planner of ``kernels.resize.nearest``."""
+"""The planner of a nearest resize, which chooses between the kernels of ``resize.nearest``."""
 
 from typing import Any
 
@@ -34,9 +34,10 @@ _COPY_COST = 2  # cycles added for each pixel, where nothing is shuffled
 
 @shared_step
 def list_offsets(arena: Pointer, axes: Any, count: int, inner: int, size: int) -> Any:
-    """How many outputs these axes have together, and their offsets in input and output.
+    """List the byte offsets, in input and output, of every output of ``count`` axes together.
 
-    Each is listed as ``inner`` parts of this size.
+    Each output is listed as ``inner`` consecutive parts of ``size`` bytes. Return the number of
+    entries and the two lists.
     """
     total = inner
     for k in range(count):
@@ -61,6 +62,8 @@ def list_offsets(arena: Pointer, axes: Any, count: int, inner: int, size: int) -
 
 
 def plan(target: Target) -> Entry:
+    """Build the planner. ``compiler.requests`` describes its arguments."""
+
     @entry(Setup, Tile, Axis, "int64", int, int, real="float64")
     def run(setup: Any, tile: Any, axes: Any, arena: Pointer, source: int, out: int) -> None:
         row = axes + tile.planes

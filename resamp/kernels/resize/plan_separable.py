@@ -1,4 +1,8 @@
-"""The planner of ``resize.separable``: the rows' rings, the columns' strips, and the buffers."""
+"""The planner of a separable resize: its kernels, tap tables, strips and ring buffers.
+
+``resize.separable`` shows how rows flow through the buffers, and ``resize.choose`` has the cost
+models.
+"""
 
 from typing import Any, NamedTuple
 
@@ -119,7 +123,7 @@ class HorizontalPass(NamedTuple):
 
 @step
 def padded_stride(size: int) -> int:
-    """A row's stride: an odd number of cache lines, so that rows do not compete for cache sets."""
+    """Round a row's bytes up to an odd number of cache lines, so rows do not share cache sets."""
     return ((size + 63) >> 6 | 1) << 6
 
 
@@ -127,10 +131,11 @@ def padded_stride(size: int) -> int:
 def map_to_ring(
     arena: Pointer, rows: TapTable, sign: int, row_stride: int, band_rows: int, stride: int
 ) -> Ring:
-    """Point the taps into a ring with room for any output's rows, though they arrive in bands.
+    """Rewrite the table's offsets, which are row indices, to point into a ring buffer.
 
-    Gives the Stage's ``lowest``, ``highest`` and ``slot_mask``, then the offsets of the input rows
-    in the order of need, and their number. ``sign`` is −1 for a crop that flips the axis.
+    The ring has room for all of any output's rows, even though they arrive ``band_rows`` at a time.
+    Its rows are ``stride`` bytes apart, and the input's ``row_stride``. ``sign`` is −1 for a crop
+    that flips the axis, and otherwise 1.
     """
     lowest, highest = allocate(arena, rows.outputs, INT64), allocate(arena, rows.outputs, INT64)
     used_rows = allocate(arena, rows.outputs * rows.width + band_rows, INT64)
@@ -159,7 +164,7 @@ def map_to_ring(
 
 @step
 def pack_int16_weights(rows: TapTable) -> None:
-    """Whole weights as ``resize.blend_bytes`` wants them: 16 bits each, after their unit."""
+    """Rewrite integer weights for ``blend_bytes``: their unit as a float32, then each as int16."""
     for row in range(rows.outputs):
         total, words = 0.0, rows.weights_f32 + row * rows.width
         for tap in range(rows.width):
@@ -179,10 +184,12 @@ def cut_strips(
     offset_scale: int,
     stage_planes: int,
 ) -> StripList:
-    """Nearly equal strips, whose items make ``each`` elements of a row that reads so many.
-    Each starts at a multiple of ``planes``, the elements that a stage takes together.
+    """Cut a row into nearly equal strips that are short enough to stay in the cache.
 
-    Gives them, their number, and the most elements that one reads and makes.
+    The horizontal kernel makes a row in items of ``item_size`` elements, from ``row_length`` input
+    elements. There are at least ``wanted_strips`` if that leaves them wide enough. Each starts at a
+    multiple of ``stage_planes`` items, since a load or store stage takes that many elements
+    together.
     """
     channels, width = tile.channels, table.width
     total = table.outputs * channels
@@ -220,8 +227,11 @@ def plan_horizontal_pass(
     advance: int,
     is_direct: int,
 ) -> HorizontalPass:
-    """The kernel for the way that was chosen, its taps, and the rest of its Columns. Then the
-    taps by pixel, and how many of their offsets make an element."""
+    """Tabulate the horizontal taps in the layout of the chosen family, and find its kernel.
+
+    ``window`` and ``advance``, the largest size of a group, are for ``across.by_permute``.
+    ``is_direct`` is 1 if the kernel reads the input itself, and 0 if it reads the band.
+    """
     channels, lanes = tile.channels, floor_div(setup.vector_bytes, setup.real_size)
     offset_scale = setup.vector_bytes if family == TRANSPOSED else 1
     is_gathered = int(family == GATHERED)
@@ -279,7 +289,7 @@ def plan_small_planes(
     rows: TapTable,
     horizontal: HorizontalPass,
 ) -> Work:
-    """The job of ``kernels.resize.small_planes``, its units and its cost."""
+    """Plan the job for ``resize.small_planes``, which makes both passes in one loop."""
     count, out_length = rows.outputs, column.outputs * tile.channels
     max_rows = floor_div(_SMALL_PLANE_BLOCK, out_length)
     block_rows = rows_per_block(count, planes.outputs, tile.threads, 1, max_rows)
@@ -307,6 +317,8 @@ def plan_small_planes(
 
 
 def plan(target: Target) -> Entry:
+    """Build the planner. ``compiler.requests`` describes its arguments."""
+
     @entry(Setup, Tile, Axis, "int64", int, int, real="float64")
     def run(setup: Any, tile: Any, axes: Any, arena: Pointer, source: int, out: int) -> None:
         row, real_size, channels = axes + tile.planes, setup.real_size, tile.channels

@@ -1,6 +1,8 @@
-"""Describing a whole array's axes from its shape and the sizes, and calling their planner.
+"""A shortcut to the planners, for a whole array that is resized to given sizes.
 
-``plans.planner`` describes any tile of any resize, but in Python that outlasts a small job.
+It describes the axes from the shape and the sizes, and then calls the planner. ``plans.planner``
+can describe any tile of any resize, but it does so in Python, which takes longer than a small job
+itself.
 """
 
 from typing import Any
@@ -26,9 +28,13 @@ _MAX_LENGTH = 1 << 17  # of an axis, so that products of three lengths fit int64
 
 
 def plan(target: Target) -> Entry:
-    """``roles`` is the rank, the first packed axis, then the planner's axes, with −1 for one that
-    is missing. ``call`` is a Tile, then the shapes and the strides of input and output, and
-    the first index and the length of the part of the output that is made."""
+    """Build the shortcut. It declines any job that needs the general description.
+
+    ``roles`` holds the rank, the first packed axis, and then the axes in the planner's order, with
+    −1 for one that is missing. ``call`` holds the tile's record and then six lists with a word for
+    each axis: the input's shape, the sizes, the input's strides, the output's strides, and the
+    first index and the length of the part of the output that is made.
+    """
 
     @entry(Stretch, "int64", "int64", "int64", int, int)
     def run(

@@ -1,17 +1,19 @@
-"""Linear and cubic resizing: the loop that fuses the passes of all axes.
+"""The main loop of a resize with a filter that blends, which fuses the passes of all axes.
 
 The array is seen as planes of rows. A unit of work is a block of output rows in one plane, within
-one strip of columns. Rows flow through small buffers that stay in the cache:
+one strip of columns. Rows flow through three small buffers that stay in the cache:
 
-    source --planes--> deep ring --before--> band --across--> ring --after--> out
+    source --planes--> deep ring --vertical--> band --horizontal--> ring --vertical--> out
 
-``planes`` blends the axes ahead of the rows, and ``across`` resizes along each row. The rows' own
-taps are applied ``before`` that when it leaves fewer rows, else ``after``; the other of the two
-tables just passes rows on. A stage with nothing to do is left out (see ``records.Route``). The
-passes are called by address and all offsets are in bytes, so this one loop serves every type.
+The planes' pass blends the axes that come before the rows. Of the two vertical passes, one applies
+the rows' own taps and the other only copies. The first applies them if that is cheaper, as it is
+when it leaves fewer rows. A pass with nothing to do is left out, as the job's route says. The loop
+calls each pass through a function pointer, and all offsets are in bytes, so it is compiled once for
+all types.
 
-Where values have a meaning, such as alpha or no-data, the pass over the planes has a load stage and
-the last pass a store stage (``resize.staged``). The extra argument is the table of their numbers.
+Where values need converting, as for alpha or no-data, the planes' pass has a load stage and the
+last pass a store stage (see ``resize.staged``). The kernel's extra argument is the table of those
+stages' numbers.
 """
 
 from typing import Any
@@ -37,6 +39,11 @@ def resize_block(
     block: int,
     strip: Any,
 ) -> None:
+    """Make one block of output rows within one strip.
+
+    Each turn of the loop fills a band, resizes it horizontally into the ring, and then writes every
+    output row whose inputs are now all in the ring.
+    """
     route, length = job.route, strip.source_length
     deep, ring, spare = scratch + job.deep_at, scratch + job.ring_at, scratch + job.spare_at
     source += floor_div(strip.source_start, job.stage_planes) * job.source_size
@@ -122,6 +129,8 @@ def resize_block(
 
 
 def units(target: Target) -> Entry:
+    """Build the main loop, which makes the units of work from ``first`` up to ``last``."""
+
     @entry(SeparableJob, "uint8", "uint8", "uint8", "uint8", int, int)
     def run(
         job: Any,

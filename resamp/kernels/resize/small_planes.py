@@ -1,12 +1,12 @@
-"""Enlarging float32 planes with short rows, linearly. It gives the bits of ``resize.separable``.
+"""Linear enlarging of float32 planes with short rows, with the same bits as ``resize.separable``.
 
-Starting a pass costs more than a short row does. So both passes are one loop, which runs down a
-vector's worth of columns and keeps two input rows, already resized across, in registers:
+Starting a pass costs more than a short row does. So both passes are one loop, which runs down one
+vector of columns and keeps two input rows, already resized horizontally, in registers:
 
     upper   a a b b c c d d     × weights[0]
     lower   e e f f g g h h     × weights[1]     each input row is loaded and permuted once
 
-It reads the input and writes the output where they lie, with masks at the rows' ends.
+It reads the input and writes the output without buffers, using masks at the rows' ends.
 """
 
 from typing import Any
@@ -21,6 +21,7 @@ from resamp.kernels.resize.tables import HUGE_OFFSET
 
 
 def units(target: Target) -> Entry:
+    """Build the kernel. A unit of work is a block of output rows in one plane."""
     lanes, permute = target.lanes("float32"), permute_for(target)
     zero, indices = Zeros("float32", lanes), Zeros("int32", lanes)
 
@@ -28,7 +29,7 @@ def units(target: Target) -> Entry:
     def resize_row(
         row: Pointer, remaining: int, channels: int, picks: Vector, weights: Any
     ) -> Vector:
-        """Of a row that has so many elements left."""
+        """Make one vector of outputs from an input row that has ``remaining`` elements left."""
         first = permute(load_first(row, remaining, zero), picks)
         second = permute(load_first(row + channels, remaining - channels, zero), picks)
         total = multiply_add(where(weights[0] != 0, first, 0), weights[0], zero)
@@ -38,6 +39,7 @@ def units(target: Target) -> Entry:
     def resize_columns(
         job: Any, source: Pointer, out: Pointer, group: int, row: int, bottom: int
     ) -> None:
+        """Make one group of columns, in the output rows from ``row`` up to ``bottom``."""
         columns, taps = job.columns, job.row_taps
         start, channels = columns.windows[group], columns.channels
         remaining = min(job.source_length - start, 2 * lanes)

@@ -1,8 +1,9 @@
-"""``resize.blend`` for the first and the last pass of a resize whose values have a meaning.
+"""The first and last vertical passes of a resize whose values need converting, as for alpha.
 
-The first pass puts the input's pixels through the load stage as it sums them, and the last puts
-the sums through the store stage. In between, a pixel of ``samples`` elements has ``planes`` reals.
-Both take the arguments of ``resize.blend``, with ``length`` in reals, and then the stages' table.
+The first pass puts the input's pixels through the load stage as it sums them, and the last puts the
+sums through the store stage. In between, a pixel of ``samples`` elements is ``planes`` reals. Both
+kernels take the arguments of those in ``resize.blend``, with ``length`` in reals, and then the
+table of the stages' numbers.
 """
 
 from typing import Any
@@ -27,15 +28,17 @@ _SUMS_AT_ONCE = 4  # vectors of sums, which hide each other's latency
 def _make_pass(
     target: Target, types: tuple[str, str, str], sizes: tuple[int, int, int], make_operations: Any
 ) -> Entry:
-    """The loops around a pair of operations: one reads a tap's pixels, and one writes their sum.
+    """Build a pass around two operations: one reads a tap's pixels, and one writes their sums.
 
-    ``sizes`` are the elements of a pixel in the pass's source, in its sums, and in its output.
+    ``make_operations(lanes, vectors)`` returns the two. ``types`` are those of the source, the
+    output and the sums. ``sizes`` are the elements of a pixel in the source, in the sums, and in
+    the output.
     """
     source_type, out_type, real = types
     source_samples, planes, out_samples = sizes
 
     def make_row_blender(lanes: int, vectors: int) -> Any:
-        """It works on so many vectors of pixels at once, to hide the latency of each."""
+        """Make the step that blends a row, ``vectors`` vectors of ``lanes`` pixels at a time."""
         read, write = make_operations(lanes, vectors)
         zero, count = Zeros(real, padded_count(planes * vectors) * lanes), lanes * vectors
         source_lines = -(-count * source_samples * storage_size(source_type) // LINE)
@@ -92,7 +95,10 @@ def _make_pass(
 def loading(
     target: Target, code: StageCode, element: str, real: str, samples: int, planes: int
 ) -> Entry:
-    """The sums have a vector for each plane, and are interleaved as they are written."""
+    """Build the first pass, which applies the load stage to each tap.
+
+    The sums have a vector for each plane, and are interleaved as they are written.
+    """
 
     def make_operations(lanes: int, vectors: int) -> tuple[Any, Any]:
         @operation
@@ -126,7 +132,10 @@ def loading(
 def storing(
     target: Target, code: StageCode, element: str, real: str, samples: int, planes: int
 ) -> Entry:
-    """The sums are interleaved as the rows are, and are taken apart once."""
+    """Build the last pass, which applies the store stage to the sums.
+
+    The sums are interleaved as the rows are, and are split into planes only once, at the end.
+    """
 
     def make_operations(lanes: int, vectors: int) -> tuple[Any, Any]:
         @operation

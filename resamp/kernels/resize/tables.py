@@ -1,6 +1,6 @@
-"""What the planners share: each output's inputs and weights, and their layout in vectors.
+"""What the planners share: allocating in the arena, tabulating taps, and running a planned job.
 
-Positions are whole numbers over one denominator, so an output's taps do not depend on the tile.
+Positions are integers over one denominator, so an output's taps do not depend on the tile.
 ``core.taps`` states the same rules in NumPy, for any filter and any ratio.
 """
 
@@ -56,6 +56,7 @@ MAX_LANES = 16  # in the widest vector of float32
 
 
 def _emit_allocate(builder: Any, arena: Any, size: Any) -> Any:
+    """Emit code that takes ``size`` bytes from the arena, rounded up to whole cache lines."""
     counter = builder.gep(arena, [I64(USED)])
     used = builder.load(counter)
     builder.store(builder.and_(builder.add(builder.add(used, size), I64(63)), I64(-64)), counter)
@@ -64,7 +65,10 @@ def _emit_allocate(builder: Any, arena: Any, size: Any) -> Any:
 
 @operation
 def allocate(arena: PointerType, count: Any, like: VectorType) -> Typed:
-    """Room for so many elements, at the start of a cache line."""
+    """Take ``count`` elements of the type of ``like`` from the arena, at the start of a cache line.
+
+    Nothing is checked here: a planner first makes sure that the arena is large enough.
+    """
     result, size = PointerType(like.element), I64(int(like.element[-2:]) // 8)
     return result, lambda builder, start, n, _: builder.bitcast(
         _emit_allocate(builder, start, builder.mul(n, size)), result.llvm
@@ -81,13 +85,13 @@ def _emit_write_words(builder: Any, address: Any, tuples: Any) -> None:
 
 @operation
 def write_words(address: PointerType, *tuples: Any) -> Typed:
-    """Write the words of these tuples, one after the other."""
+    """Write the fields of these tuples as consecutive 64-bit words."""
     return types.none, lambda builder, start, *values: _emit_write_words(builder, start, values)
 
 
 @operation
 def store_record(arena: PointerType, record: Any) -> Typed:
-    """The address of a copy of the record."""
+    """Copy a record into the arena, and return its address."""
 
     def emitter(builder: Any, start: Any, fields: Any) -> Any:
         address = _emit_allocate(builder, start, I64(8 * len(record)))
@@ -99,12 +103,13 @@ def store_record(arena: PointerType, record: Any) -> Typed:
 
 @operation
 def round_to_f32(number: Any) -> Typed:
+    """Round a float64 to the nearest float32, and return that as a float64."""
     return types.float64, lambda builder, value: builder.fpext(builder.fptrunc(value, F32), F64)
 
 
 @operation
 def floor_div(left: Any, right: Any) -> Typed:
-    """``left // right`` for a positive right, without the checks that make that slow to compile."""
+    """Return ``left // right`` for a positive right, without the checks that compile slowly."""
 
     def emitter(builder: Any, a: Any, b: Any) -> Any:
         sign = builder.ashr(a, ir.Constant(I64, 63))
@@ -119,18 +124,19 @@ def ceil_div(count: int, divisor: int) -> int:
 
 
 class TapTable(NamedTuple):
-    """The taps of some axes together, with the outputs in C order.
+    """The taps of one or more axes together, with the outputs in C order.
 
-    Places past an output's count repeat its last offset, at weight zero.
+    Each output has ``width`` places, of which the first ``counts[output]`` are in use. The others
+    repeat its last offset, with weight zero.
     """
 
     outputs: int
     width: int
     counts: Pointer
-    offsets: Pointer
-    weights: Pointer
-    weights_f32: Pointer  # the weights as float32, or in fixed point
-    out_offsets: Pointer
+    offsets: Pointer  # of each tap in the input
+    weights: Pointer  # float64
+    weights_f32: Pointer  # the same as float32, or as int32 for sums in fixed point
+    out_offsets: Pointer  # of each output, in bytes
 
 
 class LaneLayout(NamedTuple):
@@ -154,14 +160,21 @@ class Work(NamedTuple):
 
 @step
 def next_position(axis: Any, whole: int, rest: int) -> tuple[int, int]:
-    """The next output's place. No product is taken, so ratios of 60 bits stay exact."""
+    """Advance a position, given as its integer part and its remainder, to the next output.
+
+    No product is taken, so ratios of 60 bits stay exact.
+    """
     carry = 1 if rest + axis.rest_step >= axis.pitch else 0
     return whole + axis.whole_step + carry, rest + axis.rest_step - carry * axis.pitch
 
 
 @step
 def nearest_index(axis: Any, index: int, chosen: int) -> int:
-    """The input that the tile's output of this index copies, counted from its first."""
+    """Return the input that the tile's output ``index`` copies, counted from the tile's first.
+
+    ``chosen`` is the integer part of the output's position. It is used unless the axis has a table
+    of inputs, or finds them with a floating-point product as some libraries do.
+    """
     output = axis.low + index
     if address_of(axis.starts):
         chosen = axis.starts[index]
@@ -183,9 +196,12 @@ def compute_weights(
     count: int,
     multiplier: int,
 ) -> int:
-    """Fill ``values`` with one output's weights, edges folded in, and give its first input.
+    """Write one output's weights for ``count`` consecutive inputs to ``values``.
 
-    The filter's own values go after them.
+    Return the first of those inputs, counted from the tile's first. Taps beyond the array are
+    folded onto its edge, or dropped under ``exclude_outside``. The weights are normalised, or with
+    a ``multiplier`` are the filter's values times that, as integers. ``values`` needs room after
+    them for the filter's raw values.
     """
     is_tabulated, centre = address_of(axis.starts), rest + axis.radius - axis.pitch
     first = axis.starts[index] if is_tabulated else whole + 1
@@ -238,7 +254,7 @@ def compute_weights(
 
 @step
 def identity_table(arena: Pointer, count: int) -> TapTable:
-    """Output i is input i."""
+    """Make a table in which output i copies input i."""
     counts, offsets = allocate(arena, count, INT64), allocate(arena, count, INT64)
     weights, weights_f32 = allocate(arena, count, FLOAT64), allocate(arena, count, FLOAT32)
     k = 0
@@ -260,10 +276,15 @@ def build_table(
     in_pairs: int,
     multiplier: int,
 ) -> TapTable:
-    """The taps of so many axes. Offsets are in bytes / unit × scale, or with no unit are indices.
+    """Tabulate the taps of ``count`` consecutive axes together. Weights multiply across the axes.
 
-    With ``spare`` at 1, the taps can be read in pairs. With a multiplier, weights are the
-    filter's own values times that.
+    An offset is in bytes, divided by ``element_size`` and multiplied by ``offset_scale``. With an
+    ``element_size`` of 0 it is an index instead.
+
+    The other options are 0 when they are off. ``keeps_zeros`` lists taps of no weight too, so that
+    all outputs have equally many. ``in_pairs`` pads each output's places so that taps can be read
+    two at a time. With a ``multiplier``, the weights are the filter's own values times that, as
+    integers.
     """
     outer = identity_table(arena, 1)
     while count:
@@ -325,6 +346,10 @@ def build_plain_table(arena: Pointer, axes: Any, count: int, setup: Any, size: i
 def store_taps(
     arena: Pointer, table: TapTable, real_size: int, source_prefetch: int, out_prefetch: int
 ) -> int:
+    """Store the record through which a kernel reads a table, and return its address.
+
+    The two distances are those at which the kernel prefetches, in bytes.
+    """
     weights = address_of(table.weights_f32) if real_size == 4 else address_of(table.weights)
     return store_record(
         arena,
@@ -334,7 +359,7 @@ def store_taps(
 
 @step
 def store_lane_taps(arena: Pointer, table: TapTable, weights: Pointer) -> Any:
-    """Taps whose weights are laid out by lane, and whose offsets are not read."""
+    """Do the same for weights that are laid out by lane. The offsets are then not read."""
     return store_record(arena, Taps(table.width, table.counts, table.offsets, weights, 0, 0))
 
 
@@ -342,11 +367,11 @@ def store_lane_taps(arena: Pointer, table: TapTable, weights: Pointer) -> Any:
 def lay_out_lanes(
     arena: Pointer, table: TapTable, channels: int, lanes: int, part: int, window: int, advance: int
 ) -> LaneLayout:
-    """Cut a row's elements into equal groups, as large as they can be up to ``advance``, in which
-    the first taps of each ``part`` lanes lie within a window of inputs.
+    """Cut a row's output elements into equal groups, each of which one vector makes.
 
-    Gives the groups' size, the windows' starts, each lane's place in its window, and the weights
-    as [group][tap][lane]. Lanes past a group's end repeat its last element.
+    The groups are as large as they can be, up to ``advance``, while the first taps of every
+    ``part`` lanes lie within ``window`` input elements. Each size is tried in turn, from the
+    largest.
     """
     total, width, used_before = table.outputs * channels, table.width, arena[USED]
     while True:
@@ -384,14 +409,17 @@ def lay_out_lanes(
 
 @step
 def prefetch_distance(stride: int) -> int:
-    """How far to prefetch: the next row, or as many short ones as hide the memory's latency."""
+    """Return how far ahead to prefetch, in bytes: one row, or enough short ones to hide latency."""
     return stride * (floor_div(_PREFETCH_BYTES - 1, max(abs(stride), 1)) + 1)
 
 
 @step
 def rows_per_block(rows: int, others: int, threads: int, multiple: int, max_rows: int) -> int:
-    """Rows in a unit of work: a multiple of ``least`` that leaves each thread several units,
-    given how many ``others`` (planes × strips) there are."""
+    """Choose how many rows make a unit of work, so that each thread has several units.
+
+    ``others`` is the number of planes times that of strips. The result is about ``max_rows`` at
+    most, rounded up to a multiple of ``multiple``.
+    """
     wanted_units = 1 if threads == 1 else _UNITS_PER_THREAD * threads
     blocks = max(ceil_div(rows, max_rows), ceil_div(wanted_units, others))
     return ceil_div(rows, blocks * multiple) * multiple
@@ -399,7 +427,11 @@ def rows_per_block(rows: int, others: int, threads: int, multiple: int, max_rows
 
 @step
 def request_larger_arena(arena: Pointer, tile: Any, axes: Any, layout_bytes: int) -> bool:
-    """Whether the tables may outgrow the arena, if the layout of a column's tap takes so much."""
+    """Ask the caller for a larger arena if the tables might not fit, and say whether it did.
+
+    Otherwise the outcome is set to ready. ``layout_bytes`` is what the kernel's own layout needs
+    for each horizontal tap.
+    """
     needed, outputs, taps, k = arena[USED] + JOB_BYTES + (tile.channels >> 3), 1, 1, 0
     while k < tile.planes + 1 + max(tile.columns, 1):
         axis, is_row = axes + k, k == tile.planes
@@ -418,6 +450,7 @@ def request_larger_arena(arena: Pointer, tile: Any, axes: Any, layout_bytes: int
 
 @step
 def require_kernel(arena: Pointer, setup: Any, slot: int) -> int:
+    """Return the address of a slot's kernel. If it is not loaded, ask the caller to load it."""
     address = setup.kernels[slot]  # read once: another thread may be loading it
     if not address:
         arena[OUTCOME], arena[KERNEL] = LACKS_KERNEL, slot
@@ -426,7 +459,11 @@ def require_kernel(arena: Pointer, setup: Any, slot: int) -> int:
 
 @step
 def run_or_defer(arena: Pointer, tile: Any, work: Work, source: int, out: int) -> None:
-    """Run a job that needs neither more threads nor more scratch; leave others to the caller."""
+    """Run a job that needs neither more threads nor more scratch, or leave it to the caller.
+
+    Nothing is done if a kernel was missing. ``tile`` is a resize's tile or a ``SampleCall``: both
+    have a field of the same name for the highest cost at which the planner runs the job itself.
+    """
     if arena[OUTCOME] == READY:
         write_words(arena + KERNEL, work)
         if (work.cost <= tile.most_cost) & (work.scratch_bytes <= arena[SCRATCH_SIZE]):

@@ -1,8 +1,9 @@
 """Finding the label with the most weight, at a cost that does not grow with the number of labels.
 
-Labels are raw bits. Their weights gather in a small hash table in scratch memory:
+Labels are raw bits. Their weights are summed in a small hash table in scratch memory. It has three
+parts, each with a word for every slot:
 
-    used, then the slots in use | each slot's label | each slot's weight, 0 while it is free
+    how many slots are in use, then which | each slot's label | its weight, 0 while it is free
 """
 
 from typing import Any
@@ -13,9 +14,10 @@ from resamp.kernels.compiler.memory import holding
 from resamp.kernels.values.stage_records import LEAST_VALID_WEIGHT
 
 FLOAT64 = Zeros("float64", 1)
-TIE_TOLERANCE = 1e-12  # sums that are equal on paper differ by their rounding
+TIE_TOLERANCE = 1e-12  # sums that are mathematically equal can differ by their rounding
 # With no more of the weight than this, the no-data value loses to any label that has some.
-MAX_NODATA_WEIGHT, OUTVOTED_WEIGHT = 1 - LEAST_VALID_WEIGHT, -0.5
+MAX_NODATA_WEIGHT = 1 - LEAST_VALID_WEIGHT
+OUTVOTED_WEIGHT = -0.5  # what it then counts as: less than any label, but more than no label at all
 _HASH_MULTIPLIER = 0x2545F4914F6CDD1D
 WORDS_PER_SLOT = 3  # in the table: a place in the list of slots in use, a label and a weight
 MAX_FIXED_ROWS = 4  # input rows over which ``label.majority`` may be unrolled
@@ -23,7 +25,7 @@ MAX_FIXED_ROWS = 4  # input rows over which ``label.majority`` may be unrolled
 
 @step
 def hash_table_slots(taps: int, size: int) -> int:
-    """For an output that meets so many taps, of labels of so many bytes."""
+    """Size the table for ``taps`` labels of ``size`` bytes, so that it is under half full."""
     slots = 4
     while slots <= 2 * min(taps, 1 << min(8 * size, 60)):
         slots *= 2
@@ -40,7 +42,7 @@ def clear_votes(votes: Any, table: Pointer) -> None:
 
 @step
 def add_vote(votes: Any, table: Pointer, label: int, weight: float) -> None:
-    """Add a weight, which must be above 0."""
+    """Add a weight, which must be above 0, to a label's total."""
     if votes.is_float and label == votes.sign_bit:
         label = 0  # −0.0 is the label 0.0
     if votes.has_missing and votes.is_float and label & (votes.sign_bit - 1) > votes.infinity:
@@ -58,7 +60,7 @@ def add_vote(votes: Any, table: Pointer, label: int, weight: float) -> None:
 
 @step
 def sort_key(votes: Any, label: int) -> int:
-    """An int64 that sorts as the label's value does."""
+    """Map a label's bits to an int64 that sorts as the label's value does."""
     if label & votes.sign_bit:
         magnitude = label & (votes.sign_bit - 1)
         return ~magnitude if votes.is_float else magnitude - votes.sign_bit
@@ -67,7 +69,7 @@ def sort_key(votes: Any, label: int) -> int:
 
 @step
 def take_winner(votes: Any, table: Pointer) -> int:
-    """The label with the most weight, the smallest on a tie. Leaves the table empty."""
+    """Return the label with the most weight, or the smallest on a tie, and empty the table."""
     labels, weights = table + votes.slots, holding(table + 2 * votes.slots, FLOAT64)
     best, best_weight = 0, -1.0
     for k in range(1, table[0] + 1):

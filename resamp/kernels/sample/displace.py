@@ -1,15 +1,14 @@
-"""Points taken through a displacement field or a B-spline, forwards or back, in float64.
+"""The kernel that moves points through a displacement field or a B-spline, or back, in float64.
 
-In the field's own indices a point g goes to g + push × (the vector at g). The points come from a
-matrix, for a box of outputs, or are listed, and are then replaced. The extra argument holds:
+In the field's own indices, a point g goes to g + vector_to_index × (the vector at g). The points
+are either made by a matrix, for a box of outputs, or are listed as one long row, which the results
+then replace. In 2-D they have a z of 0 that nothing reads. The kernel's extra argument holds:
 
-    the box's first x, y and z | its width, height and depth | for an inverse, each point's miss
+    the box's first x, y and z | its width, height and depth | for an inverse, the residuals
 
-Listed points are one long row. A picture's points have a z of 0 that nothing reads.
-
-A row of a window is read as one run of elements for each component. In a planar field those are
-the component's taps; in an interleaved one they follow each other. For each vector of points, the
-scratch memory holds the windows' offsets, and the fractions along x, y and z.
+A row of a window is read as one run of elements for each component. In a planar field a run is that
+component's taps. In an interleaved field the runs simply follow each other. For each vector of
+points, the scratch memory holds the windows' offsets, and then the fractions along x, y and z.
 """
 
 import math
@@ -80,7 +79,7 @@ _MIN_DETERMINANT = 1e-4  # of a Jacobian; below it, Newton's step is not trusted
 
 @operation
 def interleave(x: VectorType, y: VectorType, z: VectorType, like: VectorType) -> Typed:
-    """x y z x y z ..., or x y x y ... if ``like`` has room for no more."""
+    """Interleave the components as x y z x y z ..., or x y x y ... if ``like`` holds only two."""
     count = like.lanes // x.lanes
     picks = [part * x.lanes + lane for lane in range(x.lanes) for part in range(count)]
 
@@ -92,17 +91,17 @@ def interleave(x: VectorType, y: VectorType, z: VectorType, like: VectorType) ->
 
 @operation
 def repeat_lanes(vector: VectorType, like: VectorType) -> Typed:
-    """a b ... as a a b b ..., until it is as long as the other."""
+    """Repeat each lane, a b ... as a a b b ..., until the vector is as long as ``like``."""
     picks = [lane * vector.lanes // like.lanes for lane in range(like.lanes)]
     return like, lambda builder, value, _: emit.shuffle(builder, value, value, picks)
 
 
 @operation
 def gather_runs(pointer: PointerType, offsets: PointerType, like: VectorType, each: Any) -> Typed:
-    """From an offset for each lane of ``each``, the next few elements, until ``like`` is full."""
+    """Load a run of elements from an offset for each lane of ``each``, so as to fill ``like``."""
     stored = ir.VectorType(storage(pointer.element), like.lanes)
     count = like.lanes // each.lanes
-    # LLVM assembles a vector best from single numbers, as which a run of eight bytes can pass.
+    # LLVM assembles a vector best from scalars, so a run of eight bytes is loaded as one.
     is_word = count * storage_size(pointer.element) == 8
     kind = ir.DoubleType() if is_word else ir.VectorType(stored.element, count)
 
@@ -116,12 +115,14 @@ def gather_runs(pointer: PointerType, offsets: PointerType, like: VectorType, ea
 
 @step
 def _add_row_product(terms: Pointer, p: Triple, total: Vector) -> Vector:
+    """Return ``total`` plus the dot product of a matrix row's first three terms with ``p``."""
     total = multiply_add(p[1], terms[1], multiply_add(p[2], terms[2], total))
     return multiply_add(p[0], terms[0], total)
 
 
 @step
 def _add_linear(matrix: Pointer, p: Triple, to: Triple) -> Triple:
+    """Return ``to`` + matrix × ``p``, leaving out the matrix's translation."""
     return (
         _add_row_product(matrix, p, to[0]),
         _add_row_product(matrix + 4, p, to[1]),
@@ -139,6 +140,7 @@ def _apply_affine(matrix: Pointer, p: Triple) -> Triple:
 
 @step
 def _add_scaled(a: Triple, b: Triple, times: Any) -> Triple:
+    """Return a + b × times."""
     x, y = multiply_add(b[0], times, a[0]), multiply_add(b[1], times, a[1])
     return x, y, multiply_add(b[2], times, a[2])
 
@@ -156,6 +158,9 @@ def _dot(a: Triple, b: Triple) -> Vector:
 @step
 def _cross(a: Triple, b: Triple) -> Triple:
     return a[1] * b[2] - a[2] * b[1], a[2] * b[0] - a[0] * b[2], a[0] * b[1] - a[1] * b[0]
+
+
+# The B-spline weights of the orders 0 to 3, at the fraction t.
 
 
 @step
@@ -193,12 +198,15 @@ def _is_inside(job: Any, g: Triple) -> Vector:
 
 @step
 def _outside_result(job: Any, g: Triple) -> Triple:
+    """Return what a point outside the field becomes: itself, or NaN, as the job says."""
     return g[0] + job.outside_offset, g[1] + job.outside_offset, g[2]
 
 
 def _make_displace(lanes: int, rank: int, taps: int, is_planar: bool) -> tuple[Any, Any]:
-    """Two steps: one leaves the points' windows in the room, and one moves the points. Past its
-    edge the field keeps the edge's values."""
+    """Make two steps: one writes the points' windows to scratch memory, and one moves the points.
+
+    Past its edge, the field repeats the edge's values.
+    """
     zero, no_offset = Zeros("float64", lanes), Zeros("int64", lanes)
     runs = Zeros("float64", lanes * taps)
     weights_at = (_constant_weights, _linear_weights, _quadratic_weights, _cubic_weights)[taps - 1]
@@ -207,6 +215,7 @@ def _make_displace(lanes: int, rank: int, taps: int, is_planar: bool) -> tuple[A
 
     @step
     def locate_axis(axis: Any, g: Vector, fractions: Pointer) -> Vector:
+        """Store the fractions along one axis, and return the windows' byte offsets along it."""
         position = at_most(at_least(g - (taps - 2) / 2, 0), axis.end)
         first = at_most(at_least(floor(position), axis.low), axis.last_window)
         store(fractions, position - first)
@@ -221,7 +230,7 @@ def _make_displace(lanes: int, rank: int, taps: int, is_planar: bool) -> tuple[A
 
     @step
     def blend_rows(job: Any, field: Pointer, windows: Pointer) -> tuple[Vector, ...]:
-        """One run of each window's rows, summed over the rows: a vector for each element."""
+        """Sum one run over the rows of each window. Return a vector for each of its elements."""
         y_weights = weights_at(load(windows + 2 * lanes, zero))
         z_weights = weights_at(load(windows + 3 * lanes, zero))
         total = runs
@@ -259,6 +268,8 @@ def _make_displace(lanes: int, rank: int, taps: int, is_planar: bool) -> tuple[A
 
 
 def _make_forward_move(displace: Any) -> Any:
+    """Make the step that moves points forwards. Their windows must have been located."""
+
     @step
     def move(job: Any, field: Pointer, windows: Pointer, g: Triple, _: Pointer) -> Triple:
         return _select(
@@ -269,8 +280,12 @@ def _make_forward_move(displace: Any) -> Any:
 
 
 def _make_inverse_move(locate: Any, displace: Any, lanes: int) -> Any:
-    """Newton's method, with a step that is halved until it helps. A lane that has arrived rests,
-    so that no point depends on its neighbours."""
+    """Make the step that finds the points which the field moves to the given ones.
+
+    It uses Newton's method, with a step that is halved until it reduces the residual. A lane that
+    has converged is left alone, so that no point depends on its neighbours. A point whose inverse
+    is not found becomes NaN.
+    """
     zero: Vector = Zeros("float64", lanes)
 
     @shared_step
@@ -282,6 +297,10 @@ def _make_inverse_move(locate: Any, displace: Any, lanes: int) -> Any:
     def newton_step(
         job: Any, field: Pointer, windows: Pointer, g: Triple, image: Triple, gap: Triple
     ) -> Triple:
+        """Solve Jacobian × step = ``gap`` at ``g``, which the field moves to ``image``.
+
+        Where the field is nearly singular or folds over, the step is the gap itself.
+        """
         a = _add_scaled(
             evaluate(job, field, windows, (g[0] + _DIFFERENCE_STEP, g[1], g[2])), image, -1.0
         )
@@ -336,6 +355,11 @@ def run(
     is_listed: bool,
     is_inverse: bool,
 ) -> Entry:
+    """Build the kernel for a field whose vectors have the type ``element``.
+
+    ``taps`` is the number along each axis. ``is_planar`` says that x is contiguous, and not a
+    vector's components.
+    """
     lanes = target.lanes("float64")
     zero: Vector = Zeros("float64", lanes)
     interleaved = Zeros("float64", lanes * rank)
@@ -370,7 +394,10 @@ def run(
     def displace_aligned(
         job: Any, field: Pointer, out: Pointer, windows: Pointer, at: Any, count: int
     ) -> int:
-        """Whole vectors of points that lie on consecutive voxels; how many points that was."""
+        """Move points that lie on consecutive voxels of the field, with no interpolation.
+
+        Only whole vectors are taken. Return how many points that was, or 0 if they do not lie so.
+        """
         (x, y, z), count = at, count & -lanes
         first, last = from_matrix(job, out, x, y, z), from_matrix(job, out, x + count - lanes, y, z)
         if not (job.follows_rows and all_lanes(_is_inside(job, first) & _is_inside(job, last))):
@@ -411,7 +438,10 @@ def run(
         at: Any,
         count: int,
     ) -> None:
-        """In two loops, since in one each vector would wait too long for its own offsets."""
+        """Move ``count`` consecutive points of a row.
+
+        There are two loops, since in one each vector would wait too long for its own offsets.
+        """
         x, y, z = at
         done = displace_aligned(job, field, out, windows, at, count) if taps == 1 else 0
         for k in range(done, count, lanes):
@@ -435,7 +465,7 @@ def run(
         residuals, width, done = holding(box + BOX_WORDS, zero), box[BOX_WIDTH], 0
         for z in range(box[BOX_Z], box[BOX_Z] + box[BOX_DEPTH]):
             for y in range(box[BOX_Y], box[BOX_Y] + box[BOX_HEIGHT]):
-                # The next row replaces what a last vector writes too many.
+                # A row's last vector may write past its end, which the next row overwrites.
                 for x in range(0, width, CHUNK_POINTS):
                     at, count = (box[BOX_X] + x, y, z), min(CHUNK_POINTS, width - x)
                     displace_chunk(

@@ -1,4 +1,7 @@
-"""The records of ``kernels.sample.displace``; ``kernels.compiler.records`` has the rules."""
+"""The records and constants that plans and ``kernels.sample.displace`` share.
+
+``kernels.compiler.records`` says how records are packed.
+"""
 
 from __future__ import annotations
 
@@ -15,9 +18,9 @@ BOX_X, BOX_Y, BOX_Z, BOX_WIDTH, BOX_HEIGHT, BOX_DEPTH, BOX_WORDS = range(7)
 
 
 class FieldAxis(NamedTuple):
-    """An axis of a field, of which the part in memory begins at the index ``low``."""
+    """A spatial axis of a displacement field. The part in memory begins at the index ``low``."""
 
-    stride: float
+    stride: float  # in bytes
     tap_step: int  # the stride, or 0 where the axis is too short for a second tap
     low: float
     last_window: float  # the highest index at which a window may begin
@@ -27,16 +30,16 @@ class FieldAxis(NamedTuple):
 
 
 class DisplaceJob(NamedTuple):
-    """Matrices are 3×4 at any rank."""
+    """The job of moving points through one field. Its matrices are 3×4 at any rank."""
 
     x: FieldAxis
     y: FieldAxis
     z: FieldAxis
-    run_stride: int  # between the runs of a window's row
+    run_stride: int  # bytes between the runs in which a window's row is read
     prefetch_offset: int  # from a window to what later points are likely to read
-    follows_rows: int  # whether a step along an output's row is one along the field's
+    follows_rows: int  # whether one step along an output's row is one voxel along the field's
     outside_offset: float  # added to a point outside the field: 0, or NaN
-    lane_numbers: Reals
+    lane_numbers: Reals  # 0, 1, 2, ...
     out_to_field: Reals  # from an output's index, the last axis first, to the field's
     vector_to_index: Reals  # from a vector to a step in the field's indices
     field_to_points: Reals  # from the field's indices to the points that are written
@@ -45,5 +48,6 @@ class DisplaceJob(NamedTuple):
 register(globals())
 
 
-# The square of the distance, in a field's voxels, beyond which a point's inverse is not found.
+# A point's inverse counts as not found if its residual, a squared distance in the field's voxels,
+# is greater than this.
 LARGEST_MISS = 0.01**2

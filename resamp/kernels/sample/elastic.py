@@ -1,7 +1,7 @@
-"""The points matrix(p + flow(p)), in the two steps of ``sample.point_rows``.
+"""The points of an elastic warp, matrix(p + flow(p)), as a reader like those of ``point_rows``.
 
-``sample_records.FLOW_WORDS`` describes what they are given. The sums are those of
-``plans.elastic``, in their order.
+The comment on ``sample_records.FLOW_WORDS`` describes the words that a reader is given. The sums
+are made in the same order as in ``plans.elastic``, so that both give the same bits.
 """
 
 import math
@@ -32,7 +32,7 @@ class ElasticRow(NamedTuple):
 
 
 def _dense_flow_reader(flow_type: str, rank: int, lanes: int) -> tuple[Any, Any]:
-    """The vectors of a flow that has one for each output."""
+    """Make the two steps that read a flow which has a vector for each output."""
     begin_list, vectors_at = list_reader(flow_type, "float64", rank, lanes)
     element = Zeros(flow_type, 1)
 
@@ -58,7 +58,7 @@ def _dense_flow_reader(flow_type: str, rank: int, lanes: int) -> tuple[Any, Any]
 
 @step
 def find_cell(words: Pointer, axis: int, out_coord: float) -> tuple[int, float]:
-    """The node before this output, and how far it is on the way to the next."""
+    """Return the flow's node before an output, and the fraction of the way to the next node."""
     position = out_coord * words[FLOW_SCALES + axis]
     cell = min(int(position), max(holding(words, INT64)[FLOW_NODES + axis] - 2, 0))
     return cell, position - cell
@@ -66,19 +66,21 @@ def find_cell(words: Pointer, axis: int, out_coord: float) -> tuple[int, float]:
 
 @step
 def lerp(node: Pointer, distance: int, fraction: float) -> float:
+    """Interpolate linearly between a node's value and the one ``distance`` elements further on."""
     return node[0] + (node[distance] - node[0]) * fraction
 
 
 def _coarse_flow_reader(rank: int, lanes: int) -> tuple[Any, Any]:
-    """The vectors of a float64 flow on a coarser grid. Each row's are interpolated into the room.
+    """Make the two steps that read a float64 flow on a grid coarser than the output's.
 
-    Between two nodes a row's vectors lie on a line, so most of the work is done once for a cell.
+    The first interpolates a row's vectors into the buffer. Between two nodes they lie on a line, so
+    most of the work is done once for each cell.
     """
     double, pitch = Zeros("float64", lanes), MAX_BLOCK_WIDTH + lanes
 
     @step
     def interpolate_yz(node: Pointer, yz_place: Any) -> float:
-        """One component, between the rows and the layers of nodes."""
+        """Interpolate one component between the rows and the layers of nodes."""
         y_step, y_fraction, z_step, z_fraction = yz_place
         near = lerp(node, y_step, y_fraction)
         if rank == 2:
@@ -87,6 +89,7 @@ def _coarse_flow_reader(rank: int, lanes: int) -> tuple[Any, Any]:
 
     @step
     def line_between_nodes(node: Pointer, x_step: int, yz_place: Any) -> tuple[float, float]:
+        """Return a component at a cell's first node, and its change across the cell."""
         first = interpolate_yz(node, yz_place)
         return first, interpolate_yz(node + x_step, yz_place) - first
 
@@ -139,7 +142,10 @@ def _coarse_flow_reader(rank: int, lanes: int) -> tuple[Any, Any]:
 def elastic_reader(
     flow: str, coord_type: str, rank: int, lanes: int, is_fixed: bool
 ) -> tuple[Any, Any]:
-    """``flow`` is "coarse", or the type of a flow that has a vector for each output."""
+    """Make the two steps that give the points of an elastic warp.
+
+    ``flow`` is "coarse", or the dtype of a flow that has a vector for each output.
+    """
     begin_vectors, vectors_at = (
         _coarse_flow_reader(rank, lanes)
         if flow == "coarse"

@@ -1,15 +1,16 @@
-"""The first step of sampling: from a block of points to windows in the array.
+"""The first step of sampling: finding each point's window in the array, and its weights.
 
-``locate(job, points, scratch, x, y, z, columns, rows)`` takes the block of outputs that starts at
-x, y, z. Its points are listed, made from a matrix, or displaced by a listed flow. It leaves rows
-of BLOCK_POINTS values in the scratch memory, in which each row of the block takes whole vectors:
+A kernel is called as ``locate(job, points, scratch, x, y, z, columns, rows)``, for the block of
+outputs that starts at x, y, z. It writes these rows of BLOCK_POINTS values to the scratch memory.
+In each, a row of the block takes whole vectors.
 
     offsets     of each point's window, which always lies inside the array
-    insides     the share of its weight that is not on the padding; NaN if it has no location
+    coverage    the share of its weight that is not on a constant padding; NaN with no location
     weights     a row for each tap of each axis, x first; other paddings are folded into them
-    (after these, room for a few vectors)
+    (after these, two rows of buffers)
 
-Positions are clamped as reals before they become integers, so NaN and Inf cannot index anything.
+A point has no location if a coordinate is NaN, or is infinite under reflection. Positions are
+clamped as floats before they become integers, so NaN and Inf cannot index anything.
 """
 
 import math
@@ -56,10 +57,11 @@ from resamp.kernels.sample.sample_records import (
 )
 
 ZEROS, BORDER, REFLECTION, ITK = map(int, Padding)
-COVERAGE_AT, WEIGHTS_AT = ROW_BYTES, 2 * ROW_BYTES
-CUBIC_A = -0.75
+COVERAGE_AT, WEIGHTS_AT = ROW_BYTES, 2 * ROW_BYTES  # in the scratch memory
+CUBIC_A = -0.75  # the coefficient of GridSample's cubic filter
 _NAN = float("nan")
-_NO_LOCATION = 1024  # outweighs the −1 that nearest adds for each axis
+_NO_LOCATION = 1024  # nearest's status; it outweighs the −1 for each axis that is on the padding
+# The upper word of the position 0 in fixed point.
 _FIXED_ZERO = struct.unpack("<II", struct.pack("<d", FIXED_POINT_BIAS))[1]
 # Near this a float64 steps by 1, so adding it rounds, half to even.
 _ROUNDER = 1.5 * 2.0**52
@@ -68,7 +70,7 @@ _ROUNDER_BITS = struct.unpack("<q", struct.pack("<d", _ROUNDER))[0]
 
 @operation
 def split_fixed_point(position: VectorType) -> Typed:
-    """Of positions to which FIXED has been added: the upper words, and the fractions."""
+    """Split positions that have FIXED_POINT_BIAS added into their upper words and fractions."""
     whole, fraction = VectorType("uint32", position.lanes), VectorType("float32", position.lanes)
 
     def emitter(builder: Any, value: Any) -> Any:
@@ -84,7 +86,7 @@ def split_fixed_point(position: VectorType) -> Typed:
 
 @operation
 def rounded_bits(position: VectorType) -> Typed:
-    """_ROUNDER_BITS plus the nearest whole number. NaN and huge numbers give something far off."""
+    """Return _ROUNDER_BITS plus the nearest integer. NaN and huge numbers give a far-off value."""
     result = VectorType("uint64", position.lanes)
     return result, lambda builder, value: builder.bitcast(
         builder.fadd(value, emit.constant(value, _ROUNDER)), result.llvm
@@ -98,13 +100,17 @@ def clamp(vector: Vector, low: Any, high: Any) -> Vector:
 
 @step
 def linear_weights(axis: Any, t: Vector) -> tuple[Vector, ...]:
+    """Return the two weights at the fraction ``t``, the distance from the sample below."""
     return splat(1, t) - t, t
 
 
 @step
 def cubic_weights(axis: Any, t: Vector) -> tuple[Vector, ...]:
-    """Keys' cubic at the distances 1 + t, t, 1 − t and 2 − t; factored, so t = 0 gives zeros.
-    For a spline's coefficients, the B-spline."""
+    """Return Keys' cubic at the distances 1 + t, t, 1 − t and 2 − t, or the cubic B-spline.
+
+    The B-spline is for an axis that holds a spline's coefficients. Keys' cubic is factored, so that
+    t = 0 gives exact zeros.
+    """
     u = splat(1, t) - t
     if axis.is_spline:
         near = multiply_add(t * t, multiply_add(t, 0.5, -1), 2 / 3)
@@ -124,7 +130,7 @@ def tent(distance: Vector) -> Vector:
 
 @step
 def four_tent_weights(axis: Any, t: Vector) -> tuple[Vector, ...]:
-    """The linear filter, widened up to twice."""
+    """Return four weights of the linear filter, widened up to twice for antialiasing."""
     narrowing, u = 1 / axis.max_widening, splat(1, t) - t
     a, b = tent((t + 1) * narrowing), tent(t * narrowing)
     c, d = tent(u * narrowing), tent((u + 1) * narrowing)
@@ -134,7 +140,7 @@ def four_tent_weights(axis: Any, t: Vector) -> tuple[Vector, ...]:
 
 @step
 def six_tent_weights(axis: Any, t: Vector) -> tuple[Vector, ...]:
-    """The linear filter, widened up to three times."""
+    """Return six weights of the linear filter, widened up to three times for antialiasing."""
     narrowing, u = 1 / axis.max_widening, splat(1, t) - t
     a, b, c = tent((t + 2) * narrowing), tent((t + 1) * narrowing), tent(t * narrowing)
     d, e, f = tent(u * narrowing), tent((u + 1) * narrowing), tent((u + 2) * narrowing)
@@ -150,6 +156,7 @@ def six_tent_weights(axis: Any, t: Vector) -> tuple[Vector, ...]:
 
 
 def _lanczos_without_zeros(squares: Any) -> Any:
+    """Return Lanczos-3 at these squared distances, divided by the factors that give its zeros."""
     distances = np.sqrt(squares)
     zeros = (squares - 1) * (squares - 4) * (squares - 9) ** 2
     return np.sinc(distances) * np.sinc(distances / 3) / zeros
@@ -157,7 +164,10 @@ def _lanczos_without_zeros(squares: Any) -> Any:
 
 @operation
 def lanczos(distance: VectorType) -> Typed:
-    """Three lobes, up to the distance 3: the exact zeros, times a polynomial for the rest."""
+    """Evaluate the Lanczos filter of three lobes, at distances up to 3.
+
+    It is a fitted polynomial times factors that are exactly zero at the distances 1, 2 and 3.
+    """
     degree = 8 if distance.element == "float32" else 13
     fitted = np.polynomial.Chebyshev.interpolate(_lanczos_without_zeros, degree, [0, 9])
     *terms, highest = fitted.convert(kind=np.polynomial.Polynomial).coef.astype(float).tolist()
@@ -178,13 +188,16 @@ def lanczos_weights(axis: Any, t: Vector) -> tuple[Vector, ...]:
     a, b, c = lanczos(t + 2), lanczos(t + 1), lanczos(t)
     d, e, f = lanczos(t - 1), lanczos(t - 2), lanczos(t - 3)
     total = (a + f) + (b + e) + (c + d)
-    normaliser = splat(1, t) / total  # the middle two are divided, to be just 1 on a sample
+    normaliser = splat(1, t) / total  # the middle two are divided, to be exactly 1 on a sample
     return a * normaliser, b * normaliser, c / total, d / total, e * normaliser, f * normaliser
 
 
 @step
 def reflect_coordinate(axis: Any, g: Vector) -> Vector:
-    """Coordinates folded between the mirrors; for −1 and 1 with no rounding. Inf becomes NaN."""
+    """Fold coordinates into the range between the two mirrors. Inf becomes NaN.
+
+    With mirrors at −1 and 1, nothing is rounded.
+    """
     low, high = axis.low_mirror, axis.high_mirror
     period = 2 * (high - low) or 1.0
     g = where((g >= low) & (g <= high), g, g - round_to_even(g * (1 / period)) * period)
@@ -193,7 +206,7 @@ def reflect_coordinate(axis: Any, g: Vector) -> Vector:
 
 @step
 def reflect_index(job: Any, axis: Any, index: Vector) -> Vector:
-    """The sample that any index stands for under reflection."""
+    """Return the index inside the array that any index stands for under reflection."""
     period = max(2 * (axis.length - 1 + job.mirror_gap), 1)
     index = index - floor(index / period) * period
     return at_most(index, splat(period - job.mirror_gap, index) - index)
@@ -201,12 +214,13 @@ def reflect_index(job: Any, axis: Any, index: Vector) -> Vector:
 
 @step
 def zero_on_flat_axis(axis: Any, g: Vector) -> Vector:
-    """On an axis of no extent, keep Inf × 0 from becoming NaN."""
+    """On an axis whose scale is 0, make all but NaN zero, so that Inf × 0 does not give NaN."""
     return where(g == g, splat(0, g), g) if axis.scale == 0 else g
 
 
 @step
 def is_located(job: Any, axis: Any, position: Vector) -> Vector:
+    """Say which positions are sampled: all but NaN, or under ITK's padding only those inside."""
     if job.padding == ITK:
         return (position >= -0.5) & (position < axis.length - 0.5)
     return position == position
@@ -214,7 +228,7 @@ def is_located(job: Any, axis: Any, position: Vector) -> Vector:
 
 @step
 def pad_index(job: Any, axis: Any, index: Vector) -> Vector:
-    """The sample that a tap stands for; one that is not there if it is in the zero padding."""
+    """Return the index that a tap reads under the padding; one outside the array for zeros."""
     last = axis.length - 1 + axis.halo
     if job.padding == ZEROS:
         return where(index <= last, index, -1 - axis.halo)
@@ -226,12 +240,12 @@ def pad_index(job: Any, axis: Any, index: Vector) -> Vector:
 def _make_block_loop(
     form: str, point_type: str, coord_type: str, rank: int, lanes: int, buffer_at: int, steps: Any
 ) -> Entry:
-    """The loop over a block's vectors of points.
+    """Build a locate kernel, which is a loop over a block's vectors of points, around two steps.
 
-    ``way`` is "listed", "mapped", "flow of" a type, or "elastic of" a type or of "coarse". The
-    first of the two ``steps`` takes every window to lie inside the array, and says whether it does.
-    The second mends the other vectors, in a loop of its own, which leaves the first one all the
-    registers.
+    ``form`` says where the points come from: "listed", "mapped", "flow of" a dtype, or "elastic of"
+    a dtype or of "coarse". The first of the ``steps`` assumes that every window lies inside the
+    array, and returns whether that was so. The second redoes the other vectors. It has a loop of
+    its own, which leaves all the registers to the first.
     """
     locate_interior, locate_at_edge = steps
     edge_list_at = (
@@ -280,10 +294,12 @@ def windows(
     taps: int,
     is_tent: bool = False,
 ) -> Entry:
-    """For 2, 4 or 6 taps. With ``is_tent``, they are those of the antialiased linear filter.
+    """Build the locate kernel for a filter of 2, 4 or 6 taps: linear, cubic or Lanczos.
 
-    The coordinate "fixed" is for float64 indices with float32 weights: it cuts them to fixed
-    point, in fewer steps that wait for each other.
+    With ``is_tent``, the taps are those of the antialiased linear filter. The points have
+    ``point_type``, positions are computed in ``coord_type``, and the weights are of the type
+    ``real``. The ``coord_type`` "fixed" is for float64 indices with float32 weights. It splits them
+    in fixed point, which takes fewer instructions that wait for each other.
     """
     lanes, is_fixed = target.lanes("float32"), coord_type == "fixed"
     zero: Vector = Zeros(point_type if is_fixed else coord_type, lanes)
@@ -308,7 +324,7 @@ def windows(
 
     @step
     def find_window_real(axis: Any, g: Vector) -> tuple[Vector, ...]:
-        """The window's offset, the fraction, and whether the window lies inside."""
+        """Return the window's byte offset, the fraction, and whether the window lies inside."""
         below, t = split_real(multiply_add(g, axis.scale, axis.centre))
         low = splat(axis.low + taps_before, below)
         fits = (below >= low) & (below <= axis.high - taps + taps_before)
@@ -323,6 +339,7 @@ def windows(
 
     @step
     def is_outside_real(axis: Any, g: Vector) -> Vector:
+        """Say which windows lie wholly beyond this axis and its halo."""
         position = multiply_add(g, axis.scale, axis.centre)
         return (position < -1 - taps_before - axis.halo) | (
             position > axis.length + taps_before + axis.halo
@@ -337,7 +354,7 @@ def windows(
 
     @step
     def are_all_outside(job: Any, point: tuple[Vector, ...]) -> bool:
-        """Whether every window lies wholly on a padding that needs no sample."""
+        """Say whether every window lies wholly on a padding that reads no sample."""
         is_far = zero != 0
         for k in range(rank):
             is_far = is_far | is_outside(job.axes + k, point[k])
@@ -351,7 +368,10 @@ def windows(
     def fold_at_edge(
         job: Any, axis: Any, position: Vector, weights: Pointer, tap_places: Pointer
     ) -> tuple[Vector, ...]:
-        """Move the window inside, and give each tap's weight to the sample that it stands for."""
+        """Move the window inside, and give each tap's weight to the sample that it stands for.
+
+        Return the window's first index, and its coverage along this axis.
+        """
         located = is_located(job, axis, position)
         below, t = split_position(clamp(position, -3 - axis.halo, axis.length + 2 + axis.halo))
         tap_weights, first_tap = weights_at(axis, t), below - taps_before
@@ -376,6 +396,7 @@ def windows(
 
     @step
     def fold_all_axes(job: Any, buffer: Pointer, weights: Pointer) -> tuple[Vector, ...]:
+        """Fold each axis that meets an edge, and return the windows' offsets and coverage."""
         offsets, coverage = no_offset, splat(1, weight)
         for k in range(job.rank):
             axis, g = job.axes + k, load(buffer + k * lanes, zero)
@@ -401,6 +422,7 @@ def windows(
     def locate_interior(
         job: Any, point: tuple[Vector, ...], scratch: Pointer, first_point: int
     ) -> bool:
+        """Locate a vector of points as if no window met an edge, and say whether none does."""
         weights = holding(scratch + WEIGHTS_AT, weight) + first_point
         offsets, all_fit = no_offset, zero == 0
         for k in range(rank):
@@ -417,6 +439,7 @@ def windows(
     def locate_at_edge(
         job: Any, point: tuple[Vector, ...], scratch: Pointer, first_point: int
     ) -> None:
+        """Locate again a vector of points, some of whose windows meet an edge."""
         offsets, coverage = no_offset, weight
         if (may_be_nan & (job.padding != ITK)) or not are_all_outside(job, point):
             buffer = holding(scratch + buffer_at, zero)
@@ -442,11 +465,14 @@ def nearest(
     index_type: str,
     is_plain: bool,
 ) -> Entry:
-    """No weights, and for insides, float32 voids: above 0 for no location, below 0 on the padding.
+    """Build the locate kernel for nearest sampling, which writes no weights.
+
+    In place of the coverage it writes a float32 status: 0 for a sample, above 0 for a point with no
+    location, and below 0 for one on the padding.
 
     The position is worked out step by step in the points' own type, as other runtimes do, since
-    that decides near-ties. ``exact`` is a type that holds every index. A job ``is_plain`` if its
-    points are float64 indices, and all that is not inside gets one fill.
+    that decides near-ties. ``index_type`` is a float type that holds every index exactly. A job
+    ``is_plain`` if its points are float64 indices, and all that is not inside gets one fill.
     """
     lanes = target.lanes("float32")
     zero = Zeros(coord_type, lanes)
@@ -456,7 +482,7 @@ def nearest(
 
     @step
     def position_and_index(job: Any, axis: Any, g: Vector) -> tuple[Vector, ...]:
-        """The position, and the index."""
+        """Return a coordinate's position, and the nearest index. Ties go up under ITK's padding."""
         if axis.shift:
             g = ((g + axis.shift) * axis.span - axis.drop) * axis.half
         if job.padding == ITK:
@@ -465,6 +491,7 @@ def nearest(
 
     @step
     def apply_padding(job: Any, buffer: Pointer) -> tuple[Vector, ...]:
+        """Return the offsets and statuses of the points in the buffer, under any padding."""
         offsets, status = no_offset, no_status
         for k in range(job.rank):
             axis, g = job.axes + k, load(buffer + k * lanes, zero)
@@ -486,7 +513,7 @@ def nearest(
 
     @step
     def index_in_voxels(job: Any, axis: Any, g: Vector) -> tuple[Vector, ...]:
-        """The index from the first that is held, and whether it is held."""
+        """Return the index, counted from the first in memory, and whether it is in memory."""
         index = rounded_bits(g) - (_ROUNDER_BITS + axis.low)
         return narrow_integers(index, no_offset), index < axis.high - axis.low
 
@@ -502,7 +529,10 @@ def nearest(
     def locate_interior(
         job: Any, point: tuple[Vector, ...], scratch: Pointer, first_point: int
     ) -> bool:
-        """What does not fit is left as it should be on a padding of zeros."""
+        """Locate a vector of points, and say whether that is final.
+
+        A point outside the array is left as it should be on a padding of zeros.
+        """
         offsets, all_fit = no_offset, zero == 0
         for k in range(rank):
             index, fits = find_index(job, job.axes + k, point[k])

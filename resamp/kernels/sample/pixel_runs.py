@@ -1,6 +1,7 @@
-"""Reading windows eight bytes at a time, into a vector for each tap of each channel.
+"""Reading windows whose rows are contiguous, eight bytes at a time.
 
-The sums of three channels come with a fourth, since LLVM would take them apart into scalars.
+The result is a vector of points for each tap of each channel. The sums of three channels are padded
+with a fourth, since LLVM would otherwise take them apart into scalars.
 """
 
 import itertools
@@ -29,9 +30,12 @@ from resamp.kernels.sample.sample_records import BLOCK_POINTS
 def read_word_pairs(
     builder: Any, rows: list[Any], offset_table: Any, lanes: int
 ) -> list[list[Any]]:
-    """For each row, of the eight bytes at each offset, the first four and the last four."""
+    """Emit loads of eight bytes at each of ``lanes`` offsets, from each of several rows.
+
+    For each row, return two vectors of 32-bit words: the first halves, and the second halves.
+    """
     pairs: list[list[Any]] = [[] for _ in rows]
-    for start in range(0, lanes, 2):  # an offset serves every row at once, or it would be spilled
+    for start in range(0, lanes, 2):  # each offset serves all rows before it can be spilled
         offsets = [builder.load(builder.gep(offset_table, [I64(start + k)])) for k in (0, 1)]
         for row, row_pairs in zip(rows, pairs, strict=True):
             loaded = [emit.read(builder, move(builder, row, offset), F64) for offset in offsets]
@@ -52,9 +56,11 @@ def read_word_pairs(
 def _read_window_rows(
     builder: Any, window: Any, element: str, rank: int, taps: int, run: int, lanes: int
 ) -> Iterator[list[Any]]:
-    """Each row of the windows, y fastest: a vector of words for each of its ``run`` elements.
+    """Yield each row of the windows, y fastest, as a vector of words for each of ``run`` elements.
 
-    A run of under eight bytes is read with its neighbours towards the window's other row.
+    ``window`` is the source, the windows' offsets and the taps' offsets. A run of under eight bytes
+    is read together with the bytes next to it on the side of the window's other rows, so that no
+    load leaves the array.
     """
     base, offsets, tap_offsets = window
     size, rows = storage_size(element), [base]
@@ -85,7 +91,10 @@ def _read_window_rows(
 
 
 def make_run_sums(lanes: int, rank: int, taps: int, channels: int, is_nan_safe: bool) -> Any:
-    """The sums of ``sample.sample``, in its order. With care, a weight of 0 spreads no NaN."""
+    """Make the operation that sums a vector of windows, in the order that ``sample.sample`` gives.
+
+    With ``is_nan_safe``, a tap of weight zero does not spread NaN.
+    """
     reals = ir.VectorType(F32, lanes)
     zero = ir.Constant(reals, None)
     padded_channels = 4 if channels == 3 else channels
@@ -129,6 +138,8 @@ def make_run_sums(lanes: int, rank: int, taps: int, channels: int, is_nan_safe: 
 
 
 def make_corner_reader(lanes: int, rank: int, taps: int) -> Any:
+    """Make the operation that reads every tap of a vector of windows, for voting on labels."""
+
     @operation
     def read_corners(labels: PointerType, source: PointerType, *_: Any) -> Typed:
         """Store a vector of words for each tap of the windows, x fastest."""
@@ -144,10 +155,14 @@ def make_corner_reader(lanes: int, rank: int, taps: int) -> Any:
 
 
 def make_pixel_writer(lanes: int, channels: int, overshoots: bool) -> Any:
+    """Make the operation that writes a vector of sums for each channel as interleaved pixels.
+
+    ``overshoots`` says that the filter has negative weights, so that bytes must be clamped.
+    """
     words = ir.VectorType(I32, lanes)
 
     def pack_bytes(builder: Any, sums: Any) -> Any:
-        """Bytes move slowly between registers, so each pixel is put together in a word."""
+        """Round the sums to bytes. Bytes shuffle slowly, so each pixel is assembled in a word."""
         pixels = ir.Constant(words, None)
         for k in range(channels):
             part = emit.shuffle(builder, sums, sums, range(k * lanes, (k + 1) * lanes))
@@ -179,6 +194,6 @@ def make_pixel_writer(lanes: int, channels: int, overshoots: bool) -> Any:
 
 @operation
 def narrow_integers(vector: VectorType, like: VectorType) -> Typed:
-    """The low bits of each integer, as the other's elements."""
+    """Keep the low bits of each integer, as elements of the type of ``like``."""
     result = VectorType(like.element, vector.lanes)
     return result, lambda builder, value, _: builder.trunc(value, result.llvm)

@@ -1,4 +1,4 @@
-"""The planner of ``sample.sample``: the blocks of points, the channels' offsets, and the ticks."""
+"""The planner of a sampling job: its blocks, channel offsets, coordinates and scratch memory."""
 
 from typing import Any
 
@@ -46,14 +46,14 @@ _FIELD_COST = 20  # for each displacement field
 _POINT_EXTRA_TAPS = 2  # taps that cost as much as writing a channel's result
 _OTHER_SCRATCH_ROWS = 4  # that ``locate`` uses beside the weights: offsets, coverage, two buffers
 _CALL_WORDS = len(SampleCall._fields)
-# The words that follow a call, for each of the other axes and for each axis's ticks.
+# The words that follow a ``SampleCall``: for each other axis, and for each axis's coordinates.
 _LENGTH, _STRIDE, _OUT_STRIDE, _OTHER_WORDS = range(4)
 _FIRST, _GAIN, _SHIFT, _DIVISOR, _COORD_WORDS = range(5)
 
 
 @step
 def list_channel_offsets(arena: Pointer, others: Pointer, count: int, total: int) -> Any:
-    """The offsets of every channel, in the input and the output. ``others`` has their axes."""
+    """List every channel's offset in input and output. ``others`` has their ``count`` axes."""
     offsets, out_offsets = allocate(arena, total, INT64), allocate(arena, total, INT64)
     offsets[0] = out_offsets[0] = 0
     filled = 1
@@ -69,13 +69,15 @@ def list_channel_offsets(arena: Pointer, others: Pointer, count: int, total: int
 
 @step
 def fill_out_coords(out_coords: Pointer, terms: Pointer, length: int, padded_length: int) -> None:
-    """The last one is repeated to fill the room."""
+    """Write the outputs' coordinates along one axis, repeating the last up to ``padded_length``."""
     for k in range(padded_length):
         index = terms[_FIRST] + min(k, length - 1)
         out_coords[k] = (index * terms[_GAIN] + terms[_SHIFT]) / terms[_DIVISOR]
 
 
 def plan(target: Target) -> Entry:
+    """Build the planner, which writes a ``SampleJob`` to the arena and runs it if it is small."""
+
     @entry(SampleSetup, SampleCall, SampleAxis, "int64", int, int)
     def run(setup: Any, call: Any, axes: Any, arena: Pointer, source: int, out: int) -> None:
         rank, taps, lanes = setup.rank, setup.taps, setup.lanes

@@ -1,7 +1,8 @@
-"""Where the points of a block's row come from: a list, a matrix or a flow.
+"""Readers that give the points of a block's row: from a list, from a matrix or from a flow.
 
-Each way is two steps. ``begin(job, points, x, y, z, count, room)`` prepares a row of so many
-outputs, and ``at(row, start)`` gives a vector of its points for each axis.
+A reader is two steps. ``begin(job, points, x, y, z, count, buffer)`` prepares a row of ``count``
+outputs, and ``points_at(row, start)`` returns a vector of that row's coordinates for each axis.
+With ``is_fixed``, the coordinates have ``FIXED_POINT_BIAS`` added.
 """
 
 from typing import Any, NamedTuple
@@ -13,7 +14,8 @@ from resamp.kernels.compiler.vector import convert, multiply_add, parts, splat, 
 from resamp.kernels.sample.sample_records import BLOCK_POINTS, FIXED_REACH
 
 FLOAT64, INT64 = Zeros("float64", 1), Zeros("int64", 1)
-# In a float64 near this, the upper word counts whole numbers and the lower one holds the fraction.
+# Added to a position, this makes a float64 whose upper 32 bits count whole indices, and whose
+# lower 32 bits are the fraction.
 FIXED_POINT_BIAS = 3.0 * FIXED_REACH
 
 
@@ -38,7 +40,7 @@ class FlowRow(NamedTuple):
 def list_reader(
     point_type: str, coord_type: str, rank: int, lanes: int, is_fixed: bool = False
 ) -> tuple[Any, Any]:
-    """For points that follow each other in memory. For fixed point they come with FIXED."""
+    """Make the reader of points that follow each other in memory."""
     zero, interleaved = Zeros(coord_type, lanes), Zeros(coord_type, lanes * rank)
     element = Zeros(point_type, 1)
 
@@ -68,9 +70,12 @@ def list_reader(
 def matrix_reader(
     point_type: str, coord_type: str, rank: int, lanes: int, is_fixed: bool = False
 ) -> tuple[Any, Any]:
-    """For a square matrix. The sums are ``plans.points``', in their order, since that
-    decides ties, and they are rounded to the type that a list of them would be given in.
-    For fixed point they are summed the quickest way, with FIXED."""
+    """Make the reader of points that a square matrix makes from the outputs' coordinates.
+
+    The sums are made in the same order as in ``plans.points``, since that decides ties, and are
+    rounded to ``point_type``, as a list of them would be. For fixed point they are instead summed
+    in the quickest way.
+    """
     double, rounded, zero = (Zeros(real, lanes) for real in ("float64", point_type, coord_type))
 
     @step
@@ -106,7 +111,7 @@ def matrix_reader(
 
     @step
     def points_at(row: Any, start: int) -> tuple[Vector, ...]:
-        """After the three axes, the divisor."""
+        """Return x, y and z, and then the homogeneous divisor."""
         x_coords, (a, b, c), divisor, is_projective = row
         x, w = load(x_coords + start, double), splat(1, double)
         gx, gy, gz = x * a[0] + a[1], x * b[0] + b[1], x * c[0] + c[1]
@@ -143,7 +148,7 @@ def matrix_reader(
 def flow_reader(
     flow_type: str, coord_type: str, rank: int, lanes: int, is_fixed: bool
 ) -> tuple[Any, Any]:
-    """For a flow, which lists how far each point lies from its output's own index.
+    """Make the reader of a flow, which lists how far each point lies from its output's index.
 
     The sums are in float64: far along an axis, float32 would round the flow's fraction away.
     """

@@ -1,7 +1,8 @@
-"""A symmetric filter along one axis of an array in C order, in place: a spline's prefilter.
+"""A spline's prefilter: a symmetric filter along one axis of an array in C order, in place.
 
 The array is taken as (lines, length, inner). A unit of work is a strip of the inner elements of one
-line. It is copied to the scratch memory with its padding, and summed into a second copy after that.
+line. It is copied to the scratch memory with its padding, filtered into a second buffer after that,
+and copied back.
 """
 
 from typing import Any
@@ -17,6 +18,7 @@ _WIDE_VECTORS = 4  # sums made at once, which need not wait for each other
 
 
 def strips(target: Target, real: str) -> Entry:
+    """Build the kernel for an array of the type ``real``."""
     lanes = target.lanes(real)
     strip_width = STRIP_BYTES * lanes // target.vector_bytes
     wide_lanes = _WIDE_VECTORS * lanes
@@ -53,7 +55,7 @@ def strips(target: Target, real: str) -> Entry:
             sums, at = scratch + (rows * width + wide_lanes), 0
             while at < job.length * width:
                 centre, total, tap = scratch + (radius * width + at), splat(0, wide_zero), radius
-                while tap:  # the least first
+                while tap:  # the smallest weights first, for accuracy
                     pair = load(centre + -tap * width, wide_zero) + load(
                         centre + tap * width, wide_zero
                     )

@@ -1,11 +1,18 @@
-"""Sampling an array at points (GridSample), a block of points at a time.
+"""Sampling an array at points (GridSample): the main loop, and the kernels that blend windows.
 
-``sample.locate`` turns the block into windows and weights once. Then, for each channel, one of
-the functions here reads the windows: ``blend(job, scratch, source, out, first, last, table)``
-makes the block's points from ``first`` to ``last``. The table holds the numbers of the load and
-store stages, if there are any. Sums nest, y innermost, then z, with x last:
+For each block of points, a kernel of ``sample.locate`` finds the windows and their weights once.
+Then a blend kernel is called for each channel, as
+``blend(job, scratch, source, out, first, last, stage_table)``, and makes the block's points from
+``first`` up to ``last``. The table holds the numbers of the load and store stages, if there are
+any.
+
+The kernels here all nest their sums in one order, and so give the same bits. It has y innermost,
+then z, and x last:
 
     out = Σx wx · (Σz wz · (Σy wy · source[window + z, y, x]))
+
+A factory's ``types`` are the dtypes of the source, the output, the sums and the windows' offsets.
+Its ``values`` are the fields of a ``PointValues``.
 """
 
 from typing import Any
@@ -66,12 +73,14 @@ BYTES_1, BYTES_2, BYTES_4, BYTES_8, BYTES_16 = (Zeros("uint8", 2**k) for k in ra
 def scatter_as(
     out: Pointer, out_step: int, source: Pointer, size: int, count: int, like: Vector
 ) -> None:
+    """Do as ``scatter``, for elements that one load of the type ``like`` moves."""
     for point in range(count):
         store(out + point * out_step, load(source + point * size, like))
 
 
 @step
 def scatter(out: Pointer, out_step: int, source: Pointer, size: int, count: int) -> None:
+    """Copy ``count`` contiguous elements of ``size`` bytes to a strided output."""
     if out_step == size and size * count >= 16:
         copy_in_chunks(out, source, size * count, BYTES_16, 16)
     elif size == 1:
@@ -89,7 +98,11 @@ def scatter(out: Pointer, out_step: int, source: Pointer, size: int, count: int)
 
 @step
 def apply_fields(job: Any, fields: Pointer, points: Pointer, block: tuple[int, ...]) -> None:
-    """List the block's points, with whole vectors in each row."""
+    """List a block's points by taking them through each displacement field in turn.
+
+    ``block`` is its first x, y and z, its width in points rounded up to whole vectors, and its
+    rows.
+    """
     (x, y, z, pitch, rows), out_coords = block, holding(job.out_coords, FLOAT64)
     box, field_scratch = holding(points + FIELD_BOX_AT, INT64), points + FIELD_WINDOWS_AT
     box[BOX_X], box[BOX_Y] = int(out_coords[x]), int(out_coords[job.y_coords_at + y])
@@ -101,11 +114,13 @@ def apply_fields(job: Any, fields: Pointer, points: Pointer, block: tuple[int, .
 
 @step
 def prefetch_offset_word(job: Any, scratch: Pointer) -> Pointer:
+    """Point to the word of scratch memory that tells a blend kernel how far ahead to prefetch."""
     return holding(scratch + (job.results_at - 8), INT64)
 
 
 @step
 def item_prefetch_offset(job: Any, matrix: Pointer) -> int:
+    """Return the bytes from a window to what later points will read, under an item's matrix."""
     total = job.prefetch_offset
     for k in range(job.rank if job.prefetch_lead else 0):
         axis = job.axes + k
@@ -118,15 +133,21 @@ def item_prefetch_offset(job: Any, matrix: Pointer) -> int:
 def prefetch_windows(
     job: Any, source_ahead: Pointer, offsets: Pointer, lanes: int, size: int
 ) -> None:
-    """Along a slanted path each step enters new rows, which no CPU foresees. With a hint for each
-    quarter of a cache line, hardly one is left out."""
+    """Prefetch what later points will read, at some of this vector's offsets.
+
+    Along a slanted path each step enters new rows, which no CPU predicts. With one hint for each
+    quarter of a cache line, hardly any line is missed.
+    """
     if not job.fits_cache:
         for lane in range(0, lanes, max(min(16 // size, 8), 4)):
             prefetch(shifted(source_ahead, offsets[lane]))
 
 
 def units(target: Target) -> Entry:
-    """A unit of work is a block of points, for a group of the channels of one item of the batch."""
+    """Build the main loop, which locates and blends a range of units of work.
+
+    A unit is a block of points, for a group of the channels of one item of the batch.
+    """
     lanes = target.lanes("float32")
 
     @entry(SampleJob, "uint8", "uint8", "uint8", "uint8", int, int)
@@ -167,6 +188,7 @@ def units(target: Target) -> Entry:
                 invoke(job.locate, job, field_points, scratch, 0, 0, 0, pitch * rows, 1)
             else:
                 invoke(job.locate, job, item_points, scratch, x, y, z, columns, rows)
+            # So many points of a row go straight to the output; the rest are scattered to it.
             if job.blends_vectors:
                 direct = columns & -lanes if job.out_step == size else 0
             corner = x * job.out_step + y * job.out_row_step + z * job.out_layer_step
@@ -212,18 +234,19 @@ def units(target: Target) -> Entry:
 
 @step
 def add_weighted(total: Vector, values: Vector, weights: Pointer, like: Vector) -> Vector:
+    """Add the values times a vector of weights, which repeats for each of their channels."""
     return multiply_add(values, tiled(load(weights, like), values), total)
 
 
 @step
 def add_unless_zero(total: Vector, values: Vector, weights: Pointer, like: Vector) -> Vector:
-    """A tap of weight zero must not spread NaN."""
+    """Do as ``add_weighted``, but let no tap of weight zero spread NaN."""
     weight = tiled(load(weights, like), values)
     return multiply_add(where(weight != 0, values, 0), weight, total)
 
 
 def _make_nested_sum(read: Any, add: Any, axis: int, taps: int, zero: Zeros, like: Zeros) -> Any:
-    """The sum over the axes from y up to this one, of what ``read`` finds in the windows."""
+    """Make the step that sums what ``read`` finds, over the axes from y up to ``axis``."""
     inner = _make_nested_sum(read, add, axis - 1, taps, zero, like) if axis else None
 
     @step
@@ -247,7 +270,10 @@ def _make_nested_sum(read: Any, add: Any, axis: int, taps: int, zero: Zeros, lik
 
 @step
 def blend_padding(total: Vector, coverage: Vector, fill: Vector, unlocated_fill: Vector) -> Vector:
-    """Add the padding's share. Where it has none it is not read, since it may be NaN."""
+    """Add the padding's share to the sums, and fill the points that have no location.
+
+    Where the padding has no share it is left out, since it may be NaN.
+    """
     blended = where(coverage == 0, fill, multiply_add(splat(1, total) - coverage, fill, total))
     return where(coverage == 1, total, where(coverage == coverage, blended, unlocated_fill))
 
@@ -260,7 +286,11 @@ def _make_blend_loop(
     is_nan_safe: bool = True,
     overshoots: bool = True,
 ) -> Entry:
-    """The loop over whole vectors of points around ``sum_windows``."""
+    """Build a blend kernel, which is a loop over whole vectors of points, around ``sum_windows``.
+
+    Unless that step ``is_nan_safe``, a vector with a NaN sum is made again by the job's NaN-safe
+    kernel. ``overshoots`` says that the filter has negative weights.
+    """
     source_type, out_type, real, offset_type = types
     lanes, size, channels = target.lanes("float32"), storage_size(source_type), values.channels
     zero, no_offset = Zeros(real, lanes), Zeros(offset_type, 1)
@@ -314,9 +344,9 @@ def _make_blend_loop(
 def anywhere(
     target: Target, rank: int, taps: int, in_runs: bool, values: tuple[Any, ...], *types: str
 ) -> Entry:
-    """The general way, for any strides and any load stage. ``values`` are a ``PointValues``.
+    """Build the general blend kernel, for any strides and any load stage.
 
-    With ``in_runs`` x is contiguous, so a load may fetch several taps.
+    With ``in_runs`` x is contiguous, so that one load may fetch several taps.
     """
     point, lanes = PointValues(*values), target.lanes("float32")
     return _make_blend_loop(
@@ -325,6 +355,7 @@ def anywhere(
 
 
 def _make_contiguous_sums(lanes: int, rank: int, taps: int, channels: int, element: str) -> Any:
+    """Make the step that sums windows with contiguous rows, and again if it finds NaN."""
     quick, nan_safe = (
         make_run_sums(lanes, rank, taps, channels, is_nan_safe) for is_nan_safe in (False, True)
     )
@@ -347,7 +378,10 @@ def _make_contiguous_sums(lanes: int, rank: int, taps: int, channels: int, eleme
 
 
 def pixels(target: Target, rank: int, taps: int, values: tuple[Any, ...], *types: str) -> Entry:
-    """When x is contiguous, with any channels side by side: a window's row is one run of memory."""
+    """Build the blend kernel for windows whose rows are each one run of memory.
+
+    That is so when x is contiguous, with any channels side by side.
+    """
     point = PointValues(*values)
     sum_windows = _make_contiguous_sums(
         target.lanes("float32"), rank, taps, point.channels, types[0]
@@ -357,19 +391,20 @@ def pixels(target: Target, rank: int, taps: int, values: tuple[Any, ...], *types
 
 @step
 def add_quads(total: Vector, values: Vector, weights: Pointer, like: Vector) -> Vector:
+    """Add each point's four taps times its weight, which is at the first lane of the four."""
     return multiply_add(values, first_of_each_quad(load(weights, like)), total)
 
 
 def quads(target: Target, rank: int, taps: int, values: tuple[Any, ...], *types: str) -> Entry:
-    """4 or 6 taps, when x is contiguous: four of a point's x taps come in one load.
+    """Build the blend kernel for 4 or 6 taps with x contiguous, which loads four taps at once.
 
     Four vectors are summed, each holding every fourth point, and then transposed:
 
         sums[0]   p0: x0 x1 x2 x3 | p4: x0 x1 x2 x3        by_tap[0]   x0: p0 p1 p2 p3 | p4 ... p7
         sums[1]   p1: x0 x1 x2 x3 | p5: x0 x1 x2 x3        by_tap[1]   x1: p0 p1 p2 p3 | p4 ... p7
 
-    It does not look for zero weights. Where that could matter the sum is NaN, and those points
-    are made again by ``anywhere``.
+    It does not look for zero weights. Where that could matter the sum is NaN, and those points are
+    made again by the general kernel.
     """
     lanes = target.lanes("float32")
     zero = Zeros(types[2], lanes)
@@ -408,7 +443,7 @@ def quads(target: Target, rank: int, taps: int, values: tuple[Any, ...], *types:
 
 
 def nearest(target: Target, raw_type: str, offset_type: str) -> Entry:
-    """For elements of 1, 2, 4 or 8 bytes."""
+    """Build the nearest kernel for elements of 1, 2, 4 or 8 bytes, which it gathers in vectors."""
     lanes = target.lanes("float32")
     zero = Zeros(raw_type, lanes)
     no_offset = Zeros(offset_type, 1)
@@ -439,7 +474,7 @@ def nearest(target: Target, raw_type: str, offset_type: str) -> Entry:
 
 
 def copies(target: Target, offset_type: str, chunk_size: int) -> Entry:
-    """Nearest for elements of any other size, such as RGB pixels and strings."""
+    """Build the nearest kernel for elements of any other size, such as RGB pixels and strings."""
     lanes = target.lanes("float32")
     no_offset = Zeros(offset_type, 1)
     no_status = Zeros("float32", lanes)

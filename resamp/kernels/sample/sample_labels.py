@@ -1,4 +1,4 @@
-"""Label mode for ``kernels.sample.sample``: a vote among a window's taps, or corners."""
+"""Sampling labels: a blend kernel in which a window's taps, called its corners, vote."""
 
 from typing import Any
 
@@ -20,10 +20,11 @@ _WEIGHT_MARGIN = 1e-9  # by which the leader must beat the uncounted weight, to 
 def voted(
     target: Target, rank: int, taps: int, raw_type: str, offset_type: str, in_words: bool
 ) -> Entry:
-    """The label with the most linear weight, the smallest on a tie. The padding has a vote too.
+    """Build the kernel that takes the label with the most linear weight, the smallest on a tie.
 
-    Most windows hold one label. Elsewhere each round counts one more label for every point, until
-    the weight that is left can change nothing.
+    The padding has a vote too. Most windows hold one label. Elsewhere each round counts one more
+    label for every point, until the weight that is left can change nothing. ``in_words`` says that
+    a window's rows can be read eight bytes at a time.
     """
     lanes, corners, size = target.lanes("float32"), taps**rank, storage_size(raw_type)
     word = "uint64" if size == 8 else "uint32"
@@ -44,6 +45,7 @@ def voted(
     read_corners = make_corner_reader(lanes, rank, taps) if in_words else gather_corners
 
     def make_nearest_label(axis: int) -> Any:
+        """Make the step that picks the label nearest to each point, along the axes up to this."""
         inner = make_nearest_label(axis - 1) if axis >= 0 else None
         middle, tap_stride = taps // 2, lanes * taps ** max(axis, 0)
 
@@ -65,7 +67,7 @@ def voted(
 
     @step
     def canonicalise(votes: Any, label: Vector) -> Vector:
-        """Of floats, −0.0 is the label 0.0. Where there is a no-data value, NaN is that."""
+        """Give equal float labels equal bits: −0.0 is 0.0, and NaN is any no-data value."""
         if votes.has_missing:
             is_nan = (label & (votes.sign_bit - 1)) > votes.infinity
             label = where(is_nan, splat(votes.missing_label, zero), label)
@@ -73,9 +75,10 @@ def voted(
 
     @step
     def elect(votes: Any, candidate: Vector, labels: Pointer, shares: Pointer) -> Vector:
+        """Count the corners' and the padding's votes, ``candidate`` first. Return the winner."""
         sign = splat(votes.sign_bit, zero)
         flip = sign
-        if votes.is_float:  # a negative float's bits count down
+        if votes.is_float:  # the bits of negative floats sort in reverse
             flip, candidate = sign | (sign - 1), canonicalise(votes, candidate)
             for at in range(0, (corners + 1) * lanes, lanes):
                 store(labels + at, canonicalise(votes, load(labels + at, zero)))

@@ -1,14 +1,14 @@
-"""Antialiased warps: along each axis of the input, the filter is as wide as the map shrinks there.
+"""Antialiased warps, where the filter widens along each input axis by as much as the map shrinks.
 
-This is for any filter and any width. A linear filter that is only a little wider fits the windows
-of ``sample.locate``, which are much quicker.
+These kernels are for any filter and any width. A linear filter that is only a little wider fits the
+windows of ``sample.locate``, which are much quicker.
 
-A block is one vector of points. ``locate`` leaves its insides as ``sample.locate`` does, and a
-table after the spare memory:
+A block is one vector of points. ``locate`` writes their coverage as ``sample.locate`` does, and a
+table after the results in the scratch memory:
 
     the count of taps along each axis | for each axis and tap: a vector of offsets, one of weights
 
-After that lie the offsets of the row in hand, or the votes.
+After that lie the offsets of the row that is being summed, or the votes.
 """
 
 from typing import Any
@@ -51,7 +51,7 @@ from resamp.kernels.sample.sample import add_unless_zero, add_weighted, blend_pa
 from resamp.kernels.sample.sample_records import RESULT_BYTES, TAP_BYTES, SampleJob
 from resamp.kernels.sample.window_stages import PointValues, make_pixel_reader, make_stage_writer
 
-_TAP_WEIGHTS_AT = TAP_BYTES // 2
+_TAP_WEIGHTS_AT = TAP_BYTES // 2  # within a tap's entry, after its offsets
 _NAN = float("nan")
 
 
@@ -74,18 +74,23 @@ def clamped_lanczos(distance: Vector) -> Vector:
 
 @step
 def tap_counts(job: Any, scratch: Pointer) -> Pointer:
+    """Point to the table's counts of taps, one for each axis."""
     return holding(scratch + (job.results_at + RESULT_BYTES), INT64)
 
 
 @step
 def tap_address(job: Any, scratch: Pointer, axis: int, tap: int) -> Pointer:
+    """Point to the table's entry for one tap along one axis."""
     return scratch + (job.results_at + RESULT_BYTES + (1 + axis * job.most_taps + tap) * TAP_BYTES)
 
 
 def locate(
     target: Target, form: str, coord_type: str, real: str, offset_type: str, rank: int, taps: int
 ) -> Entry:
-    """Listed points are float64, and their filter is always at its widest."""
+    """Build the locate kernel. ``taps`` is 2, 4 or 6, the filter's width before it is widened.
+
+    Listed points are float64, and their filter is always at its widest.
+    """
     lanes = target.lanes("float32")
     zero: Vector = Zeros(coord_type, lanes)
     double: Vector = Zeros("float64", lanes)
@@ -101,7 +106,7 @@ def locate(
 
     @step
     def gradient_widening(axis: Any, matrix: Pointer, k: int, point: tuple[Vector, ...]) -> Vector:
-        """The length of the gradient of this axis's position."""
+        """Return the length of the gradient of this axis's position, kept within its limits."""
         row, last_row, squares = matrix + k * (rank + 1), matrix + rank * (rank + 1), double
         for j in range(rank):
             slope = splat(row[j], double) - point[k] * last_row[j]
@@ -158,7 +163,7 @@ def locate(
 
 
 def blend(target: Target, rank: int, values: tuple[Any, ...], *types: str) -> Entry:
-    """``values`` are a ``PointValues``."""
+    """Build the blend kernel. ``values`` and ``types`` are as in ``sample.sample``."""
     source_type, out_type, real, offset_type = types
     lanes, point = target.lanes("float32"), PointValues(*values)
     sum_lanes = point.sums_type(real, lanes).lanes
@@ -185,6 +190,7 @@ def blend(target: Target, rank: int, values: tuple[Any, ...], *types: str) -> En
         return total
 
     def make_axis_sum(axis: int) -> Any:
+        """Make the step that sums the windows over the axes from x up to this one."""
         inner = make_axis_sum(axis - 1) if axis > 1 else sum_row
 
         @step
@@ -229,6 +235,7 @@ def blend(target: Target, rank: int, values: tuple[Any, ...], *types: str) -> En
 
 
 def labels(target: Target, rank: int, raw_type: str, offset_type: str) -> Entry:
+    """Build the blend kernel for labels, which counts the votes of one point at a time."""
     no_offset, real, element = Zeros(offset_type, 1), Zeros("float64", 1), Zeros(raw_type, 1)
 
     @step

@@ -1,4 +1,4 @@
-"""The load and store stages of the sampling kernels.
+"""Reading, summing and writing for the sampling kernels, with their load and store stages.
 
 Each tap's pixels go through the load stage as they are read, and the sums go through the store
 stage as they are written. The sums are one long vector, with a part for each plane.
@@ -22,9 +22,10 @@ from resamp.kernels.values.stage_records import StageCode
 
 
 class PointValues(NamedTuple):
-    """What a kernel makes of each point: ``channels`` elements, which lie side by side.
+    """What a kernel makes for each point: ``channels`` elements, which lie side by side.
 
-    The stages take ``samples`` of them together, for which there are ``planes`` sums.
+    The stages take ``samples`` of those elements together, and turn them into ``planes`` reals that
+    the filter sums.
     """
 
     channels: int = 1
@@ -35,13 +36,15 @@ class PointValues(NamedTuple):
 
     @property
     def all_planes(self) -> int:
+        """The number of sums for one point."""
         return self.channels // self.samples * self.planes
 
     def sums_type(self, real: str, lanes: int) -> VectorType:
+        """Return the type of the sums of ``lanes`` points, padded to a power of two of planes."""
         return VectorType(real, padded_count(self.all_planes) * lanes)
 
     def apply_load(self, stored: list[Lanes], real: str, table: emit.Value) -> list[Lanes]:
-        """The planes of any number of pixels, from their samples."""
+        """Return the planes that the load stage makes of any number of pixels' samples."""
         return [
             plane.cast(real)
             for first in range(0, len(stored), self.samples)
@@ -52,7 +55,7 @@ class PointValues(NamedTuple):
 def _read_runs(
     builder: emit.Builder, base: emit.Value, offsets: emit.Value, element: str, run: int, lanes: int
 ) -> list[Lanes]:
-    """Of so many consecutive elements at each offset, a vector for each.
+    """Emit loads of ``run`` consecutive elements at each offset, and return a vector for each.
 
     They are read in chunks of up to eight bytes, of which the last may overlap the one before.
     """
@@ -80,9 +83,11 @@ def _read_runs(
 
 
 def make_pixel_reader(values: PointValues, real: str, lanes: int) -> Any:
+    """Make the operation that reads one pixel for each point, through the load stage."""
+
     @operation
     def read_loaded(source: PointerType, *_: Any) -> Typed:
-        """The planes of the pixel at each offset."""
+        """Return the planes of the pixel at each offset."""
 
         def emitter(builder: emit.Builder, base: Any, offsets: Any, stage_table: Any) -> Any:
             stored = _read_runs(builder, base, offsets, source.element, values.channels, lanes)
@@ -96,7 +101,10 @@ def make_pixel_reader(values: PointValues, real: str, lanes: int) -> Any:
 def make_general_sums(
     values: PointValues, real: str, lanes: int, rank: int, taps: int, in_runs: bool
 ) -> Any:
-    """The sums of ``sample.sample``, in its order. ``in_runs`` says that x is contiguous."""
+    """Make the operation that sums a vector of windows, in the order that ``sample.sample`` gives.
+
+    It takes any strides and any load stage. ``in_runs`` says that x is contiguous.
+    """
 
     @operation
     def sum_windows(source: PointerType, *_: Any) -> Typed:
@@ -131,7 +139,7 @@ def make_general_sums(
                 return values.apply_load(stored, real, rest[-1])
 
             def sum_along(axis: int, start: Any) -> list[Lanes]:
-                """For each x tap and plane, the sum over the axes from y up to this one."""
+                """Sum over the axes from y up to this one, for each x tap and plane."""
                 if not axis:
                     return read_row(start)
                 totals = [
@@ -159,6 +167,8 @@ def make_general_sums(
 
 
 def make_stage_writer(values: PointValues, lanes: int) -> Any:
+    """Make the operation that puts the sums through the store stage, and writes the pixels."""
+
     @operation
     def write_stored(out: PointerType, total: VectorType, *_: Any) -> Typed:
         """Write a vector of points, of which the first ``count`` are results."""
