@@ -6,8 +6,6 @@ as ``run(columns, strip, source, row_offsets, out, scratch)``. It reads the band
 ``columns.out_stride`` elements apart. It may write up to a vector past their end.
 """
 
-from typing import Any
-
 from resamp.kernels.compiler.build import Entry, entry, step
 from resamp.kernels.compiler.cpu import Target
 from resamp.kernels.compiler.datatypes import Pointer, Vector, Zeros, storage_size
@@ -64,7 +62,12 @@ def permuted(target: Target, real: str, window: int, fixed_taps: int, all_finite
 
     @entry(Columns, Strip, real, "int64", real, real, real=real, unrolled=bool(fixed_taps))
     def run(
-        columns: Any, strip: Any, source: Pointer, row_offsets: Pointer, out: Pointer, _: Pointer
+        columns: Columns,
+        strip: Strip,
+        source: Pointer,
+        row_offsets: Pointer,
+        out: Pointer,
+        _: Pointer,
     ) -> None:
         width = fixed_taps or columns.taps.width
         channels = columns.channels
@@ -113,7 +116,12 @@ def gathered(target: Target, source_type: str, real: str) -> Entry:
 
     @entry(Columns, Strip, source_type, "int64", real, real, real=real)
     def run(
-        columns: Any, strip: Any, source: Pointer, row_offsets: Pointer, out: Pointer, _: Pointer
+        columns: Columns,
+        strip: Strip,
+        source: Pointer,
+        row_offsets: Pointer,
+        out: Pointer,
+        _: Pointer,
     ) -> None:
         width = columns.taps.width
         for k in range(4):
@@ -210,8 +218,8 @@ def transposed(target: Target, source_type: str, real: str, channels_at_once: in
 
     @entry(Columns, Strip, source_type, "int64", real, real, real=real)
     def run(
-        columns: Any,
-        strip: Any,
+        columns: Columns,
+        strip: Strip,
         source: Pointer,
         row_offsets: Pointer,
         out: Pointer,
@@ -264,7 +272,12 @@ def pixelwise(target: Target, source_type: str, real: str, lanes: int) -> Entry:
 
     @entry(Columns, Strip, source_type, "int64", real, real, real=real)
     def run(
-        columns: Any, strip: Any, source: Pointer, row_offsets: Pointer, out: Pointer, _: Pointer
+        columns: Columns,
+        strip: Strip,
+        source: Pointer,
+        row_offsets: Pointer,
+        out: Pointer,
+        _: Pointer,
     ) -> None:
         width, counts, stride = columns.taps.width, columns.taps.counts, columns.out_stride
         channels = lanes if lanes < 4 else columns.channels  # a constant saves a loop

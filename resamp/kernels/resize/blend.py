@@ -9,8 +9,6 @@ Each kernel is called as ``blend(taps, first, last, out, out_stride, source, len
 ``length`` elements of each of the table's outputs, from ``first`` up to ``last``.
 """
 
-from typing import Any
-
 from resamp.kernels.compiler.build import Entry, entry, step
 from resamp.kernels.compiler.cpu import Target
 from resamp.kernels.compiler.datatypes import LINE, Pointer, Vector, Zeros, storage_size
@@ -35,7 +33,7 @@ def rows(target: Target, source_type: str, out_type: str, real: str) -> Entry:
 
     @step
     def blend_span(
-        taps: Any,
+        taps: Taps,
         index: int,
         out: Pointer,
         source: Pointer,
@@ -68,7 +66,7 @@ def rows(target: Target, source_type: str, out_type: str, real: str) -> Entry:
 
     @entry(Taps, int, int, out_type, int, source_type, int, real=real, unrolled=True)
     def blend(
-        taps: Any, first: int, last: int, out: Pointer, stride: int, source: Pointer, length: int
+        taps: Taps, first: int, last: int, out: Pointer, stride: int, source: Pointer, length: int
     ) -> None:
         is_mostly_wide = length >= wide_lanes and length % wide_lanes > _MAX_NARROW_VECTORS * lanes
         wide_length = length if is_mostly_wide else length - length % wide_lanes
@@ -92,7 +90,7 @@ def short_rows(target: Target, source_type: str, out_type: str, real: str, lanes
 
     @entry(Taps, int, int, out_type, int, source_type, int, real=real)
     def blend(
-        taps: Any, first: int, last: int, out: Pointer, stride: int, source: Pointer, length: int
+        taps: Taps, first: int, last: int, out: Pointer, stride: int, source: Pointer, length: int
     ) -> None:
         offsets, weights = taps.offsets + first * taps.width, taps.weights + first * taps.width
         while first < last:
@@ -123,7 +121,7 @@ def copied(target: Target, source_type: str, out_type: str, real: str) -> Entry:
 
     @step
     def copy_row(
-        taps: Any, out: Pointer, source: Pointer, length: int, like: Vector, count: int
+        taps: Taps, out: Pointer, source: Pointer, length: int, like: Vector, count: int
     ) -> None:
         start = -count
         while start < length - count:
@@ -136,7 +134,7 @@ def copied(target: Target, source_type: str, out_type: str, real: str) -> Entry:
 
     @entry(Taps, int, int, out_type, int, source_type, int, real=real, unrolled=True)
     def blend(
-        taps: Any, first: int, last: int, out: Pointer, stride: int, source: Pointer, length: int
+        taps: Taps, first: int, last: int, out: Pointer, stride: int, source: Pointer, length: int
     ) -> None:
         while first < last:
             row = shifted(source, taps.offsets[first])

@@ -40,7 +40,9 @@ _PMADDWD_BY_LANES = {
 }
 
 
-def _interleave(builder: Any, first: Any, second: Any, upper: bool) -> Any:
+def _interleave(
+    builder: emit.Builder, first: emit.Value, second: emit.Value, upper: bool
+) -> emit.Value:
     """Interleave the lower or the upper halves of each 16-byte block of two vectors."""
     picks = emit.zip_within_blocks(first.type.count, 16, 1, upper)
     return emit.shuffle(builder, first, second, picks)
@@ -56,7 +58,13 @@ def _make_add_pair(native_lanes: int) -> Any:
         The lanes are out of order until ``restore_lane_order``.
         """
 
-        def emitter(builder: Any, sums: Any, a: Any, b: Any, weights: Any) -> Any:
+        def emitter(
+            builder: emit.Builder,
+            sums: emit.Value,
+            a: emit.Value,
+            b: emit.Value,
+            weights: emit.Value,
+        ) -> emit.Value:
             row = ir.VectorType(I8, total.lanes)
             a, b = emit.read(builder, a, row), emit.read(builder, b, row)
             weights = emit.broadcast(builder, builder.trunc(weights, I32), native_lanes)
@@ -95,7 +103,9 @@ def restore_lane_order(total: VectorType) -> Typed:
 def add_pair_neon(total: VectorType, first: PointerType, second: PointerType, pair: Any) -> Typed:
     """Do as ``add_pair`` on Arm, whose widening multiply-add leaves the lanes in order."""
 
-    def emitter(builder: Any, sums: Any, a: Any, b: Any, weights: Any) -> Any:
+    def emitter(
+        builder: emit.Builder, sums: emit.Value, a: emit.Value, b: emit.Value, weights: emit.Value
+    ) -> emit.Value:
         for row, shift in ((a, 0), (b, 16)):
             values = builder.zext(emit.read(builder, row, emit.like(sums, I8)), sums.type)
             weight = builder.trunc(builder.lshr(weights, weights.type(shift)), I16)
@@ -124,7 +134,7 @@ def rows(target: Target) -> Entry:
         add_pair, restore_order = add_pair_neon, keep_lane_order
 
     @step
-    def blend_row(taps: Any, index: int, out: Pointer, source: Pointer, length: int) -> None:
+    def blend_row(taps: Taps, index: int, out: Pointer, source: Pointer, length: int) -> None:
         offsets = taps.offsets + index * taps.width
         words = taps.weights + index * taps.width
         unit = words[0]
@@ -154,7 +164,7 @@ def rows(target: Target) -> Entry:
 
     @entry(Taps, int, int, "float32", int, "uint8", int)
     def blend(
-        taps: Any, first: int, last: int, out: Pointer, stride: int, source: Pointer, length: int
+        taps: Taps, first: int, last: int, out: Pointer, stride: int, source: Pointer, length: int
     ) -> None:
         while first < last:
             blend_row(taps, first, out, source, length)

@@ -4,10 +4,10 @@ The order decides a result's bits, so it depends only on the lengths of the whol
 on a tile's. Costs are rough counts of CPU cycles.
 """
 
-from typing import Any, NamedTuple
+from typing import NamedTuple
 
 from resamp.kernels.compiler.build import step
-from resamp.kernels.compiler.requests import GATHERED, PERMUTED, PIXELWISE, TRANSPOSED
+from resamp.kernels.compiler.requests import GATHERED, PERMUTED, PIXELWISE, TRANSPOSED, Axis, Setup
 from resamp.kernels.resize.tables import ceil_div, floor_div
 
 # The variants of ``across.pixelwise``. Those from 1 to 4 hold that many channels in a vector.
@@ -76,7 +76,7 @@ def pixelwise_variant(channels: int, lanes: int) -> int:
 
 
 @step
-def blend_variant(setup: Any, taps: int, length: int, lanes: int) -> int:
+def blend_variant(setup: Setup, taps: int, length: int, lanes: int) -> int:
     """Choose the kernel of a vertical pass, and return its place among the pass's slots.
 
     ``taps`` is 0 for rows that are only copied. ``length`` is a row's elements, or 0 for rows that
@@ -92,7 +92,7 @@ def blend_variant(setup: Any, taps: int, length: int, lanes: int) -> int:
 
 @step
 def select_horizontal_kernel(
-    setup: Any, column: Any, channels: int, lanes: int
+    setup: Setup, column: Axis, channels: int, lanes: int
 ) -> HorizontalChoice:
     """Find the cheapest kernel of ``across`` for a row in the band, and for one in the input.
 
@@ -150,9 +150,9 @@ def select_horizontal_kernel(
 
 @step
 def select_pass_order(
-    setup: Any,
-    row: Any,
-    column: Any,
+    setup: Setup,
+    row: Axis,
+    column: Axis,
     channels: int,
     lanes: int,
     choice: HorizontalChoice,
@@ -188,7 +188,7 @@ def select_pass_order(
 
 
 @step
-def integer_weight_scale(setup: Any, row: Any) -> int:
+def integer_weight_scale(setup: Setup, row: Axis) -> int:
     """Find a factor that turns the filter's values on this axis into 16-bit integers.
 
     Return 0 if it would be too large, so that ``blend_bytes`` cannot be used. For example, a linear

@@ -1,7 +1,5 @@
 """A filter's weight function from ``core.filters``, compiled for the planners to call."""
 
-from typing import Any
-
 from resamp.core.filters import FILTERS
 from resamp.kernels.compiler.build import Entry, entry, step
 from resamp.kernels.compiler.cpu import Target
@@ -14,7 +12,7 @@ def weights(target: Target, name: str) -> Entry:
     weight = step(FILTERS[name].weights)  # type: ignore[arg-type]
 
     @entry(Setup, "float64", int, unrolled=True)
-    def run(setup: Any, distances: Pointer, count: int) -> None:
+    def run(setup: Setup, distances: Pointer, count: int) -> None:
         """Replace each distance with the filter's value there."""
         for k in range(count):
             distances[k] = weight(distances[k], setup.cubic_coeff_a)

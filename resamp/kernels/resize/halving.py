@@ -35,7 +35,7 @@ def _make_row_loop(
     lanes = target.vector_bytes // storage_size(element)
     cache_lines = -(-2 * channels * target.vector_bytes // LINE)
 
-    def emitter(builder: emit.Builder, out: Any, *starts: Any) -> None:
+    def emitter(builder: emit.Builder, out: emit.Value, *starts: emit.Value) -> None:
         positions = [I64(k * lanes) for k in range(2 * channels)]
         rows = [
             [read_lanes(builder, builder.gep(start, [at]), element, lanes) for at in positions]
@@ -50,7 +50,13 @@ def _make_row_loop(
 
     @entry(HalvingJob, element, element, "uint8", "uint8", int, int, unrolled=True)
     def run(
-        job: Any, source: Pointer, out: Pointer, _: Pointer, __: Pointer, first: int, last: int
+        job: HalvingJob,
+        source: Pointer,
+        out: Pointer,
+        _: Pointer,
+        __: Pointer,
+        first: int,
+        last: int,
     ) -> None:
         planes, rows, prefetch_offset = job.planes, job.row_taps, job.row_taps.source_ahead
         plane, row = divmod(first, job.rows)

@@ -11,7 +11,7 @@ from resamp.kernels.compiler.build import Entry, entry, step
 from resamp.kernels.compiler.cpu import Target
 from resamp.kernels.compiler.datatypes import Pointer, Vector, Zeros, storage_size
 from resamp.kernels.compiler.memory import holding, load, shifted, store
-from resamp.kernels.compiler.records import LabelJob
+from resamp.kernels.compiler.records import Columns, LabelJob
 from resamp.kernels.compiler.vector import (
     at_least,
     at_most,
@@ -55,7 +55,9 @@ class ColumnLabels(NamedTuple):
 
 
 @step
-def list_source_rows(job: Any, plane: int, row: int, offsets: Pointer, weights: Pointer) -> int:
+def list_source_rows(
+    job: LabelJob, plane: int, row: int, offsets: Pointer, weights: Pointer
+) -> int:
     """Write the offsets and weights of an output row's input rows, and return their number."""
     planes, rows, count = job.planes, job.row_taps, 0
     for p in range(plane * planes.width, plane * planes.width + planes.counts[plane]):
@@ -94,7 +96,7 @@ def mark_mixed_columns(
 
 @step
 def elect_label(
-    job: Any, table: Pointer, source: Pointer, source_rows: SourceRows, column: int
+    job: LabelJob, table: Pointer, source: Pointer, source_rows: SourceRows, column: int
 ) -> int:
     """Count the votes of one output's taps, and return the winning label.
 
@@ -128,7 +130,13 @@ def _make_row_loop(raw_type: str, make_row: Any, unrolled: bool = False) -> Entr
         LabelJob, raw_type, raw_type, "uint8", "int64", int, int, real="float64", unrolled=unrolled
     )
     def run(
-        job: Any, source: Pointer, out: Pointer, _: Pointer, table: Pointer, first: int, last: int
+        job: LabelJob,
+        source: Pointer,
+        out: Pointer,
+        _: Pointer,
+        table: Pointer,
+        first: int,
+        last: int,
     ) -> None:
         max_rows = max(job.planes.width * job.row_taps.width, MAX_FIXED_ROWS)
         offsets = table + WORDS_PER_SLOT * job.votes.slots
@@ -153,7 +161,7 @@ def rows(target: Target, raw_type: str) -> Entry:
 
     @step
     def make_row(
-        job: Any,
+        job: LabelJob,
         table: Pointer,
         source: Pointer,
         out: Pointer,
@@ -233,7 +241,7 @@ def majority(target: Target, raw_type: str, fixed_rows: int) -> Entry:
         return ColumnLabels(low, high, low_share, high_share)
 
     @step
-    def weigh_outputs(columns: ColumnLabels, groups: Any, group: int) -> Any:
+    def weigh_outputs(columns: ColumnLabels, groups: Columns, group: int) -> tuple[Vector, int]:
         """Return each output's leading label, and a bit for each that has no clear majority."""
         lows, highs, low_shares, high_shares = columns
         width = 2 if fixed_rows else groups.taps.width
@@ -255,7 +263,7 @@ def majority(target: Target, raw_type: str, fixed_rows: int) -> Entry:
 
     @step
     def make_row(
-        job: Any,
+        job: LabelJob,
         table: Pointer,
         source: Pointer,
         out: Pointer,

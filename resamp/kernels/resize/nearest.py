@@ -10,7 +10,7 @@ from resamp.kernels.compiler.build import Entry, entry, step
 from resamp.kernels.compiler.cpu import Target
 from resamp.kernels.compiler.datatypes import Pointer, Vector, Zeros
 from resamp.kernels.compiler.memory import holding, load, store
-from resamp.kernels.compiler.records import NearestJob
+from resamp.kernels.compiler.records import NearestJob, Picks
 from resamp.kernels.compiler.vector import permute_for
 
 ONE_BYTE, FOUR_BYTES = Zeros("uint8", 1), Zeros("uint8", 4)
@@ -38,7 +38,13 @@ def _make_row_loop(target: Target, make_row: Any) -> Entry:
 
     @entry(NearestJob, "uint8", "uint8", "uint8", "uint8", int, int)
     def run(
-        job: Any, source: Pointer, out: Pointer, _: Pointer, __: Pointer, first: int, last: int
+        job: NearestJob,
+        source: Pointer,
+        out: Pointer,
+        _: Pointer,
+        __: Pointer,
+        first: int,
+        last: int,
     ) -> None:
         row_size = job.picks.pixels * job.picks.pixel_size
         offsets, stride = job.row_offsets, job.out_stride
@@ -62,7 +68,7 @@ def pixels(target: Target, chunk_size: int) -> Entry:
     chunk = Zeros("uint8", chunk_size)
 
     @step
-    def make_row(picks: Any, out: Pointer, source: Pointer) -> None:
+    def make_row(picks: Picks, out: Pointer, source: Pointer) -> None:
         size, offsets = picks.pixel_size, picks.offsets
         if size == chunk_size:
             for pixel in range(picks.pixels):
@@ -91,7 +97,7 @@ def shuffled(target: Target, lane_size: int) -> Entry:
     permute = permute_for(target)
 
     @step
-    def make_row(picks: Any, out: Pointer, source: Pointer) -> None:
+    def make_row(picks: Picks, out: Pointer, source: Pointer) -> None:
         windows, patterns, advance = picks.windows, picks.patterns, picks.advance
         offsets = picks.offsets
         tail_bytes = picks.pixels * picks.pixel_size - picks.vectors * advance

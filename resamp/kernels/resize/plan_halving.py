@@ -1,11 +1,9 @@
 """Recognising a job that ``kernels.resize.halving`` can do, and planning it."""
 
-from typing import Any
-
 from resamp.kernels.compiler.build import step
 from resamp.kernels.compiler.datatypes import Pointer
 from resamp.kernels.compiler.records import HalvingJob
-from resamp.kernels.compiler.requests import USED
+from resamp.kernels.compiler.requests import USED, Setup, Tile
 from resamp.kernels.resize.tables import (
     TapTable,
     Work,
@@ -37,7 +35,7 @@ def count_equal_taps(table: TapTable) -> int:
 
 @step
 def try_halving(
-    arena: Pointer, setup: Any, tile: Any, axes: Any, first_slot: int, source: int, out: int
+    arena: Pointer, setup: Setup, tile: Tile, axes: Pointer, first_slot: int, source: int, out: int
 ) -> bool:
     """Plan the job for a halving kernel if it is an exact halving, and say whether it was.
 

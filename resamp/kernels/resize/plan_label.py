@@ -1,7 +1,5 @@
 """The planner of a label resize, which chooses between the kernels of ``resize.label``."""
 
-from typing import Any
-
 from resamp.kernels.compiler.build import Entry, entry, step
 from resamp.kernels.compiler.cpu import Target
 from resamp.kernels.compiler.datatypes import Pointer
@@ -42,7 +40,7 @@ _MAJORITY_COST = 3  # of ``label.majority``, which mostly fills whole groups wit
 
 
 @step
-def max_group_size(span: int, column: Any, channels: int, lanes: int) -> int:
+def max_group_size(span: int, column: Axis, channels: int, lanes: int) -> int:
     """Return the most output elements whose first taps may lie within ``span`` input elements."""
     pixels = floor_div((floor_div(span, channels) - 1) * column.outputs, column.held) + 1
     return min(pixels * channels, lanes) if span >= channels else 0
@@ -79,7 +77,7 @@ def plan(target: Target) -> Entry:
     """Build the planner. ``compiler.requests`` describes its arguments."""
 
     @entry(Setup, Tile, Axis, "int64", int, int, real="float64")
-    def run(setup: Any, tile: Any, axes: Any, arena: Pointer, source: int, out: int) -> None:
+    def run(setup: Setup, tile: Tile, axes: Pointer, arena: Pointer, source: int, out: int) -> None:
         row, size, channels = axes + tile.planes, setup.source_size, tile.channels
         column, lanes = row + 1, setup.vector_bytes >> 2
         if request_larger_arena(arena, tile, axes, LANE_LAYOUT_BYTES * lanes):

@@ -1,7 +1,5 @@
 """The planner of a nearest resize, which chooses between the kernels of ``resize.nearest``."""
 
-from typing import Any
-
 from resamp.kernels.compiler.build import Entry, entry, shared_step
 from resamp.kernels.compiler.cpu import Target
 from resamp.kernels.compiler.datatypes import Pointer, Zeros
@@ -33,7 +31,9 @@ _COPY_COST = 2  # cycles added for each pixel, where nothing is shuffled
 
 
 @shared_step
-def list_offsets(arena: Pointer, axes: Any, count: int, inner: int, size: int) -> Any:
+def list_offsets(
+    arena: Pointer, axes: Pointer, count: int, inner: int, size: int
+) -> tuple[int, Pointer, Pointer]:
     """List the byte offsets, in input and output, of every output of ``count`` axes together.
 
     Each output is listed as ``inner`` consecutive parts of ``size`` bytes. Return the number of
@@ -65,7 +65,7 @@ def plan(target: Target) -> Entry:
     """Build the planner. ``compiler.requests`` describes its arguments."""
 
     @entry(Setup, Tile, Axis, "int64", int, int, real="float64")
-    def run(setup: Any, tile: Any, axes: Any, arena: Pointer, source: int, out: int) -> None:
+    def run(setup: Setup, tile: Tile, axes: Pointer, arena: Pointer, source: int, out: int) -> None:
         row = axes + tile.planes
         pixel_size = tile.channels * setup.source_size
         last_axis = axes + (tile.planes + max(tile.columns, 1))

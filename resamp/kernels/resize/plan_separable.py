@@ -4,7 +4,7 @@
 models.
 """
 
-from typing import Any, NamedTuple
+from typing import NamedTuple
 
 from resamp.kernels.compiler.build import Entry, entry, shared_step, step
 from resamp.kernels.compiler.cpu import Target
@@ -113,10 +113,10 @@ class HorizontalPass(NamedTuple):
     """The horizontal kernel that was chosen, and its tables."""
 
     slot: int
-    taps_address: int
+    taps_address: Pointer
     group_size: int  # output elements that it makes together: a vector's, or a pixel's
-    windows_address: int  # these two are 0 unless the taps are laid out by lane
-    picks_address: int
+    windows_address: Pointer  # these two are 0 unless the taps are laid out by lane
+    picks_address: Pointer
     table: TapTable  # the taps of each output pixel
     offset_scale: int  # by how much the table's offsets grow from one element to the next
 
@@ -176,7 +176,7 @@ def pack_int16_weights(rows: TapTable) -> None:
 @step
 def cut_strips(
     arena: Pointer,
-    tile: Any,
+    tile: Tile,
     table: TapTable,
     item_size: int,
     row_length: int,
@@ -219,9 +219,9 @@ def cut_strips(
 @step
 def plan_horizontal_pass(
     arena: Pointer,
-    setup: Any,
-    tile: Any,
-    column: Any,
+    setup: Setup,
+    tile: Tile,
+    column: Axis,
     family: int,
     window: int,
     advance: int,
@@ -273,7 +273,7 @@ def store_columns(arena: Pointer, horizontal: HorizontalPass, channels: int, str
 
 
 @step
-def store_ring(arena: Pointer, taps: int, ring: Ring, stride: int) -> int:
+def store_ring(arena: Pointer, taps: Pointer, ring: Ring, stride: int) -> int:
     """Store the record of a vertical pass. ``taps`` is the address of its taps."""
     return store_record(arena, Stage(taps, ring.first_needed, ring.last_needed, ring.mask, stride))
 
@@ -281,10 +281,10 @@ def store_ring(arena: Pointer, taps: int, ring: Ring, stride: int) -> int:
 @step
 def plan_small_planes(
     arena: Pointer,
-    setup: Any,
-    tile: Any,
-    row: Any,
-    column: Any,
+    setup: Setup,
+    tile: Tile,
+    row: Axis,
+    column: Axis,
     planes: TapTable,
     rows: TapTable,
     horizontal: HorizontalPass,
@@ -320,7 +320,7 @@ def plan(target: Target) -> Entry:
     """Build the planner. ``compiler.requests`` describes its arguments."""
 
     @entry(Setup, Tile, Axis, "int64", int, int, real="float64")
-    def run(setup: Any, tile: Any, axes: Any, arena: Pointer, source: int, out: int) -> None:
+    def run(setup: Setup, tile: Tile, axes: Pointer, arena: Pointer, source: int, out: int) -> None:
         row, real_size, channels = axes + tile.planes, setup.real_size, tile.channels
         column, lanes = row + 1, floor_div(setup.vector_bytes, real_size)
 

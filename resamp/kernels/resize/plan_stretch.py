@@ -5,8 +5,6 @@ can describe any tile of any resize, but it does so in Python, which takes longe
 itself.
 """
 
-from typing import Any
-
 from resamp.kernels.compiler.build import Entry, entry
 from resamp.kernels.compiler.cpu import Target
 from resamp.kernels.compiler.datatypes import Pointer
@@ -38,7 +36,7 @@ def plan(target: Target) -> Entry:
 
     @entry(Stretch, "int64", "int64", "int64", int, int)
     def run(
-        rules: Any, call: Pointer, roles: Pointer, arena: Pointer, source: int, out: int
+        rules: Stretch, call: Pointer, roles: Pointer, arena: Pointer, source: int, out: int
     ) -> None:
         rank, setup, terms, shape = roles[_RANK], rules.setup, rules.line, call + _TILE_WORDS
         sizes, strides, out_strides = shape + rank, shape + 2 * rank, shape + 3 * rank

@@ -16,13 +16,11 @@ last pass a store stage (see ``resize.staged``). The kernel's extra argument is 
 stages' numbers.
 """
 
-from typing import Any
-
 from resamp.kernels.compiler.build import Entry, entry, step
 from resamp.kernels.compiler.cpu import Target
 from resamp.kernels.compiler.datatypes import Pointer
 from resamp.kernels.compiler.memory import invoke
-from resamp.kernels.compiler.records import Route, SeparableJob
+from resamp.kernels.compiler.records import Route, SeparableJob, Strip
 from resamp.kernels.resize.tables import floor_div
 
 ROWS_ONLY, PLANES_ONLY, BOTH, NEITHER = map(int, Route)
@@ -30,14 +28,14 @@ ROWS_ONLY, PLANES_ONLY, BOTH, NEITHER = map(int, Route)
 
 @step
 def resize_block(
-    job: Any,
+    job: SeparableJob,
     source: Pointer,
     out: Pointer,
     stage_table: Pointer,
     scratch: Pointer,
     plane: int,
     block: int,
-    strip: Any,
+    strip: Strip,
 ) -> None:
     """Make one block of output rows within one strip.
 
@@ -133,7 +131,7 @@ def units(target: Target) -> Entry:
 
     @entry(SeparableJob, "uint8", "uint8", "uint8", "uint8", int, int)
     def run(
-        job: Any,
+        job: SeparableJob,
         source: Pointer,
         out: Pointer,
         stage_table: Pointer,

@@ -9,8 +9,6 @@ vector of columns and keeps two input rows, already resized horizontally, in reg
 It reads the input and writes the output without buffers, using masks at the rows' ends.
 """
 
-from typing import Any
-
 from resamp.kernels.compiler.build import Entry, entry, step
 from resamp.kernels.compiler.cpu import Target
 from resamp.kernels.compiler.datatypes import Pointer, Vector, Zeros
@@ -27,7 +25,7 @@ def units(target: Target) -> Entry:
 
     @step
     def resize_row(
-        row: Pointer, remaining: int, channels: int, picks: Vector, weights: Any
+        row: Pointer, remaining: int, channels: int, picks: Vector, weights: tuple[Vector, Vector]
     ) -> Vector:
         """Make one vector of outputs from an input row that has ``remaining`` elements left."""
         first = permute(load_first(row, remaining, zero), picks)
@@ -37,7 +35,7 @@ def units(target: Target) -> Entry:
 
     @step
     def resize_columns(
-        job: Any, source: Pointer, out: Pointer, group: int, row: int, bottom: int
+        job: SmallPlanesJob, source: Pointer, out: Pointer, group: int, row: int, bottom: int
     ) -> None:
         """Make one group of columns, in the output rows from ``row`` up to ``bottom``."""
         columns, taps = job.columns, job.row_taps
@@ -78,7 +76,13 @@ def units(target: Target) -> Entry:
 
     @entry(SmallPlanesJob, "float32", "float32", "uint8", "uint8", int, int)
     def run(
-        job: Any, source: Pointer, out: Pointer, _: Pointer, __: Pointer, first: int, last: int
+        job: SmallPlanesJob,
+        source: Pointer,
+        out: Pointer,
+        _: Pointer,
+        __: Pointer,
+        first: int,
+        last: int,
     ) -> None:
         plane = first // job.blocks
         row = (first - plane * job.blocks) * job.block_rows

@@ -6,6 +6,7 @@ kernels take the arguments of those in ``resize.blend``, with ``length`` in real
 table of the stages' numbers.
 """
 
+from collections.abc import Callable
 from typing import Any
 
 from numba import types
@@ -26,7 +27,10 @@ _SUMS_AT_ONCE = 4  # vectors of sums, which hide each other's latency
 
 
 def _make_pass(
-    target: Target, types: tuple[str, str, str], sizes: tuple[int, int, int], make_operations: Any
+    target: Target,
+    types: tuple[str, str, str],
+    sizes: tuple[int, int, int],
+    make_operations: Callable[[int, int], tuple[Any, Any]],
 ) -> Entry:
     """Build a pass around two operations: one reads a tap's pixels, and one writes their sums.
 
@@ -46,7 +50,7 @@ def _make_pass(
 
         @step
         def blend_row(
-            taps: Any, index: int, out: Pointer, source: Pointer, pixels: int, stage_table: Pointer
+            taps: Taps, index: int, out: Pointer, source: Pointer, pixels: int, stage_table: Pointer
         ) -> None:
             offsets = taps.offsets + index * taps.width
             weights = taps.weights + index * taps.width
@@ -72,7 +76,7 @@ def _make_pass(
 
     @entry(Taps, int, int, out_type, int, source_type, int, "int64", real=real, unrolled=True)
     def blend(
-        taps: Any,
+        taps: Taps,
         first: int,
         last: int,
         out: Pointer,
@@ -103,7 +107,9 @@ def loading(
     def make_operations(lanes: int, vectors: int) -> tuple[Any, Any]:
         @operation
         def read(*_: Any) -> Typed:
-            def emitter(builder: Any, pointer: Any, stage_table: Any) -> Any:
+            def emitter(
+                builder: emit.Builder, pointer: emit.Value, stage_table: emit.Value
+            ) -> emit.Value:
                 loaded = []
                 for k in range(vectors):
                     start = builder.gep(pointer, [I64(k * lanes * samples)])
@@ -115,7 +121,9 @@ def loading(
 
         @operation
         def write(*_: Any) -> Typed:
-            def emitter(builder: Any, pointer: Any, total: Any, *_: Any) -> None:
+            def emitter(
+                builder: emit.Builder, pointer: emit.Value, total: emit.Value, *_: emit.Value
+            ) -> None:
                 sums = split(Lanes(builder, total, real), planes * vectors, lanes)
                 for k in range(0, planes * vectors, planes):
                     write_pixels(
@@ -140,7 +148,7 @@ def storing(
     def make_operations(lanes: int, vectors: int) -> tuple[Any, Any]:
         @operation
         def read(*_: Any) -> Typed:
-            def emitter(builder: Any, pointer: Any, _: Any) -> Any:
+            def emitter(builder: emit.Builder, pointer: emit.Value, _: emit.Value) -> emit.Value:
                 starts = [builder.gep(pointer, [I64(k * lanes)]) for k in range(planes * vectors)]
                 return join([read_lanes(builder, start, real, lanes) for start in starts]).value
 
@@ -149,7 +157,11 @@ def storing(
         @operation
         def write(*_: Any) -> Typed:
             def emitter(
-                builder: emit.Builder, pointer: Any, total: Any, stage_table: Any, new_lanes: Any
+                builder: emit.Builder,
+                pointer: emit.Value,
+                total: emit.Value,
+                stage_table: emit.Value,
+                new_lanes: emit.Value,
             ) -> None:
                 for first in range(0, vectors * lanes, lanes):
                     low, high = first * planes, (first + lanes) * planes

@@ -36,6 +36,9 @@ from resamp.kernels.compiler.requests import (
     SCRATCH_SIZE,
     SIZE,
     USED,
+    Axis,
+    Setup,
+    Tile,
 )
 from resamp.kernels.compiler.vector import Typed, operation
 
@@ -55,7 +58,7 @@ LANE_LAYOUT_BYTES = 6  # for each lane of a tap in ``lay_out_lanes``, counted in
 MAX_LANES = 16  # in the widest vector of float32
 
 
-def _emit_allocate(builder: Any, arena: Any, size: Any) -> Any:
+def _emit_allocate(builder: emit.Builder, arena: emit.Value, size: emit.Value) -> emit.Value:
     """Emit code that takes ``size`` bytes from the arena, rounded up to whole cache lines."""
     counter = builder.gep(arena, [I64(USED)])
     used = builder.load(counter)
@@ -75,7 +78,7 @@ def allocate(arena: PointerType, count: Any, like: VectorType) -> Typed:
     )
 
 
-def _emit_write_words(builder: Any, address: Any, tuples: Any) -> None:
+def _emit_write_words(builder: emit.Builder, address: emit.Value, tuples: emit.Value) -> None:
     words = [
         builder.extract_value(each, k) for each in tuples for k in range(len(each.type.elements))
     ]
@@ -93,7 +96,7 @@ def write_words(address: PointerType, *tuples: Any) -> Typed:
 def store_record(arena: PointerType, record: Any) -> Typed:
     """Copy a record into the arena, and return its address."""
 
-    def emitter(builder: Any, start: Any, fields: Any) -> Any:
+    def emitter(builder: emit.Builder, start: emit.Value, fields: emit.Value) -> emit.Value:
         address = _emit_allocate(builder, start, I64(8 * len(record)))
         _emit_write_words(builder, address, [fields])
         return builder.ptrtoint(address, I64)
@@ -111,7 +114,7 @@ def round_to_f32(number: Any) -> Typed:
 def floor_div(left: Any, right: Any) -> Typed:
     """Return ``left // right`` for a positive right, without the checks that compile slowly."""
 
-    def emitter(builder: Any, a: Any, b: Any) -> Any:
+    def emitter(builder: emit.Builder, a: emit.Value, b: emit.Value) -> emit.Value:
         sign = builder.ashr(a, ir.Constant(I64, 63))
         return builder.xor(builder.udiv(builder.xor(a, sign), b), sign)
 
@@ -159,7 +162,7 @@ class Work(NamedTuple):
 
 
 @step
-def next_position(axis: Any, whole: int, rest: int) -> tuple[int, int]:
+def next_position(axis: Axis, whole: int, rest: int) -> tuple[int, int]:
     """Advance a position, given as its integer part and its remainder, to the next output.
 
     No product is taken, so ratios of 60 bits stay exact.
@@ -169,7 +172,7 @@ def next_position(axis: Any, whole: int, rest: int) -> tuple[int, int]:
 
 
 @step
-def nearest_index(axis: Any, index: int, chosen: int) -> int:
+def nearest_index(axis: Axis, index: int, chosen: int) -> int:
     """Return the input that the tile's output ``index`` copies, counted from the tile's first.
 
     ``chosen`` is the integer part of the output's position. It is used unless the axis has a table
@@ -187,8 +190,8 @@ def nearest_index(axis: Any, index: int, chosen: int) -> int:
 
 @step
 def compute_weights(
-    axis: Any,
-    setup: Any,
+    axis: Axis,
+    setup: Setup,
     index: int,
     whole: int,
     rest: int,
@@ -267,9 +270,9 @@ def identity_table(arena: Pointer, count: int) -> TapTable:
 @shared_step
 def build_table(
     arena: Pointer,
-    axes: Any,
+    axes: Pointer,
     count: int,
-    setup: Any,
+    setup: Setup,
     element_size: int,
     offset_scale: int,
     keeps_zeros: int,
@@ -337,7 +340,9 @@ def build_table(
 
 
 @step
-def build_plain_table(arena: Pointer, axes: Any, count: int, setup: Any, size: int) -> TapTable:
+def build_plain_table(
+    arena: Pointer, axes: Pointer, count: int, setup: Setup, size: int
+) -> TapTable:
     """Tabulate the taps that have weight, with offsets in units of ``size`` bytes."""
     return build_table(arena, axes, count, setup, size, 1, 0, 0, 0)
 
@@ -358,7 +363,7 @@ def store_taps(
 
 
 @step
-def store_lane_taps(arena: Pointer, table: TapTable, weights: Pointer) -> Any:
+def store_lane_taps(arena: Pointer, table: TapTable, weights: Pointer) -> int:
     """Do the same for weights that are laid out by lane. The offsets are then not read."""
     return store_record(arena, Taps(table.width, table.counts, table.offsets, weights, 0, 0))
 
@@ -426,7 +431,7 @@ def rows_per_block(rows: int, others: int, threads: int, multiple: int, max_rows
 
 
 @step
-def request_larger_arena(arena: Pointer, tile: Any, axes: Any, layout_bytes: int) -> bool:
+def request_larger_arena(arena: Pointer, tile: Tile, axes: Pointer, layout_bytes: int) -> bool:
     """Ask the caller for a larger arena if the tables might not fit, and say whether it did.
 
     Otherwise the outcome is set to ready. ``layout_bytes`` is what the kernel's own layout needs
@@ -449,7 +454,7 @@ def request_larger_arena(arena: Pointer, tile: Any, axes: Any, layout_bytes: int
 
 
 @step
-def require_kernel(arena: Pointer, setup: Any, slot: int) -> int:
+def require_kernel(arena: Pointer, setup: Setup, slot: int) -> int:
     """Return the address of a slot's kernel. If it is not loaded, ask the caller to load it."""
     address = setup.kernels[slot]  # read once: another thread may be loading it
     if not address:

@@ -6,11 +6,10 @@ parts, each with a word for every slot:
     how many slots are in use, then which | each slot's label | its weight, 0 while it is free
 """
 
-from typing import Any
-
 from resamp.kernels.compiler.build import step
 from resamp.kernels.compiler.datatypes import Pointer, Zeros
 from resamp.kernels.compiler.memory import holding
+from resamp.kernels.compiler.records import Votes
 from resamp.kernels.values.stage_records import LEAST_VALID_WEIGHT
 
 FLOAT64 = Zeros("float64", 1)
@@ -33,7 +32,7 @@ def hash_table_slots(taps: int, size: int) -> int:
 
 
 @step
-def clear_votes(votes: Any, table: Pointer) -> None:
+def clear_votes(votes: Votes, table: Pointer) -> None:
     weights = holding(table + 2 * votes.slots, FLOAT64)
     for slot in range(votes.slots):
         weights[slot] = 0.0
@@ -41,7 +40,7 @@ def clear_votes(votes: Any, table: Pointer) -> None:
 
 
 @step
-def add_vote(votes: Any, table: Pointer, label: int, weight: float) -> None:
+def add_vote(votes: Votes, table: Pointer, label: int, weight: float) -> None:
     """Add a weight, which must be above 0, to a label's total."""
     if votes.is_float and label == votes.sign_bit:
         label = 0  # −0.0 is the label 0.0
@@ -59,7 +58,7 @@ def add_vote(votes: Any, table: Pointer, label: int, weight: float) -> None:
 
 
 @step
-def sort_key(votes: Any, label: int) -> int:
+def sort_key(votes: Votes, label: int) -> int:
     """Map a label's bits to an int64 that sorts as the label's value does."""
     if label & votes.sign_bit:
         magnitude = label & (votes.sign_bit - 1)
@@ -68,7 +67,7 @@ def sort_key(votes: Any, label: int) -> int:
 
 
 @step
-def take_winner(votes: Any, table: Pointer) -> int:
+def take_winner(votes: Votes, table: Pointer) -> int:
     """Return the label with the most weight, or the smallest on a tie, and empty the table."""
     labels, weights = table + votes.slots, holding(table + 2 * votes.slots, FLOAT64)
     best, best_weight = 0, -1.0

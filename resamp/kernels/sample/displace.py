@@ -63,6 +63,7 @@ from resamp.kernels.sample.displace_records import (
     LARGEST_MISS,
     WORDS_PER_WINDOW,
     DisplaceJob,
+    FieldAxis,
 )
 from resamp.kernels.sample.point_rows import INT64
 
@@ -83,7 +84,9 @@ def interleave(x: VectorType, y: VectorType, z: VectorType, like: VectorType) ->
     count = like.lanes // x.lanes
     picks = [part * x.lanes + lane for lane in range(x.lanes) for part in range(count)]
 
-    def emitter(builder: Any, a: Any, b: Any, c: Any, _: Any) -> Any:
+    def emitter(
+        builder: emit.Builder, a: emit.Value, b: emit.Value, c: emit.Value, _: emit.Value
+    ) -> emit.Value:
         return emit.shuffle(builder, emit.join(builder, [a, b]), emit.join(builder, [c, c]), picks)
 
     return like, emitter
@@ -105,7 +108,9 @@ def gather_runs(pointer: PointerType, offsets: PointerType, like: VectorType, ea
     is_word = count * storage_size(pointer.element) == 8
     kind = ir.DoubleType() if is_word else ir.VectorType(stored.element, count)
 
-    def emitter(builder: Any, base: Any, table: Any, *_: Any) -> Any:
+    def emitter(
+        builder: emit.Builder, base: emit.Value, table: emit.Value, *_: emit.Value
+    ) -> emit.Value:
         runs = read_at_offsets(builder, base, table, range(each.lanes), kind)
         joined = builder.bitcast((assemble if is_word else emit.join)(builder, runs), stored)
         return emit.convert(builder, joined, pointer.element, like.element)
@@ -139,7 +144,7 @@ def _apply_affine(matrix: Pointer, p: Triple) -> Triple:
 
 
 @step
-def _add_scaled(a: Triple, b: Triple, times: Any) -> Triple:
+def _add_scaled(a: Triple, b: Triple, times: Vector | float) -> Triple:
     """Return a + b × times."""
     x, y = multiply_add(b[0], times, a[0]), multiply_add(b[1], times, a[1])
     return x, y, multiply_add(b[2], times, a[2])
@@ -187,17 +192,17 @@ def _cubic_weights(t: Vector) -> tuple[Vector, ...]:
 
 
 @step
-def _is_within(axis: Any, g: Vector) -> Vector:
+def _is_within(axis: FieldAxis, g: Vector) -> Vector:
     return (g >= axis.lowest) & (g < axis.highest)
 
 
 @step
-def _is_inside(job: Any, g: Triple) -> Vector:
+def _is_inside(job: DisplaceJob, g: Triple) -> Vector:
     return _is_within(job.x, g[0]) & _is_within(job.y, g[1]) & _is_within(job.z, g[2])
 
 
 @step
-def _outside_result(job: Any, g: Triple) -> Triple:
+def _outside_result(job: DisplaceJob, g: Triple) -> Triple:
     """Return what a point outside the field becomes: itself, or NaN, as the job says."""
     return g[0] + job.outside_offset, g[1] + job.outside_offset, g[2]
 
@@ -214,7 +219,7 @@ def _make_displace(lanes: int, rank: int, taps: int, is_planar: bool) -> tuple[A
     tap_stride, component_stride = (1, taps) if is_planar else (rank, 1)
 
     @step
-    def locate_axis(axis: Any, g: Vector, fractions: Pointer) -> Vector:
+    def locate_axis(axis: FieldAxis, g: Vector, fractions: Pointer) -> Vector:
         """Store the fractions along one axis, and return the windows' byte offsets along it."""
         position = at_most(at_least(g - (taps - 2) / 2, 0), axis.end)
         first = at_most(at_least(floor(position), axis.low), axis.last_window)
@@ -222,14 +227,14 @@ def _make_displace(lanes: int, rank: int, taps: int, is_planar: bool) -> tuple[A
         return (first - axis.low) * axis.stride
 
     @step
-    def locate(job: Any, windows: Pointer, g: Triple) -> None:
+    def locate(job: DisplaceJob, windows: Pointer, g: Triple) -> None:
         x = locate_axis(job.x, g[0], windows + lanes)
         y = locate_axis(job.y, g[1], windows + 2 * lanes)
         offsets = x + y + locate_axis(job.z, g[2], windows + 3 * lanes)
         store(holding(windows, no_offset), truncate(offsets, no_offset))
 
     @step
-    def blend_rows(job: Any, field: Pointer, windows: Pointer) -> tuple[Vector, ...]:
+    def blend_rows(job: DisplaceJob, field: Pointer, windows: Pointer) -> tuple[Vector, ...]:
         """Sum one run over the rows of each window. Return a vector for each of its elements."""
         y_weights = weights_at(load(windows + 2 * lanes, zero))
         z_weights = weights_at(load(windows + 3 * lanes, zero))
@@ -247,7 +252,7 @@ def _make_displace(lanes: int, rank: int, taps: int, is_planar: bool) -> tuple[A
         return parts(unzipped(total, zero), zero)
 
     @step
-    def displace(job: Any, field: Pointer, windows: Pointer, g: Triple) -> Triple:
+    def displace(job: DisplaceJob, field: Pointer, windows: Pointer, g: Triple) -> Triple:
         values = (
             blend_rows(job, field, windows)
             + blend_rows(job, shifted(field, job.run_stride), windows)
@@ -271,7 +276,7 @@ def _make_forward_move(displace: Any) -> Any:
     """Make the step that moves points forwards. Their windows must have been located."""
 
     @step
-    def move(job: Any, field: Pointer, windows: Pointer, g: Triple, _: Pointer) -> Triple:
+    def move(job: DisplaceJob, field: Pointer, windows: Pointer, g: Triple, _: Pointer) -> Triple:
         return _select(
             _is_inside(job, g), displace(job, field, windows, g), _outside_result(job, g)
         )
@@ -289,13 +294,13 @@ def _make_inverse_move(locate: Any, displace: Any, lanes: int) -> Any:
     zero: Vector = Zeros("float64", lanes)
 
     @shared_step
-    def evaluate(job: Any, field: Pointer, windows: Pointer, g: Triple) -> Triple:
+    def evaluate(job: DisplaceJob, field: Pointer, windows: Pointer, g: Triple) -> Triple:
         locate(job, windows, g)
         return displace(job, field, windows, g)
 
     @step
     def newton_step(
-        job: Any, field: Pointer, windows: Pointer, g: Triple, image: Triple, gap: Triple
+        job: DisplaceJob, field: Pointer, windows: Pointer, g: Triple, image: Triple, gap: Triple
     ) -> Triple:
         """Solve Jacobian × step = ``gap`` at ``g``, which the field moves to ``image``.
 
@@ -319,7 +324,7 @@ def _make_inverse_move(locate: Any, displace: Any, lanes: int) -> Any:
 
     @step
     def move(
-        job: Any, field: Pointer, windows: Pointer, goal: Triple, residuals: Pointer
+        job: DisplaceJob, field: Pointer, windows: Pointer, goal: Triple, residuals: Pointer
     ) -> Triple:
         best, direction, step_size = goal, (zero, zero, zero), zero
         residual = where(_dot(goal, goal) < _MAX_SQUARED_NORM, splat(_FIRST_RESIDUAL, zero), 0)
@@ -374,11 +379,11 @@ def run(
         return g[0], g[1], g[rank - 1] if rank == 3 else zero
 
     @step
-    def read_listed(job: Any, points: Pointer, x: int, y: int, z: int) -> Triple:
+    def read_listed(job: DisplaceJob, points: Pointer, x: int, y: int, z: int) -> Triple:
         return load_points(points)
 
     @step
-    def from_matrix(job: Any, points: Pointer, x: int, y: int, z: int) -> Triple:
+    def from_matrix(job: DisplaceJob, points: Pointer, x: int, y: int, z: int) -> Triple:
         return _apply_affine(
             job.out_to_field, (load(job.lane_numbers, zero) + x, zero + y, zero + z)
         )
@@ -386,13 +391,18 @@ def run(
     get_points = read_listed if is_listed else from_matrix
 
     @step
-    def write_points(job: Any, out: Pointer, g: Triple) -> None:
+    def write_points(job: DisplaceJob, out: Pointer, g: Triple) -> None:
         g = _apply_affine(job.field_to_points, g)
         store(out, interleave(g[0], g[1], g[2], interleaved))
 
     @step
     def displace_aligned(
-        job: Any, field: Pointer, out: Pointer, windows: Pointer, at: Any, count: int
+        job: DisplaceJob,
+        field: Pointer,
+        out: Pointer,
+        windows: Pointer,
+        at: tuple[int, int, int],
+        count: int,
     ) -> int:
         """Move points that lie on consecutive voxels of the field, with no interpolation.
 
@@ -430,12 +440,12 @@ def run(
 
     @step
     def displace_chunk(
-        job: Any,
+        job: DisplaceJob,
         field: Pointer,
         out: Pointer,
         windows: Pointer,
         residuals: Pointer,
-        at: Any,
+        at: tuple[int, int, int],
         count: int,
     ) -> None:
         """Move ``count`` consecutive points of a row.
@@ -460,7 +470,13 @@ def run(
 
     @entry(*kinds, real="float64", unrolled=True)
     def run_box(
-        job: Any, field: Pointer, out: Pointer, box: Pointer, windows: Pointer, _: int, last: int
+        job: DisplaceJob,
+        field: Pointer,
+        out: Pointer,
+        box: Pointer,
+        windows: Pointer,
+        _: int,
+        last: int,
     ) -> None:
         residuals, width, done = holding(box + BOX_WORDS, zero), box[BOX_WIDTH], 0
         for z in range(box[BOX_Z], box[BOX_Z] + box[BOX_DEPTH]):

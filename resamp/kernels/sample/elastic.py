@@ -17,6 +17,7 @@ from resamp.kernels.sample.sample_records import (
     FLOW_NODES,
     FLOW_SCALES,
     MAX_BLOCK_WIDTH,
+    SampleJob,
 )
 
 
@@ -38,7 +39,7 @@ def _dense_flow_reader(flow_type: str, rank: int, lanes: int) -> tuple[Any, Any]
 
     @step
     def begin(
-        job: Any,
+        job: SampleJob,
         words: Pointer,
         out_coords: Pointer,
         y: float,
@@ -79,7 +80,7 @@ def _coarse_flow_reader(rank: int, lanes: int) -> tuple[Any, Any]:
     double, pitch = Zeros("float64", lanes), MAX_BLOCK_WIDTH + lanes
 
     @step
-    def interpolate_yz(node: Pointer, yz_place: Any) -> float:
+    def interpolate_yz(node: Pointer, yz_place: tuple[int, float, int, float]) -> float:
         """Interpolate one component between the rows and the layers of nodes."""
         y_step, y_fraction, z_step, z_fraction = yz_place
         near = lerp(node, y_step, y_fraction)
@@ -88,14 +89,16 @@ def _coarse_flow_reader(rank: int, lanes: int) -> tuple[Any, Any]:
         return near + (lerp(node + z_step, y_step, y_fraction) - near) * z_fraction
 
     @step
-    def line_between_nodes(node: Pointer, x_step: int, yz_place: Any) -> tuple[float, float]:
+    def line_between_nodes(
+        node: Pointer, x_step: int, yz_place: tuple[int, float, int, float]
+    ) -> tuple[float, float]:
         """Return a component at a cell's first node, and its change across the cell."""
         first = interpolate_yz(node, yz_place)
         return first, interpolate_yz(node + x_step, yz_place) - first
 
     @step
     def begin(
-        job: Any,
+        job: SampleJob,
         words: Pointer,
         out_coords: Pointer,
         y: float,
@@ -155,7 +158,9 @@ def elastic_reader(
     shift = FIXED_POINT_BIAS if is_fixed else 0.0
 
     @step
-    def begin(job: Any, words: Pointer, x: int, y: int, z: int, count: int, buffer: Pointer) -> Any:
+    def begin(
+        job: SampleJob, words: Pointer, x: int, y: int, z: int, count: int, buffer: Pointer
+    ) -> ElasticRow:
         out_coords, last_row = holding(job.out_coords, FLOAT64), words + rank * (rank + 1)
         row = out_coords[job.y_coords_at + y]
         layer = out_coords[job.y_coords_at + job.height + z] if rank == 3 else 0.0
@@ -174,7 +179,7 @@ def elastic_reader(
         return (total + point[2] * terms[2] if rank == 3 else total) + terms[rank]
 
     @step
-    def points_at(row: Any, start: int) -> tuple[Vector, ...]:
+    def points_at(row: ElasticRow, start: int) -> tuple[Vector, ...]:
         vectors, x_coords, y, z, matrix, is_projective = row
         g, side = vectors_at(vectors, start), rank + 1
         point = g[0] + load(x_coords + start, double), g[1] + y, g[rank - 1] + z

@@ -19,6 +19,7 @@ from typing import Any
 
 import numpy as np
 from numba import types
+from numpy.typing import NDArray
 
 from resamp.kernels.compiler import emit
 from resamp.kernels.compiler.build import Entry, entry, step
@@ -53,6 +54,7 @@ from resamp.kernels.sample.sample_records import (
     BLOCK_POINTS,
     ROW_BYTES,
     Padding,
+    SampleAxis,
     SampleJob,
 )
 
@@ -73,7 +75,7 @@ def split_fixed_point(position: VectorType) -> Typed:
     """Split positions that have FIXED_POINT_BIAS added into their upper words and fractions."""
     whole, fraction = VectorType("uint32", position.lanes), VectorType("float32", position.lanes)
 
-    def emitter(builder: Any, value: Any) -> Any:
+    def emitter(builder: emit.Builder, value: emit.Value) -> emit.Value:
         words = builder.bitcast(value, VectorType("uint32", 2 * position.lanes).llvm)
         low, high = (
             emit.shuffle(builder, words, words, range(k, 2 * position.lanes, 2)) for k in (0, 1)
@@ -94,18 +96,18 @@ def rounded_bits(position: VectorType) -> Typed:
 
 
 @step
-def clamp(vector: Vector, low: Any, high: Any) -> Vector:
+def clamp(vector: Vector, low: Vector | float, high: Vector | float) -> Vector:
     return at_most(at_least(vector, low), high)
 
 
 @step
-def linear_weights(axis: Any, t: Vector) -> tuple[Vector, ...]:
+def linear_weights(axis: SampleAxis, t: Vector) -> tuple[Vector, ...]:
     """Return the two weights at the fraction ``t``, the distance from the sample below."""
     return splat(1, t) - t, t
 
 
 @step
-def cubic_weights(axis: Any, t: Vector) -> tuple[Vector, ...]:
+def cubic_weights(axis: SampleAxis, t: Vector) -> tuple[Vector, ...]:
     """Return Keys' cubic at the distances 1 + t, t, 1 − t and 2 − t, or the cubic B-spline.
 
     The B-spline is for an axis that holds a spline's coefficients. Keys' cubic is factored, so that
@@ -129,7 +131,7 @@ def tent(distance: Vector) -> Vector:
 
 
 @step
-def four_tent_weights(axis: Any, t: Vector) -> tuple[Vector, ...]:
+def four_tent_weights(axis: SampleAxis, t: Vector) -> tuple[Vector, ...]:
     """Return four weights of the linear filter, widened up to twice for antialiasing."""
     narrowing, u = 1 / axis.max_widening, splat(1, t) - t
     a, b = tent((t + 1) * narrowing), tent(t * narrowing)
@@ -139,7 +141,7 @@ def four_tent_weights(axis: Any, t: Vector) -> tuple[Vector, ...]:
 
 
 @step
-def six_tent_weights(axis: Any, t: Vector) -> tuple[Vector, ...]:
+def six_tent_weights(axis: SampleAxis, t: Vector) -> tuple[Vector, ...]:
     """Return six weights of the linear filter, widened up to three times for antialiasing."""
     narrowing, u = 1 / axis.max_widening, splat(1, t) - t
     a, b, c = tent((t + 2) * narrowing), tent((t + 1) * narrowing), tent(t * narrowing)
@@ -155,7 +157,7 @@ def six_tent_weights(axis: Any, t: Vector) -> tuple[Vector, ...]:
     )
 
 
-def _lanczos_without_zeros(squares: Any) -> Any:
+def _lanczos_without_zeros(squares: NDArray[np.float64]) -> NDArray[np.float64]:
     """Return Lanczos-3 at these squared distances, divided by the factors that give its zeros."""
     distances = np.sqrt(squares)
     zeros = (squares - 1) * (squares - 4) * (squares - 9) ** 2
@@ -172,7 +174,7 @@ def lanczos(distance: VectorType) -> Typed:
     fitted = np.polynomial.Chebyshev.interpolate(_lanczos_without_zeros, degree, [0, 9])
     *terms, highest = fitted.convert(kind=np.polynomial.Polynomial).coef.astype(float).tolist()
 
-    def emitter(builder: Any, value: Any) -> Any:
+    def emitter(builder: emit.Builder, value: emit.Value) -> emit.Value:
         square, total = builder.fmul(value, value), emit.constant(value, highest)
         for term in reversed(terms):
             total = emit.lanewise(builder, "fmuladd", total, square, emit.constant(value, term))
@@ -184,7 +186,7 @@ def lanczos(distance: VectorType) -> Typed:
 
 
 @step
-def lanczos_weights(axis: Any, t: Vector) -> tuple[Vector, ...]:
+def lanczos_weights(axis: SampleAxis, t: Vector) -> tuple[Vector, ...]:
     a, b, c = lanczos(t + 2), lanczos(t + 1), lanczos(t)
     d, e, f = lanczos(t - 1), lanczos(t - 2), lanczos(t - 3)
     total = (a + f) + (b + e) + (c + d)
@@ -193,7 +195,7 @@ def lanczos_weights(axis: Any, t: Vector) -> tuple[Vector, ...]:
 
 
 @step
-def reflect_coordinate(axis: Any, g: Vector) -> Vector:
+def reflect_coordinate(axis: SampleAxis, g: Vector) -> Vector:
     """Fold coordinates into the range between the two mirrors. Inf becomes NaN.
 
     With mirrors at −1 and 1, nothing is rounded.
@@ -205,7 +207,7 @@ def reflect_coordinate(axis: Any, g: Vector) -> Vector:
 
 
 @step
-def reflect_index(job: Any, axis: Any, index: Vector) -> Vector:
+def reflect_index(job: SampleJob, axis: SampleAxis, index: Vector) -> Vector:
     """Return the index inside the array that any index stands for under reflection."""
     period = max(2 * (axis.length - 1 + job.mirror_gap), 1)
     index = index - floor(index / period) * period
@@ -213,13 +215,13 @@ def reflect_index(job: Any, axis: Any, index: Vector) -> Vector:
 
 
 @step
-def zero_on_flat_axis(axis: Any, g: Vector) -> Vector:
+def zero_on_flat_axis(axis: SampleAxis, g: Vector) -> Vector:
     """On an axis whose scale is 0, make all but NaN zero, so that Inf × 0 does not give NaN."""
     return where(g == g, splat(0, g), g) if axis.scale == 0 else g
 
 
 @step
-def is_located(job: Any, axis: Any, position: Vector) -> Vector:
+def is_located(job: SampleJob, axis: SampleAxis, position: Vector) -> Vector:
     """Say which positions are sampled: all but NaN, or under ITK's padding only those inside."""
     if job.padding == ITK:
         return (position >= -0.5) & (position < axis.length - 0.5)
@@ -227,7 +229,7 @@ def is_located(job: Any, axis: Any, position: Vector) -> Vector:
 
 
 @step
-def pad_index(job: Any, axis: Any, index: Vector) -> Vector:
+def pad_index(job: SampleJob, axis: SampleAxis, index: Vector) -> Vector:
     """Return the index that a tap reads under the padding; one outside the array for zeros."""
     last = axis.length - 1 + axis.halo
     if job.padding == ZEROS:
@@ -264,7 +266,14 @@ def _make_block_loop(
 
     @entry(SampleJob, elements, "uint8", int, int, int, int, int, unrolled=True)
     def locate(
-        job: Any, points: Pointer, scratch: Pointer, x: int, y: int, z: int, columns: int, rows: int
+        job: SampleJob,
+        points: Pointer,
+        scratch: Pointer,
+        x: int,
+        y: int,
+        z: int,
+        columns: int,
+        rows: int,
     ) -> None:
         edge_list, first = holding(scratch + edge_list_at, INT64), 0
         for block_row in range(rows):
@@ -323,7 +332,7 @@ def windows(
         return convert(convert(upper - _FIXED_ZERO, signed), index_zero), fraction
 
     @step
-    def find_window_real(axis: Any, g: Vector) -> tuple[Vector, ...]:
+    def find_window_real(axis: SampleAxis, g: Vector) -> tuple[Vector, ...]:
         """Return the window's byte offset, the fraction, and whether the window lies inside."""
         below, t = split_real(multiply_add(g, axis.scale, axis.centre))
         low = splat(axis.low + taps_before, below)
@@ -331,14 +340,14 @@ def windows(
         return truncate(below - low, no_offset) * axis.stride, t, fits
 
     @step
-    def find_window_fixed(axis: Any, g: Vector) -> tuple[Vector, ...]:
+    def find_window_fixed(axis: SampleAxis, g: Vector) -> tuple[Vector, ...]:
         upper, t = split_fixed_point(g)
         first = upper - (_FIXED_ZERO + axis.low + taps_before)
         fits = first < max(axis.high - axis.low - taps + 1, 0)
         return convert(first, no_offset) * axis.stride, t, fits
 
     @step
-    def is_outside_real(axis: Any, g: Vector) -> Vector:
+    def is_outside_real(axis: SampleAxis, g: Vector) -> Vector:
         """Say which windows lie wholly beyond this axis and its halo."""
         position = multiply_add(g, axis.scale, axis.centre)
         return (position < -1 - taps_before - axis.halo) | (
@@ -346,14 +355,14 @@ def windows(
         )
 
     @step
-    def is_outside_fixed(axis: Any, g: Vector) -> Vector:
+    def is_outside_fixed(axis: SampleAxis, g: Vector) -> Vector:
         first = split_fixed_point(g)[0] - (_FIXED_ZERO - 1 - taps_before - axis.halo)
         return first >= axis.length + 2 * axis.halo + taps - 1
 
     is_outside = is_outside_fixed if is_fixed else is_outside_real
 
     @step
-    def are_all_outside(job: Any, point: tuple[Vector, ...]) -> bool:
+    def are_all_outside(job: SampleJob, point: tuple[Vector, ...]) -> bool:
         """Say whether every window lies wholly on a padding that reads no sample."""
         is_far = zero != 0
         for k in range(rank):
@@ -366,7 +375,7 @@ def windows(
 
     @step
     def fold_at_edge(
-        job: Any, axis: Any, position: Vector, weights: Pointer, tap_places: Pointer
+        job: SampleJob, axis: SampleAxis, position: Vector, weights: Pointer, tap_places: Pointer
     ) -> tuple[Vector, ...]:
         """Move the window inside, and give each tap's weight to the sample that it stands for.
 
@@ -420,7 +429,7 @@ def windows(
 
     @step
     def locate_interior(
-        job: Any, point: tuple[Vector, ...], scratch: Pointer, first_point: int
+        job: SampleJob, point: tuple[Vector, ...], scratch: Pointer, first_point: int
     ) -> bool:
         """Locate a vector of points as if no window met an edge, and say whether none does."""
         weights = holding(scratch + WEIGHTS_AT, weight) + first_point
@@ -437,7 +446,7 @@ def windows(
 
     @step
     def locate_at_edge(
-        job: Any, point: tuple[Vector, ...], scratch: Pointer, first_point: int
+        job: SampleJob, point: tuple[Vector, ...], scratch: Pointer, first_point: int
     ) -> None:
         """Locate again a vector of points, some of whose windows meet an edge."""
         offsets, coverage = no_offset, weight
@@ -481,7 +490,7 @@ def nearest(
     index_zero = Zeros(index_type, lanes)
 
     @step
-    def position_and_index(job: Any, axis: Any, g: Vector) -> tuple[Vector, ...]:
+    def position_and_index(job: SampleJob, axis: SampleAxis, g: Vector) -> tuple[Vector, ...]:
         """Return a coordinate's position, and the nearest index. Ties go up under ITK's padding."""
         if axis.shift:
             g = ((g + axis.shift) * axis.span - axis.drop) * axis.half
@@ -512,13 +521,13 @@ def nearest(
         return offsets, status
 
     @step
-    def index_in_voxels(job: Any, axis: Any, g: Vector) -> tuple[Vector, ...]:
+    def index_in_voxels(job: SampleJob, axis: SampleAxis, g: Vector) -> tuple[Vector, ...]:
         """Return the index, counted from the first in memory, and whether it is in memory."""
         index = rounded_bits(g) - (_ROUNDER_BITS + axis.low)
         return narrow_integers(index, no_offset), index < axis.high - axis.low
 
     @step
-    def index_of_any_point(job: Any, axis: Any, g: Vector) -> tuple[Vector, ...]:
+    def index_of_any_point(job: SampleJob, axis: SampleAxis, g: Vector) -> tuple[Vector, ...]:
         index = position_and_index(job, axis, g)[1]
         clamped = clamp(index, axis.low, axis.high - 1)
         return truncate(clamped - axis.low, no_offset), clamped == index
@@ -545,7 +554,7 @@ def nearest(
 
     @step
     def locate_at_edge(
-        job: Any, point: tuple[Vector, ...], scratch: Pointer, first_point: int
+        job: SampleJob, point: tuple[Vector, ...], scratch: Pointer, first_point: int
     ) -> None:
         buffer, are_finite = holding(scratch + WEIGHTS_AT, zero), zero == 0
         for k in range(rank):

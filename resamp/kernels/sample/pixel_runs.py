@@ -28,7 +28,7 @@ from resamp.kernels.sample.sample_records import BLOCK_POINTS
 
 
 def read_word_pairs(
-    builder: Any, rows: list[Any], offset_table: Any, lanes: int
+    builder: emit.Builder, rows: list[Any], offset_table: emit.Value, lanes: int
 ) -> list[list[Any]]:
     """Emit loads of eight bytes at each of ``lanes`` offsets, from each of several rows.
 
@@ -54,7 +54,7 @@ def read_word_pairs(
 
 
 def _read_window_rows(
-    builder: Any, window: Any, element: str, rank: int, taps: int, run: int, lanes: int
+    builder: emit.Builder, window: Any, element: str, rank: int, taps: int, run: int, lanes: int
 ) -> Iterator[list[Any]]:
     """Yield each row of the windows, y fastest, as a vector of words for each of ``run`` elements.
 
@@ -104,8 +104,13 @@ def make_run_sums(lanes: int, rank: int, taps: int, channels: int, is_nan_safe: 
         is_real = source.element == "float32"
 
         def emitter(
-            builder: Any, base: Any, offsets: Any, weights: Any, tap_offsets: Any, *_: Any
-        ) -> Any:
+            builder: emit.Builder,
+            base: emit.Value,
+            offsets: emit.Value,
+            weights: emit.Value,
+            tap_offsets: emit.Value,
+            *_: emit.Value,
+        ) -> emit.Value:
             def add_tap(totals: list[Any], values: list[Any], tap: int) -> list[Any]:
                 weight = emit.read(builder, builder.gep(weights, [I64(tap * BLOCK_POINTS)]), reals)
                 if is_real and is_nan_safe:
@@ -144,7 +149,7 @@ def make_corner_reader(lanes: int, rank: int, taps: int) -> Any:
     def read_corners(labels: PointerType, source: PointerType, *_: Any) -> Typed:
         """Store a vector of words for each tap of the windows, x fastest."""
 
-        def emitter(builder: Any, out: Any, *window: Any) -> None:
+        def emitter(builder: emit.Builder, out: emit.Value, *window: Any) -> None:
             rows = _read_window_rows(builder, window, source.element, rank, taps, taps, lanes)
             for corner, words in enumerate(itertools.chain(*rows)):
                 emit.write(builder, builder.gep(out, [I64(corner * lanes)]), words)
@@ -161,7 +166,7 @@ def make_pixel_writer(lanes: int, channels: int, overshoots: bool) -> Any:
     """
     words = ir.VectorType(I32, lanes)
 
-    def pack_bytes(builder: Any, sums: Any) -> Any:
+    def pack_bytes(builder: emit.Builder, sums: emit.Value) -> emit.Value:
         """Round the sums to bytes. Bytes shuffle slowly, so each pixel is assembled in a word."""
         pixels = ir.Constant(words, None)
         for k in range(channels):
@@ -175,7 +180,9 @@ def make_pixel_writer(lanes: int, channels: int, overshoots: bool) -> Any:
 
     @operation
     def store_pixels(pointer: PointerType, *_: Any) -> Typed:
-        def emitter(builder: Any, address: Any, sums: Any, *_: Any) -> None:
+        def emitter(
+            builder: emit.Builder, address: emit.Value, sums: emit.Value, *_: emit.Value
+        ) -> None:
             if pointer.element == "uint8":
                 value, by_pixel, by_channel = pack_bytes(builder, sums), 4, 1
             else:

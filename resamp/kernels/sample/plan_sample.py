@@ -1,7 +1,5 @@
 """The planner of a sampling job: its blocks, channel offsets, coordinates and scratch memory."""
 
-from typing import Any
-
 from resamp.kernels.compiler.build import Entry, entry, step
 from resamp.kernels.compiler.cpu import Target
 from resamp.kernels.compiler.datatypes import Pointer
@@ -52,7 +50,9 @@ _FIRST, _GAIN, _SHIFT, _DIVISOR, _COORD_WORDS = range(5)
 
 
 @step
-def list_channel_offsets(arena: Pointer, others: Pointer, count: int, total: int) -> Any:
+def list_channel_offsets(
+    arena: Pointer, others: Pointer, count: int, total: int
+) -> tuple[Pointer, Pointer]:
     """List every channel's offset in input and output. ``others`` has their ``count`` axes."""
     offsets, out_offsets = allocate(arena, total, INT64), allocate(arena, total, INT64)
     offsets[0] = out_offsets[0] = 0
@@ -79,7 +79,9 @@ def plan(target: Target) -> Entry:
     """Build the planner, which writes a ``SampleJob`` to the arena and runs it if it is small."""
 
     @entry(SampleSetup, SampleCall, SampleAxis, "int64", int, int)
-    def run(setup: Any, call: Any, axes: Any, arena: Pointer, source: int, out: int) -> None:
+    def run(
+        setup: SampleSetup, call: SampleCall, axes: Pointer, arena: Pointer, source: int, out: int
+    ) -> None:
         rank, taps, lanes = setup.rank, setup.taps, setup.lanes
         width, height, depth = call.width, call.height, call.depth
         others = words_of(call) + _CALL_WORDS

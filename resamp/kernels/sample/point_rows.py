@@ -11,7 +11,7 @@ from resamp.kernels.compiler.build import step
 from resamp.kernels.compiler.datatypes import Pointer, Vector, Zeros
 from resamp.kernels.compiler.memory import holding, load, prefetch, store
 from resamp.kernels.compiler.vector import convert, multiply_add, parts, splat, unzipped
-from resamp.kernels.sample.sample_records import BLOCK_POINTS, FIXED_REACH
+from resamp.kernels.sample.sample_records import BLOCK_POINTS, FIXED_REACH, SampleJob
 
 FLOAT64, INT64 = Zeros("float64", 1), Zeros("int64", 1)
 # Added to a position, this makes a float64 whose upper 32 bits count whole indices, and whose
@@ -31,7 +31,7 @@ class MatrixRow(NamedTuple):
 class FlowRow(NamedTuple):
     """A row of outputs under a flow."""
 
-    vectors: Any  # the row of the flow, as ``list_reader`` prepares it
+    vectors: tuple[Pointer, int, Pointer]  # the row of the flow, as ``list_reader`` prepares it
     x_coords: Pointer
     y: float
     z: float
@@ -46,8 +46,8 @@ def list_reader(
 
     @step
     def begin(
-        job: Any, points: Pointer, x: int, y: int, z: int, count: int, buffer: Pointer
-    ) -> Any:
+        job: SampleJob, points: Pointer, x: int, y: int, z: int, count: int, buffer: Pointer
+    ) -> tuple[Pointer, int, Pointer]:
         points, whole, tail = points + x * rank, count & -lanes, holding(buffer, element)
         if whole < count:  # the last vector is filled up with zeros
             store(tail, interleaved)
@@ -56,7 +56,7 @@ def list_reader(
         return points, whole, tail
 
     @step
-    def points_at(row: Any, start: int) -> tuple[Vector, ...]:
+    def points_at(row: tuple[Pointer, int, Pointer], start: int) -> tuple[Vector, ...]:
         points, whole, tail = row
         vector_start = points + start * rank if start < whole else tail
         for axis in range(rank):
@@ -79,7 +79,9 @@ def matrix_reader(
     double, rounded, zero = (Zeros(real, lanes) for real in ("float64", point_type, coord_type))
 
     @step
-    def slope_and_intercept(job: Any, terms: Pointer, y: int, z: int) -> tuple[Vector, Vector]:
+    def slope_and_intercept(
+        job: SampleJob, terms: Pointer, y: int, z: int
+    ) -> tuple[Vector, Vector]:
         out_coords, total = holding(job.out_coords, FLOAT64) + job.y_coords_at, terms[rank]
         if rank == 3:
             total += out_coords[job.height + z] * terms[2]
@@ -87,8 +89,8 @@ def matrix_reader(
 
     @step
     def begin(
-        job: Any, matrix: Pointer, x: int, y: int, z: int, count: int, buffer: Pointer
-    ) -> Any:
+        job: SampleJob, matrix: Pointer, x: int, y: int, z: int, count: int, buffer: Pointer
+    ) -> MatrixRow:
         side = rank + 1
         last_row = matrix + rank * side
         is_projective = (
@@ -110,7 +112,7 @@ def matrix_reader(
         return convert(convert(g, rounded), zero)
 
     @step
-    def points_at(row: Any, start: int) -> tuple[Vector, ...]:
+    def points_at(row: MatrixRow, start: int) -> tuple[Vector, ...]:
         """Return x, y and z, and then the homogeneous divisor."""
         x_coords, (a, b, c), divisor, is_projective = row
         x, w = load(x_coords + start, double), splat(1, double)
@@ -126,7 +128,7 @@ def matrix_reader(
         )
 
     @step
-    def fixed_points_at(row: Any, start: int) -> tuple[Vector, ...]:
+    def fixed_points_at(row: MatrixRow, start: int) -> tuple[Vector, ...]:
         x_coords, (a, b, c), divisor, is_projective = row
         x = load(x_coords + start, double)
         if not is_projective:
@@ -158,8 +160,8 @@ def flow_reader(
 
     @step
     def begin(
-        job: Any, points: Pointer, x: int, y: int, z: int, count: int, buffer: Pointer
-    ) -> Any:
+        job: SampleJob, points: Pointer, x: int, y: int, z: int, count: int, buffer: Pointer
+    ) -> FlowRow:
         first, out_coords = (z * job.height + y) * job.width + x, holding(job.out_coords, FLOAT64)
         y_coords = out_coords + job.y_coords_at
         layer = y_coords[job.height + z] if rank == 3 else 0.0
@@ -167,7 +169,7 @@ def flow_reader(
         return FlowRow(vectors, out_coords + x, y_coords[y], layer)
 
     @step
-    def points_at(row: Any, start: int) -> tuple[Vector, ...]:
+    def points_at(row: FlowRow, start: int) -> tuple[Vector, ...]:
         vectors, x_coords, y, z = row
         g = vectors_at(vectors, start)
         gx, gy, gz = g[0] + load(x_coords + start, double), g[1] + y, g[rank - 1] + z

@@ -5,8 +5,6 @@ line. It is copied to the scratch memory with its padding, filtered into a secon
 and copied back.
 """
 
-from typing import Any
-
 from resamp.kernels.compiler.build import Entry, entry, step
 from resamp.kernels.compiler.cpu import Target
 from resamp.kernels.compiler.datatypes import Pointer, Zeros
@@ -36,7 +34,13 @@ def strips(target: Target, real: str) -> Entry:
 
     @entry(PrefilterJob, real, real, real, real, int, int, real=real)
     def run(
-        job: Any, array: Pointer, _: Pointer, __: Pointer, scratch: Pointer, unit: int, last: int
+        job: PrefilterJob,
+        array: Pointer,
+        _: Pointer,
+        __: Pointer,
+        scratch: Pointer,
+        unit: int,
+        last: int,
     ) -> None:
         radius, inner, weights = job.radius, job.inner, job.weights
         rows = job.length + 2 * radius

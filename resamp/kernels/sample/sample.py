@@ -97,7 +97,7 @@ def scatter(out: Pointer, out_step: int, source: Pointer, size: int, count: int)
 
 
 @step
-def apply_fields(job: Any, fields: Pointer, points: Pointer, block: tuple[int, ...]) -> None:
+def apply_fields(job: SampleJob, fields: Pointer, points: Pointer, block: tuple[int, ...]) -> None:
     """List a block's points by taking them through each displacement field in turn.
 
     ``block`` is its first x, y and z, its width in points rounded up to whole vectors, and its
@@ -113,7 +113,7 @@ def apply_fields(job: Any, fields: Pointer, points: Pointer, block: tuple[int, .
 
 
 @step
-def prefetch_offset_word(job: Any, scratch: Pointer) -> Pointer:
+def prefetch_offset_word(job: SampleJob, scratch: Pointer) -> Pointer:
     """Point to the word of scratch memory that tells a blend kernel how far ahead to prefetch."""
     return holding(scratch + (job.results_at - 8), INT64)
 
@@ -131,7 +131,7 @@ def item_prefetch_offset(job: Any, matrix: Pointer) -> int:
 
 @step
 def prefetch_windows(
-    job: Any, source_ahead: Pointer, offsets: Pointer, lanes: int, size: int
+    job: SampleJob, source_ahead: Pointer, offsets: Pointer, lanes: int, size: int
 ) -> None:
     """Prefetch what later points will read, at some of this vector's offsets.
 
@@ -152,7 +152,7 @@ def units(target: Target) -> Entry:
 
     @entry(SampleJob, "uint8", "uint8", "uint8", "uint8", int, int)
     def run(
-        job: Any,
+        job: SampleJob,
         source: Pointer,
         out: Pointer,
         points: Pointer,
@@ -302,7 +302,7 @@ def _make_blend_loop(
 
     @entry(SampleJob, "uint8", source_type, out_type, int, int, "int64", unrolled=True)
     def blend(
-        job: Any,
+        job: SampleJob,
         scratch: Pointer,
         source: Pointer,
         out: Pointer,
@@ -452,7 +452,7 @@ def nearest(target: Target, raw_type: str, offset_type: str) -> Entry:
 
     @entry(SampleJob, "uint8", raw_type, raw_type, int, int, unrolled=True)
     def blend(
-        job: Any, scratch: Pointer, source: Pointer, out: Pointer, start: int, last: int
+        job: SampleJob, scratch: Pointer, source: Pointer, out: Pointer, start: int, last: int
     ) -> None:
         offsets, statuses = holding(scratch, no_offset), holding(scratch + COVERAGE_AT, no_status)
         fills = holding(job.fills, zero)
@@ -490,7 +490,7 @@ def copies(target: Target, offset_type: str, chunk_size: int) -> Entry:
 
     @entry(SampleJob, "uint8", "uint8", "uint8", int, int, unrolled=True)
     def blend(
-        job: Any, scratch: Pointer, source: Pointer, out: Pointer, first: int, last: int
+        job: SampleJob, scratch: Pointer, source: Pointer, out: Pointer, first: int, last: int
     ) -> None:
         offsets, statuses = holding(scratch, no_offset), holding(scratch + COVERAGE_AT, no_status)
         size, fills, out_step = job.element_size, job.fills, job.out_step

@@ -6,6 +6,7 @@ from resamp.kernels.compiler.build import Entry, entry, step
 from resamp.kernels.compiler.cpu import Target
 from resamp.kernels.compiler.datatypes import Pointer, Vector, Zeros, storage_size
 from resamp.kernels.compiler.memory import gather, holding, load, shifted, store
+from resamp.kernels.compiler.records import Votes
 from resamp.kernels.compiler.vector import all_lanes, at_least, splat, where
 from resamp.kernels.resize.votes import MAX_NODATA_WEIGHT, OUTVOTED_WEIGHT, TIE_TOLERANCE
 from resamp.kernels.sample.locate import COVERAGE_AT, WEIGHTS_AT
@@ -66,7 +67,7 @@ def voted(
     nearest_label = make_nearest_label(rank - 1)  # it mostly has a majority, so it is counted first
 
     @step
-    def canonicalise(votes: Any, label: Vector) -> Vector:
+    def canonicalise(votes: Votes, label: Vector) -> Vector:
         """Give equal float labels equal bits: −0.0 is 0.0, and NaN is any no-data value."""
         if votes.has_missing:
             is_nan = (label & (votes.sign_bit - 1)) > votes.infinity
@@ -74,7 +75,7 @@ def voted(
         return where(label == votes.sign_bit, zero, label)
 
     @step
-    def elect(votes: Any, candidate: Vector, labels: Pointer, shares: Pointer) -> Vector:
+    def elect(votes: Votes, candidate: Vector, labels: Pointer, shares: Pointer) -> Vector:
         """Count the corners' and the padding's votes, ``candidate`` first. Return the winner."""
         sign = splat(votes.sign_bit, zero)
         flip = sign
@@ -107,7 +108,7 @@ def voted(
 
     @entry(SampleJob, "uint8", raw_type, raw_type, int, int, unrolled=True)
     def blend(
-        job: Any, scratch: Pointer, source: Pointer, out: Pointer, start: int, last: int
+        job: SampleJob, scratch: Pointer, source: Pointer, out: Pointer, start: int, last: int
     ) -> None:
         offsets, coverages = holding(scratch, no_offset), holding(scratch + COVERAGE_AT, real)
         weights, tap_offsets = holding(scratch + WEIGHTS_AT, real), job.tap_offsets

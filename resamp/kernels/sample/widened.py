@@ -48,7 +48,7 @@ from resamp.kernels.sample.locate import (
 )
 from resamp.kernels.sample.point_rows import INT64, list_reader, matrix_reader
 from resamp.kernels.sample.sample import add_unless_zero, add_weighted, blend_padding
-from resamp.kernels.sample.sample_records import RESULT_BYTES, TAP_BYTES, SampleJob
+from resamp.kernels.sample.sample_records import RESULT_BYTES, TAP_BYTES, SampleAxis, SampleJob
 from resamp.kernels.sample.window_stages import PointValues, make_pixel_reader, make_stage_writer
 
 _TAP_WEIGHTS_AT = TAP_BYTES // 2  # within a tap's entry, after its offsets
@@ -73,13 +73,13 @@ def clamped_lanczos(distance: Vector) -> Vector:
 
 
 @step
-def tap_counts(job: Any, scratch: Pointer) -> Pointer:
+def tap_counts(job: SampleJob, scratch: Pointer) -> Pointer:
     """Point to the table's counts of taps, one for each axis."""
     return holding(scratch + (job.results_at + RESULT_BYTES), INT64)
 
 
 @step
-def tap_address(job: Any, scratch: Pointer, axis: int, tap: int) -> Pointer:
+def tap_address(job: SampleJob, scratch: Pointer, axis: int, tap: int) -> Pointer:
     """Point to the table's entry for one tap along one axis."""
     return scratch + (job.results_at + RESULT_BYTES + (1 + axis * job.most_taps + tap) * TAP_BYTES)
 
@@ -101,11 +101,15 @@ def locate(
     )
 
     @step
-    def max_widening(axis: Any, matrix: Pointer, k: int, point: tuple[Vector, ...]) -> Vector:
+    def max_widening(
+        axis: SampleAxis, matrix: Pointer, k: int, point: tuple[Vector, ...]
+    ) -> Vector:
         return splat(axis.max_widening, double)
 
     @step
-    def gradient_widening(axis: Any, matrix: Pointer, k: int, point: tuple[Vector, ...]) -> Vector:
+    def gradient_widening(
+        axis: SampleAxis, matrix: Pointer, k: int, point: tuple[Vector, ...]
+    ) -> Vector:
         """Return the length of the gradient of this axis's position, kept within its limits."""
         row, last_row, squares = matrix + k * (rank + 1), matrix + rank * (rank + 1), double
         for j in range(rank):
@@ -117,7 +121,14 @@ def locate(
 
     @entry(SampleJob, "float64", "uint8", int, int, int, int, int)
     def run(
-        job: Any, matrix: Pointer, scratch: Pointer, x: int, y: int, z: int, columns: int, rows: int
+        job: Any,
+        matrix: Pointer,
+        scratch: Pointer,
+        x: int,
+        y: int,
+        z: int,
+        columns: int,
+        rows: int,
     ) -> None:
         point = points_at(begin(job, matrix, x, y, z, columns, scratch + WEIGHTS_AT), 0)
         coverage = zero + 1
@@ -173,7 +184,7 @@ def blend(target: Target, rank: int, values: tuple[Any, ...], *types: str) -> En
 
     @step
     def sum_row(
-        job: Any, scratch: Pointer, source: Pointer, offsets: Vector, stage_table: Pointer
+        job: SampleJob, scratch: Pointer, source: Pointer, offsets: Vector, stage_table: Pointer
     ) -> Vector:
         total, count = totals, tap_counts(job, scratch)[0]
         for tap in range(count):  # a pass of its own, since scalars come quicker from memory
@@ -195,7 +206,7 @@ def blend(target: Target, rank: int, values: tuple[Any, ...], *types: str) -> En
 
         @step
         def sum_along(
-            job: Any, scratch: Pointer, source: Pointer, offsets: Vector, stage_table: Pointer
+            job: SampleJob, scratch: Pointer, source: Pointer, offsets: Vector, stage_table: Pointer
         ) -> Vector:
             total = totals
             for tap in range(tap_counts(job, scratch)[axis]):
@@ -211,7 +222,7 @@ def blend(target: Target, rank: int, values: tuple[Any, ...], *types: str) -> En
 
     @entry(SampleJob, "uint8", source_type, out_type, int, int, "int64")
     def run(
-        job: Any,
+        job: SampleJob,
         scratch: Pointer,
         source: Pointer,
         out: Pointer,
@@ -239,14 +250,18 @@ def labels(target: Target, rank: int, raw_type: str, offset_type: str) -> Entry:
     no_offset, real, element = Zeros(offset_type, 1), Zeros("float64", 1), Zeros(raw_type, 1)
 
     @step
-    def read_tap(job: Any, scratch: Pointer, axis: int, tap: int, point: int) -> tuple[int, float]:
+    def read_tap(
+        job: SampleJob, scratch: Pointer, axis: int, tap: int, point: int
+    ) -> tuple[int, float]:
         tap_entry = tap_address(job, scratch, axis, tap)
         return holding(tap_entry, no_offset)[point], holding(tap_entry + _TAP_WEIGHTS_AT, real)[
             point
         ]
 
     @entry(SampleJob, "uint8", raw_type, raw_type, int, int)
-    def run(job: Any, scratch: Pointer, source: Pointer, out: Pointer, _: int, last: int) -> None:
+    def run(
+        job: SampleJob, scratch: Pointer, source: Pointer, out: Pointer, _: int, last: int
+    ) -> None:
         votes, counts, fills = job.votes, tap_counts(job, scratch), holding(job.fills, element)
         table = holding(tap_address(job, scratch, rank, 0), INT64)
         clear_votes(votes, table)

@@ -89,7 +89,9 @@ def make_pixel_reader(values: PointValues, real: str, lanes: int) -> Any:
     def read_loaded(source: PointerType, *_: Any) -> Typed:
         """Return the planes of the pixel at each offset."""
 
-        def emitter(builder: emit.Builder, base: Any, offsets: Any, stage_table: Any) -> Any:
+        def emitter(
+            builder: emit.Builder, base: emit.Value, offsets: emit.Value, stage_table: emit.Value
+        ) -> emit.Value:
             stored = _read_runs(builder, base, offsets, source.element, values.channels, lanes)
             return join(values.apply_load(stored, real, stage_table)).value
 
@@ -112,23 +114,23 @@ def make_general_sums(
 
         def emitter(
             builder: emit.Builder,
-            base: Any,
-            offsets: Any,
-            weights: Any,
-            tap_offsets: Any,
-            *rest: Any,
-        ) -> Any:
-            def move_to_tap(pointer: Any, tap: Any) -> Any:
+            base: emit.Value,
+            offsets: emit.Value,
+            weights: emit.Value,
+            tap_offsets: emit.Value,
+            *rest: emit.Value,
+        ) -> emit.Value:
+            def move_to_tap(pointer: emit.Value, tap: emit.Value) -> emit.Value:
                 return move(builder, pointer, builder.load(builder.gep(tap_offsets, [tap])))
 
-            def add(total: Lanes, more: Lanes, tap: Any) -> Lanes:
+            def add(total: Lanes, more: Lanes, tap: emit.Value) -> Lanes:
                 place = builder.gep(weights, [builder.mul(tap, I64(BLOCK_POINTS))])
                 weight = read_lanes(builder, place, real, lanes)
                 if "float" in element:  # a tap of weight zero must not spread NaN
                     more = more.unless(weight.equals(0), 0)
                 return more.multiply_add(weight, total)
 
-            def read_row(row: Any) -> list[Lanes]:
+            def read_row(row: emit.Value) -> list[Lanes]:
                 starts = [row] if in_runs else [move_to_tap(row, I64(tap)) for tap in range(taps)]
                 run = values.channels * taps // len(starts)
                 stored = [
@@ -138,7 +140,7 @@ def make_general_sums(
                 ]
                 return values.apply_load(stored, real, rest[-1])
 
-            def sum_along(axis: int, start: Any) -> list[Lanes]:
+            def sum_along(axis: int, start: emit.Value) -> list[Lanes]:
                 """Sum over the axes from y up to this one, for each x tap and plane."""
                 if not axis:
                     return read_row(start)
@@ -174,7 +176,11 @@ def make_stage_writer(values: PointValues, lanes: int) -> Any:
         """Write a vector of points, of which the first ``count`` are results."""
 
         def emitter(
-            builder: emit.Builder, pointer: Any, sums: Any, stage_table: Any, count: Any
+            builder: emit.Builder,
+            pointer: emit.Value,
+            sums: emit.Value,
+            stage_table: emit.Value,
+            count: emit.Value,
         ) -> None:
             planes = split(Lanes(builder, sums, total.element), values.all_planes, lanes)
             result_lanes = builder.not_(builder.shl(I64(-1), count))
