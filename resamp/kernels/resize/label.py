@@ -25,7 +25,6 @@ from resamp.kernels.compiler.vector import (
 )
 from resamp.kernels.resize.nearest import copy_in_chunks
 from resamp.kernels.resize.votes import (
-    MAX_FIXED_ROWS,
     WORDS_PER_SLOT,
     add_vote,
     clear_votes,
@@ -35,6 +34,7 @@ from resamp.kernels.resize.votes import (
 FLOAT64 = Zeros("float64", 1)
 # The weight that wins without a vote: over half by more than the rounding of 600 float32 taps.
 CLEAR_MAJORITY = 0.5001
+MAX_FIXED_ROWS = 4  # source rows over which ``majority`` may be unrolled
 
 
 class SourceRows(NamedTuple):

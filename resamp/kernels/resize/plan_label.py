@@ -14,6 +14,7 @@ from resamp.kernels.compiler.requests import (
     Setup,
     Tile,
 )
+from resamp.kernels.resize.label import MAX_FIXED_ROWS
 from resamp.kernels.resize.plan_halving import try_halving
 from resamp.kernels.resize.tables import (
     INT64,
@@ -32,7 +33,7 @@ from resamp.kernels.resize.tables import (
     store_record,
     store_taps,
 )
-from resamp.kernels.resize.votes import MAX_FIXED_ROWS, WORDS_PER_SLOT, hash_table_slots
+from resamp.kernels.resize.votes import WORDS_PER_SLOT, hash_table_slots
 
 # Costs, in cycles for one output element.
 _VOTE_COST, _VOTE_TAP_COST = 10, 5  # of ``label.rows``: once, and for each tap

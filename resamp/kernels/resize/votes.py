@@ -19,7 +19,6 @@ MAX_NODATA_WEIGHT = 1 - LEAST_VALID_WEIGHT
 OUTVOTED_WEIGHT = -0.5  # what it then counts as: less than any label, but more than no label at all
 _HASH_MULTIPLIER = 0x2545F4914F6CDD1D
 WORDS_PER_SLOT = 3  # in the table: a place in the list of slots in use, a label and a weight
-MAX_FIXED_ROWS = 4  # input rows over which ``label.majority`` may be unrolled
 
 
 @step
