@@ -114,8 +114,8 @@ def plan(target: Target) -> Entry:
             )
             lane_taps = store_lane_taps(arena, columns, weights)
             groups = store_record(arena, Columns(lane_taps, channels, 0, advance, windows, picks))
-            # The scratch memory holds the mixed groups, the rows' weights, and a row of results.
             element_cost = _MAJORITY_COST
+            # The scratch memory holds the mixed groups, the rows' weights, and a row of results.
             scratch_bytes = 64 + 8 * group_count + 4 * (source_rows + (group_count + 2) * lanes)
 
         rules, slots = setup.votes, hash_table_slots(taps, size)

@@ -54,7 +54,8 @@ _PREFETCH_BYTES = 3072  # the least distance at which a prefetch hides the memor
 JOB_BYTES = 4096  # for a job's records, and for aligning its arrays
 _AXIS_BYTES = 2048  # the same for each axis
 _BYTES_PER_TAP, _BYTES_PER_ROW_TAP = 32, 64  # if each output is counted with one tap more
-LANE_LAYOUT_BYTES = 6  # for each lane of a tap in ``lay_out_lanes``, counted in the same way
+# For each lane of each tap in ``lay_out_lanes``, where a vector holds at least one pixel.
+LANE_LAYOUT_BYTES = 6
 MAX_LANES = 16  # in the widest vector of float32
 
 

@@ -160,9 +160,9 @@ def units(target: Target) -> Entry:
         first: int,
         last: int,
     ) -> None:
-        results, size, stage_table = scratch + job.results_at, job.element_size, points
-        if job.has_stages:
-            points = pointer_to(holding(stage_table, INT64)[POINTS], stage_table)
+        results, size, table = scratch + job.results_at, job.element_size, points
+        if job.has_stages:  # The extra argument is then their table, which points to the points.
+            points = pointer_to(holding(table, INT64)[POINTS], table)
         for unit in range(first, last):
             rest, x = divmod(unit, job.blocks_across)
             rest, y = divmod(rest, job.band_blocks)
@@ -201,29 +201,13 @@ def units(target: Target) -> Entry:
                     item * job.out_batch_stride + job.out_channel_offsets[channel] + corner
                 )
                 for start in range(0, rows * pitch, pitch):
-                    out_origin = out_row + -start * job.out_step
+                    base = out_row + -start * job.out_step  # where the point 0 would go
                     if direct:
-                        invoke(
-                            job.blend,
-                            job,
-                            scratch,
-                            plane,
-                            out_origin,
-                            start,
-                            start + direct,
-                            stage_table,
-                        )
+                        invoke(job.blend, job, scratch, plane, base, start, start + direct, table)
                     if direct < columns:
                         rest = start + direct
                         invoke(
-                            job.blend,
-                            job,
-                            scratch,
-                            plane,
-                            results,
-                            rest,
-                            start + columns,
-                            stage_table,
+                            job.blend, job, scratch, plane, results, rest, start + columns, table
                         )
                         tail = out_row + direct * job.out_step
                         scatter(tail, job.out_step, results + rest * size, size, columns - direct)
