@@ -15,7 +15,16 @@ _warning_editors: ContextVar[tuple[Callable[[str], str], ...]] = ContextVar("edi
 
 
 class ResampError(ValueError):
-    """A refusal. Its message is one line that names the cause and the way out."""
+    """The error of every refusal, a ``ValueError``. Its one line names the cause and a way out.
+
+    Examples
+    --------
+    >>> try:
+    ...     resamp.Recipe("64x64", mode="bilinear")
+    ... except resamp.ResampError as error:
+    ...     print(error.parameter)
+    mode
+    """
 
     @property
     def parameter(self) -> str | None:
@@ -29,7 +38,16 @@ class Interrupted(ResampError):
 
 
 class ResampWarning(UserWarning):
-    """The work goes on, but the user should know something about its result."""
+    """The category of every warning, a ``UserWarning``. The work goes on.
+
+    Examples
+    --------
+    >>> import warnings
+    >>> with warnings.catch_warnings(record=True, action="always") as caught:
+    ...     report = resamp.open("examples/cells.ome.tif").write("cells.npy")
+    >>> caught[0].category is resamp.ResampWarning
+    True
+    """
 
 
 def brief(cause: object, max_length: int = 200) -> str:

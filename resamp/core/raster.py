@@ -24,10 +24,21 @@ _AFFINE_TOLERANCE = 1e-9
 
 @dataclass(frozen=True, eq=False)
 class Geometry:
-    """Where the pixel centres lie.
+    """Where the centres of an image's pixels lie in the world.
 
-    ``affine`` is 4×4 and takes an index (x, y, z, 1) to the world; z is 0 in a picture. ``space``
-    is "RAS" when the world is a patient's, whatever frame the file used, and else None.
+    Parameters
+    ----------
+    affine : ndarray
+        The 4×4 matrix from an index (x, y, z, 1) to the world. In a picture, z is 0.
+    unit : str, optional
+        The world's unit, such as ``"mm"`` or ``"um"``.
+    space : str, optional
+        ``"RAS"`` if the world is a patient's, whatever frame the file used.
+
+    Examples
+    --------
+    >>> resamp.Geometry(np.diag([0.5, 0.5, 2, 1]), "um").spacing
+    (0.5, 0.5, 2.0)
     """
 
     affine: Array

@@ -65,9 +65,32 @@ def limits(
 ) -> AbstractContextManager[None]:
     """Set how this thread reads and writes files inside a ``with`` block.
 
-    ``max_memory`` (bytes, or text such as ``"400M"``) bounds the process's peak resident memory.
-    ``progress`` is called with the work done and the work in all, and ``notes`` with the remarks
-    that the commands print as they go. ``scratch`` is the folder for temporary files.
+    Give each thread of your own its own block. A budget is measured against the whole process, so
+    two writes that start at the same moment can each take what is left of it.
+
+    Parameters
+    ----------
+    max_memory : int or str, optional
+        A bound on the process's peak resident memory, in bytes or as text such as ``"400M"``.
+    progress : callable, optional
+        It is called with the work that is done and the work in all.
+    scratch : path, optional
+        The folder for temporary files.
+    notes : callable, optional
+        It is called with each remark that the commands print as they go.
+
+    Returns
+    -------
+    context manager
+        The settings hold until its block ends.
+
+    Examples
+    --------
+    >>> shares = []
+    >>> with resamp.limits("16G", progress=lambda done, total: shares.append(done / total)):
+    ...     report = resamp.open("examples/ct.nii.gz").write("ct.nrrd")
+    >>> shares[-1]
+    1.0
     """
     return using(max_memory=max_memory, progress=progress, scratch=scratch, notes=notes)
 
