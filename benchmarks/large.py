@@ -274,19 +274,19 @@ def plan_ten_terabytes(folder: Path) -> None:
                 dashboard_address="127.0.0.1:0",
                 scheduler_kwargs={"dashboard": False},
             ) as machines,
-            cluster.connected(machines.scheduler_address) as client,
+            cluster.connect(machines.scheduler_address) as client,
         ):
             start = time.perf_counter()
             image = resamp.open(source).resize(scale=scale)
             [level] = lay_out(image, None, None)
-            recipe = cluster.Recipe(
+            recipe = cluster.BlockJob(
                 image.data, level.shard, ShardWriter(str(folder), level.chunks, level.shard), 3
             )
-            sent, numbers = cluster.send(client, recipe), range(level.shard_count)
+            sent, numbers = cluster.send_job(client, recipe), range(level.shard_count)
             seconds = time.perf_counter() - start
-            for first in numbers[:: cluster.BATCH]:
+            for first in numbers[:: cluster.TASKS_PER_BATCH]:
                 start = time.perf_counter()
-                tasks = cluster.submit(client, sent, numbers[first : first + cluster.BATCH])
+                tasks = cluster.submit_blocks(client, sent, numbers[first : first + cluster.TASKS_PER_BATCH])
                 wait_for_tasks(machines.scheduler, len(tasks) + 1)
                 seconds += time.perf_counter() - start
                 client.cancel(tasks)  # in place of running them

@@ -155,7 +155,7 @@ def is_same_job(peer: Peer, job: Job) -> bool:
 
 
 def as_a_new_shape(call: Thunk) -> Any:
-    bindings.forget_shapes()
+    bindings.clear_shape_cache()
     planning.forget_tables()
     return call()
 

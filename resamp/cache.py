@@ -4,8 +4,8 @@ import contextlib
 import os
 
 from resamp.core import settings
-from resamp.core.arguments import choice
-from resamp.core.choices import TYPES
+from resamp.core.arguments import check_choice
+from resamp.core.choices import DTYPE_NAMES
 from resamp.plans.variants import TUNED_TYPES, variants_for
 from resamp.runtime import cache
 
@@ -32,10 +32,10 @@ def warm(*dtypes: str) -> tuple[int, str]:
     True
     """
     folder = cache.writable_folder()
-    variants = variants_for(tuple(choice("`dtype`", name, TYPES) for name in dtypes) or TUNED_TYPES)
+    variants = variants_for(tuple(check_choice("`dtype`", name, DTYPE_NAMES) for name in dtypes) or TUNED_TYPES)
     for done, variant in enumerate(variants, 1):
         cache.kernel(*variant)
-        settings.report(done, len(variants))
+        settings.report_progress(done, len(variants))
     return len(variants), folder
 
 

@@ -26,4 +26,4 @@ def shared():
 @pytest.fixture(autouse=True)
 def without_word_of_compiling(monkeypatch):
     """Which test is the first to need a kernel is chance, so it must not change what is said."""
-    monkeypatch.setattr("resamp.runtime.cache.note", lambda text: None)
+    monkeypatch.setattr("resamp.runtime.cache.report_note", lambda text: None)

@@ -8,10 +8,10 @@ from typing import Any, TypeVar
 import numpy as np
 
 from resamp.core import bindings, dtypes
-from resamp.core.arguments import listed, whole_number
+from resamp.core.arguments import check_list, check_whole_number
 from resamp.core.arrays import Array
 from resamp.core.errors import ResampError
-from resamp.core.fractions import real_number
+from resamp.core.fractions import check_real_number
 from resamp.options.numbers import is_sequence
 
 T = TypeVar("T")
@@ -73,7 +73,7 @@ def checked_out(out: Any, shape: tuple[int, ...], dtype: dtypes.DType, *inputs: 
         out = as_array("out", out, "")
         if any(n > 1 and not stride for n, stride in zip(out.shape, out.strides, strict=True)):
             raise ResampError("out is an expanded tensor, whose elements repeat: use out.clone()")
-    if out.shape != shape or dtypes.native(out.dtype) != dtype:
+    if out.shape != shape or dtypes.native_dtype(out.dtype) != dtype:
         raise ResampError(f"out is {out.dtype} {out.shape}, but the result is {dtype} {shape}")
     if not out.flags.writeable:
         raise ResampError("out is read-only: give a writable array")
@@ -86,14 +86,14 @@ def whole_numbers(name: str, values: Any) -> tuple[int, ...] | None:
     """Convert a list of whole numbers to a tuple, quickly if they are plain ints."""
     if type(values) in (list, tuple) and all(type(value) is int for value in values):
         return tuple(values)
-    return listed(f"`{name}`", values, whole_number)
+    return check_list(f"`{name}`", values, check_whole_number)
 
 
 def class_axis(argmax: Any, rank: int) -> int | None:
     """Check the axis that ``argmax`` names, and count it from 0."""
     if argmax is None:
         return None
-    if isinstance(argmax, bool) or not -rank <= whole_number("`argmax`", argmax) < rank:
+    if isinstance(argmax, bool) or not -rank <= check_whole_number("`argmax`", argmax) < rank:
         raise ResampError(
             f"`argmax` is {argmax!r}: give the axis of the classes, one of the {rank} axes of x"
         )
@@ -137,7 +137,7 @@ def as_fill(fill: Any, dtype: dtypes.DType, is_stored: bool = True) -> float | t
 def _fill_number(fill: Any, dtype: dtypes.DType, is_stored: bool) -> float:
     # A whole number stays one, since a 64-bit label may have no float.
     is_whole = isinstance(fill, int | np.integer) and -(2**63) <= fill < 2**64
-    number = int(fill) if is_whole else real_number("`fill`", fill)
+    number = int(fill) if is_whole else check_real_number("`fill`", fill)
     if number and is_stored and dtype.kind not in "bc" and not dtypes.is_number(dtype):
         raise ResampError(f"`fill` does not apply to {dtype}: leave it out")
     if is_stored and not math.isfinite(number) and dtype.kind in "biu":
@@ -164,6 +164,6 @@ def as_key(values: Any) -> tuple[Any, Any] | None:
 def bind(function: Callable[..., T], *arguments: Any, by_shape: bool = False) -> T:
     """Call a function through the cache of bindings, or directly if an argument is unhashable."""
     try:
-        return (bindings.call_by_shape if by_shape else bindings.call)(function, *arguments)
+        return (bindings.cached_call_by_shape if by_shape else bindings.cached_call)(function, *arguments)
     except TypeError:
         return function(*arguments)

@@ -19,7 +19,7 @@ from resamp.api.array_arguments import (
     whole_numbers,
 )
 from resamp.core import dtypes
-from resamp.core.arguments import flag, listed, whole_number
+from resamp.core.arguments import check_flag, check_list, check_whole_number
 from resamp.core.arrays import Array
 from resamp.core.errors import ResampError
 from resamp.core.framing import check_fill_count
@@ -99,9 +99,9 @@ def warp(
     """
     if threads is not None:
         threads = parse_threads("threads", threads)
-    square = to_square(as_array("`matrix`", matrix, "warp"), flag("forward", forward))
+    square = to_square(as_array("`matrix`", matrix, "warp"), check_flag("forward", forward))
     is_lazy = type(x) is not np.ndarray and is_dask(x)
-    x = on_dask(out).checked(x) if is_lazy else as_array("x", x, "warp")
+    x = on_dask(out).check_array(x) if is_lazy else as_array("x", x, "warp")
     fill = tuple(fill) if isinstance(fill, list | np.ndarray) and np.ndim(fill) else fill
     # The fill's text is part of the key, since −0.0 equals 0.0.
     spec = bind(_bind_warp, x.dtype, mode, padding_mode, fill, antialias, repr(fill))
@@ -145,7 +145,7 @@ def _bind_warp(
     """Check a warp's attributes. ``fill_text`` only serves to tell cache keys apart."""
     spec = _bind_sampling(dtype, mode, padding_mode, False, fill, fill_text)
     padding_mode = "fill" if spec.padding_mode == "zeros" else spec.padding_mode
-    if flag("antialias", antialias) and spec.mode == "nearest":
+    if check_flag("antialias", antialias) and spec.mode == "nearest":
         raise ResampError("`antialias` does not apply to nearest: use another mode, such as linear")
     return spec._replace(padding_mode=padding_mode, in_voxels=True)
 
@@ -266,10 +266,10 @@ def affine_grid(
     array([[-0.5,  0. ],
            [ 0.5,  0. ]])
     """
-    threads, align_corners = parse_threads("threads", threads), flag("align_corners", align_corners)
-    matrices, lengths = as_array("theta", theta, "warp"), listed("size", size, whole_number) or ()
+    threads, align_corners = parse_threads("threads", threads), check_flag("align_corners", align_corners)
+    matrices, lengths = as_array("theta", theta, "warp"), check_list("size", size, check_whole_number) or ()
     if matrices.dtype.kind == "i" and not hasattr(theta, "dtype"):
         matrices = matrices.astype(np.float64)
-    shape, dtype = affine_grid_shape(matrices, lengths), dtypes.native(matrices.dtype)
+    shape, dtype = affine_grid_shape(matrices, lengths), dtypes.native_dtype(matrices.dtype)
     grid = None if out is None else checked_out(out, shape, dtype, matrices)
     return make_affine_grid(matrices, lengths, align_corners, grid, threads)

@@ -16,7 +16,7 @@ from resamp.api.array_arguments import (
 from resamp.core import dtypes
 from resamp.core.arrays import Array
 from resamp.core.errors import ResampError
-from resamp.core.plan import Planned
+from resamp.core.plan import PlannedArray
 from resamp.core.regions import whole
 from resamp.core.spec import ResizeSpec
 from resamp.options.values import parse_nodata, parse_threads
@@ -121,7 +121,7 @@ def resize(
         x = as_array("x", x, "resize")
     bound = bind(_bind_resize, x.dtype, x.ndim, attributes, lists)
     grid = bound.rule.grid(x.shape, sizes)
-    if nodata is None and argmax is None and not bound.spec.convention.clamps:
+    if nodata is None and argmax is None and not bound.spec.convention.clamps_to_input_range:
         if out is not None:
             out = checked_out(out, grid.out_shape, bound.dtype, x)
         return bound.run(x, grid, out, threads)
@@ -157,9 +157,9 @@ def _resize_lazily(
     x: Any, spec: ResizeSpec, nodata: Any, argmax: Any, like: str | None, out: Any
 ) -> Any:
     """Resize a Dask array, after refusing what needs more than one operator."""
-    clamps = spec.convention.clamps and spec.filter.overshoots
-    if nodata is not None or argmax is not None or clamps:
-        name = "nodata" if nodata is not None else f"like={like!r}" if clamps else "argmax"
+    clamps_to_input_range = spec.convention.clamps_to_input_range and spec.filter.overshoots
+    if nodata is not None or argmax is not None or clamps_to_input_range:
+        name = "nodata" if nodata is not None else f"like={like!r}" if clamps_to_input_range else "argmax"
         raise ResampError(f"`{name}` takes no Dask array: use resamp.open(x).resize(...)")
     return on_dask(out).resize(x, spec)
 
@@ -171,7 +171,7 @@ def _plan_in_steps(
     fill: float | None,
     argmax: int | None,
     threads: int | None,
-) -> Planned:
+) -> PlannedArray:
     """Plan a resize that needs the pipeline: one with no-data, class scores, or a library that
     clamps.
     """
@@ -187,10 +187,10 @@ def _plan_in_steps(
     conversion = Conversion(nodata=missing, fill=fill, is_unrounded=argmax is not None)
     steps: list[Step] = [Resize(spec, Interpolation(), conversion)]
     steps += [] if argmax is None else [Argmax(axis=argmax)]
-    source = Raster(x.astype(dtypes.native(x.dtype), copy=False), "Q" * x.ndim)
+    source = Raster(x.astype(dtypes.native_dtype(x.dtype), copy=False), "Q" * x.ndim)
     pipeline = Pipeline(steps, source, threads)
     pipeline.measure(source)
-    assert isinstance(pipeline.data, Planned)
+    assert isinstance(pipeline.data, PlannedArray)
     return pipeline.data
 
 

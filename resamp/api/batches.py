@@ -10,7 +10,7 @@ from resamp.api.many_files import Batch, NeedsRoom, for_files, most_workers
 from resamp.api.opening import open_history
 from resamp.api.report import Written
 from resamp.core import settings
-from resamp.core.arguments import one_of
+from resamp.core.arguments import require_one_of
 from resamp.core.errors import ResampError
 from resamp.formats.files import trees
 from resamp.formats.files.listing import FileList
@@ -120,14 +120,14 @@ def batch(
     """
     given = keywords_of(locals())
     ways = {"resize": resize, "warp": warp, "clip": clip, "convert": convert, "view": view}
-    way = one_of(ways, "what to do")
+    way = require_one_of(ways, "what to do")
     if emit_onnx is not None:
         raise ResampError("`emit_onnx` writes one model, for one input: it excludes `out_dir`")
     reading = InputOptions({key: given.get(key) for key in InputOptions.declared}).given
     output = {key: given.get(key) for key in OutputOptions.declared if key not in _OF_THE_BATCH}
     plain, resuming = OutputOptions(output), OutputOptions(output | {"resume": True})
     threads = parse_threads("threads", threads)
-    room = machine.available() // (2 * most_workers(threads))
+    room = machine.available_bytes() // (2 * most_workers(threads))
 
     def carry_out(entry: trees.Entry, out: str, is_alone: bool) -> Written:
         history = open_history(entry.path, entry.reading).then(job.operation_for(entry), None)
@@ -137,7 +137,7 @@ def batch(
         resumes = skip_existing and "resume" in format_for(out)[1].options
         return writing.write(history, out, resuming if resumes else plain)
 
-    with settings.using(max_memory=max_memory, threads=threads):
+    with settings.override(max_memory=max_memory, threads=threads):
         job = _Job(way, ways[way] or {}, trust_paths)
         format = "png" if format is None and way == "view" else format
         return for_files(

@@ -15,7 +15,7 @@ from resamp.api.tensor_files import holds_tensors, stored_tensor
 from resamp.core.errors import ResampError, warn
 from resamp.core.plan import path_of, paths_of, source_of
 from resamp.core.raster import Raster
-from resamp.core.settings import using
+from resamp.core.settings import override
 from resamp.formats.contract import WriteOptions
 from resamp.formats.files.destination import Destination
 from resamp.formats.files.registry import detect
@@ -93,7 +93,7 @@ def compare(
     if diff is not None:
         inputs = [*_files(a, first), *_files(b, second)]
         picture = Destination(WriteOptions(os.fspath(diff), overwrite), inputs)
-    with using(max_memory=max_memory):
+    with override(max_memory=max_memory):
         if world:
             second = comparing.reorient_like(first, second)
         second, errors = comparing.aligned(first, second), None

@@ -79,10 +79,10 @@ def info(
             f"`input_shape`, `like` and `unlimited=True` need a model; {path} is an image"
         )
     coded = palettes.as_codes(image)
-    listed = description.levels(image, levels.stored_levels(coded))
+    listed = description.level_facts(image, levels.stored_levels(coded))
     image = palettes.as_colours(picked_level(coded, level, path))
-    details = description.details(image.metadata)
-    facts = {"path": path, "format": details.pop("format"), **description.facts(image)}
+    details = description.metadata_facts(image.metadata)
+    facts = {"path": path, "format": details.pop("format"), **description.image_facts(image)}
     return facts | ({"levels": listed} if listed[1:] else {}) | {"metadata": details}
 
 

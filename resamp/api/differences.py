@@ -7,15 +7,15 @@ from typing import Any
 import numpy as np
 
 from resamp.core.arrays import Array, read_region
-from resamp.core.description import facts
-from resamp.core.dtypes import scaled
+from resamp.core.description import image_facts
+from resamp.core.dtypes import apply_scaling
 from resamp.core.errors import ResampError
 from resamp.core.raster import UNSCALED, Geometry, Raster
-from resamp.core.regions import Region, slab_shape, split, within
-from resamp.core.units import METRES
+from resamp.core.regions import Region, slab_shape, split, relative_to
+from resamp.core.units import METRES_PER_UNIT
 from resamp.formats.common.layout import arranged, squeezed
 from resamp.pipeline.planning import apply_steps
-from resamp.pipeline.stream import blocks
+from resamp.pipeline.stream import iter_blocks
 from resamp.steps.orient import Orient
 from resamp.transforms.vectors import Stored
 from resamp.transforms.worlds import map_between
@@ -95,7 +95,7 @@ def difference(a: Raster, b: Raster, atol: float, rtol: float, errors: Array | N
     NaN equals NaN, and is infinitely far from any number. ``errors`` receives the largest error at
     each y and x.
     """
-    result = Comparison(a.shape == b.shape, facts(a), facts(b))
+    result = Comparison(a.shape == b.shape, image_facts(a), image_facts(b))
     if not result.equal:
         return replace(result, max_error=math.inf, mean_error=math.inf)
     for image in (a, b):
@@ -105,10 +105,10 @@ def difference(a: Raster, b: Raster, atol: float, rtol: float, errors: Array | N
     plane = [a.axes.index(name) for name in "YX" if name in a.axes]
     copies = 2 + 2 * b.dtype.itemsize // a.dtype.itemsize
     reserve = getattr(b.data, "overhead", 0)
-    for region, block in blocks(a.data, copies=copies, reserve=reserve):
+    for region, block in iter_blocks(a.data, copies=copies, reserve=reserve):
         other = read_region(b.data, region)
         for piece in split(region, slab_shape(block.shape, PIECE)):
-            part: Any = (..., *within(piece, region))
+            part: Any = (..., *relative_to(piece, region))
             with np.errstate(all="ignore"):
                 first, second = _real(block[part], a), _real(other[part], b)
                 error = _error(first, second)
@@ -127,7 +127,7 @@ def displacement(a: Raster, b: Raster) -> float | None:
     """
     if a.geometry is None or b.geometry is None or a.geometry.space != b.geometry.space:
         return None
-    units = [METRES.get(image.geometry.unit or "") for image in (a, b) if image.geometry]
+    units = [METRES_PER_UNIT.get(image.geometry.unit or "") for image in (a, b) if image.geometry]
     factor = units[1] / units[0] if units[0] and units[1] else 1.0
     ends = np.array([a.length(name) - 1 for name in "XYZ"])
     corners = np.vstack([np.indices((2, 2, 2)).reshape(3, -1) * ends[:, None], np.ones(8)])
@@ -137,7 +137,7 @@ def displacement(a: Raster, b: Raster) -> float | None:
 
 
 def _real(values: Array, image: Raster) -> Array:
-    return values if image.scaling == UNSCALED else scaled(image.scaling, values)
+    return values if image.scaling == UNSCALED else apply_scaling(image.scaling, values)
 
 
 def _error(a: Array, b: Array) -> Array:

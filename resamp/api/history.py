@@ -10,7 +10,7 @@ from typing import NamedTuple
 import numpy as np
 
 from resamp.core.arrays import Data
-from resamp.core.errors import ResampError, quietly
+from resamp.core.errors import ResampError, suppress_warnings
 from resamp.core.grid_changes import GridChain, spatial_lengths
 from resamp.core.plan import path_of
 from resamp.core.raster import Raster
@@ -73,7 +73,7 @@ class History(NamedTuple):
         """Plan the last call again, so that it rounds its result to another type."""
         operation, old = self.calls[-1]
         operation = operation.with_dtype(dtype)
-        with quietly():
+        with suppress_warnings():
             new = Pipeline(operation.steps, old.source, old.threads, old.source_is_outline)
         if not old.is_outline:  # Its caller may have edited the metadata.
             new.measure(old.source)
@@ -118,7 +118,7 @@ class History(NamedTuple):
         """List the grids that the pixels pass through in all the calls."""
         chain = GridChain((spatial_lengths(self.source.axes, self.source.shape),))
         for call in self.calls:
-            chain = chain.joined(call.pipeline.grid_chain())
+            chain = chain.followed_by(call.pipeline.grid_chain())
         return chain
 
     def with_codes(self) -> Raster:

@@ -16,8 +16,8 @@ from resamp.api.history import History
 from resamp.api.report import Written
 from resamp.core import description
 from resamp.core.arrays import Array, LazyArray
-from resamp.core.errors import ResampError, quietly
-from resamp.core.extras import optional
+from resamp.core.errors import ResampError, suppress_warnings
+from resamp.core.extras import import_optional
 from resamp.core.metadata import Metadata
 from resamp.core.plan import source_of
 from resamp.core.raster import Geometry, HasRaster, Raster
@@ -27,7 +27,7 @@ from resamp.options.files import OutputOptions
 from resamp.options.operations import ClipOptions, ResizeOptions, WarpOptions
 from resamp.options.values import parse_threads
 from resamp.options.viewing import ViewOptions
-from resamp.pipeline.indexing import indexed
+from resamp.pipeline.indexing import index_array
 from resamp.pipeline.step import Operation
 from resamp.pipeline.stream import load
 from resamp.steps.assembly import assemble_clip, assemble_resize, assemble_steps
@@ -651,7 +651,7 @@ class Image(HasRaster):
         >>> resamp.open("examples/cells.ome.tif").to_dask().max(axis=0).compute().shape
         (2, 128, 160)
         """
-        optional("dask.array", "dask", "to_dask")
+        import_optional("dask.array", "dask", "to_dask")
         from resamp.pipeline.dask_arrays import from_lazy
 
         return self.data if hasattr(self.data, "dask") else from_lazy(self._values())
@@ -756,10 +756,10 @@ class Image(HasRaster):
 
     def __getitem__(self, index: Any) -> Any:
         """Index the image as NumPy would. Numbers and slices compute only what they pick."""
-        return indexed(self._values(), index)
+        return index_array(self._values(), index)
 
     def __repr__(self) -> str:
-        return f"<resamp.Image {description.summary(self._outline())}>"
+        return f"<resamp.Image {description.summary_text(self._outline())}>"
 
     def _repr_png_(self) -> bytes | None:
         """Draw the picture that a notebook shows. With None, it shows the text of ``repr``."""
@@ -770,7 +770,7 @@ class Image(HasRaster):
             data = self.__raster__().data
             if source_of(data).nbytes > _MOST_READ_FOR_NOTEBOOK and not reductions(data):
                 return None
-            with quietly():
+            with suppress_warnings():
                 picture = PIL.Image.fromarray(self.view().to_numpy())
         except ResampError:
             return None

@@ -10,7 +10,7 @@ from typing import Any, NamedTuple
 from resamp.api.report import Written
 from resamp.api.side_by_side import Done, Work, in_processes, on_threads
 from resamp.core import settings
-from resamp.core.errors import ResampError, edited_warnings
+from resamp.core.errors import ResampError, edit_warnings
 from resamp.formats.common.series import sharing_headers
 from resamp.formats.files import trees
 from resamp.formats.files.ledger import Ledger, identity, sharing
@@ -105,7 +105,7 @@ def for_files(
 
     def attempt(source: str, is_alone: bool) -> Any:
         try:
-            with edited_warnings(lambda text: text if source in text else f"{source}: {text}"):
+            with edit_warnings(lambda text: text if source in text else f"{source}: {text}"):
                 return work(entries[source], outputs[source], is_alone)
         except Exception as error:
             # Its frames would hold the pixels.

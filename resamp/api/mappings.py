@@ -10,14 +10,14 @@ import numpy as np
 from numpy.typing import ArrayLike
 
 from resamp.api.array_arguments import as_array, as_fill, bind, class_axis, find_spatial_axes
-from resamp.core.arguments import choice
+from resamp.core.arguments import check_choice
 from resamp.core.arrays import Array
 from resamp.core.description import shape_text
-from resamp.core.dtypes import DType, full_range, native
+from resamp.core.dtypes import DType, full_range, native_dtype
 from resamp.core.errors import ResampError
 from resamp.core.filters import MODES
-from resamp.core.grid_changes import GridChain, for_axes, moved_axes
-from resamp.core.plan import Planned
+from resamp.core.grid_changes import GridChain, extract_submatrix, moved_axes
+from resamp.core.plan import PlannedArray
 from resamp.options.values import parse_threads
 from resamp.pipeline.tiler import compute_whole
 
@@ -48,7 +48,7 @@ class Mapping:
     @property
     def matrix(self) -> Array:
         """The square matrix from an output pixel to an input pixel, as ``resamp.warp`` takes it."""
-        return for_axes(self._chain.matrix(), self._letters)
+        return extract_submatrix(self._chain.matrix(), self._letters)
 
     @property
     def sizes(self) -> tuple[int, ...]:
@@ -149,7 +149,7 @@ class Mapping:
         from resamp.plans import following
 
         x, letters = as_array("x", x, "mapping.apply"), self._letters
-        x = x if x.dtype.isnative else x.astype(native(x.dtype))
+        x = x if x.dtype.isnative else x.astype(native_dtype(x.dtype))
         argmax = class_axis(argmax, x.ndim)
         found = find_spatial_axes(axes, x.shape, len(letters), argmax)
         if tuple([x.shape[axis] for axis in found]) != self._lengths(0):
@@ -157,14 +157,14 @@ class Mapping:
                 f"x is {shape_text(x.shape)}, but this mapping takes "
                 f"{shape_text(self._lengths(0))}: give that size, or name its spatial `axes`"
             )
-        mode, fill = bind(choice, "mode", mode, MODES), as_fill(fill, x.dtype, argmax is None)
+        mode, fill = bind(check_choice, "mode", mode, MODES), as_fill(fill, x.dtype, argmax is None)
         if argmax is None and x.dtype.kind in "iu":
             _refuse_saturation(fill, x.dtype)
         how = following.Following(dict(zip(letters, found, strict=True)), mode, fill, argmax)
         result = following.followed(
             x, self._chain, how, parse_threads("threads", threads) or self._threads
         )
-        assert isinstance(result, Planned)
+        assert isinstance(result, PlannedArray)
         return compute_whole(result)
 
     def __reduce__(self) -> tuple[Any, ...]:
@@ -193,7 +193,7 @@ class Mapping:
     def _moved(self, points: Array) -> Array:
         """Take points of the input, x first, to the output."""
         letters = "".join(sorted(self._letters, reverse=True))
-        forward = for_axes(self._chain.inverse().matrix(), letters)
+        forward = extract_submatrix(self._chain.inverse().matrix(), letters)
         moved = points @ forward[:, :-1].T + forward[:, -1]
         with np.errstate(all="ignore"):
             return moved[..., :-1] / moved[..., -1:]

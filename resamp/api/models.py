@@ -12,7 +12,7 @@ from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
 from resamp.core.errors import ResampError, warn
-from resamp.core.settings import using
+from resamp.core.settings import override
 
 if TYPE_CHECKING:
     from resamp.graph.loading.source import ModelProto, Source
@@ -261,7 +261,7 @@ def run_files(
     >>> report["outputs"][0]["shape"]
     [1, 3, 224, 224]
     """
-    from resamp.core.arguments import choice
+    from resamp.core.arguments import check_choice
     from resamp.graph.checking.against import Comparison
     from resamp.graph.files.data_sets import verdicts
     from resamp.graph.files.inputs import split_output
@@ -278,7 +278,7 @@ def run_files(
     # A model whose shapes fit only with another runtime's lengths has a node that differs.
     loaded = Model(*read_model(model), like, threads, unlimited, checks_shapes=against is None)
     if against is not None:
-        choice("`against`", against, ["onnxruntime"])
+        check_choice("`against`", against, ["onnxruntime"])
         keywords["comparison"] = Comparison(rtol, atol)
     if test_data is not None:
         return verdicts(loaded, Path(test_data), rtol, atol)
@@ -288,7 +288,7 @@ def run_files(
     if stray := [name for name, value in many.items() if value]:
         raise ResampError(f"`{stray[0]}` does not apply to one run: it needs `out_dir`")
     named = [split_output(os.fspath(each), loaded.value_names) for each in outputs]
-    with using(threads=threads):
+    with override(threads=threads):
         return _run_once(loaded, model, inputs, named, keywords)
 
 
@@ -386,6 +386,6 @@ def _run_each(
     many["suffix"] = suffix if suffix in (".npz", ".pb") else suffix_for(suffix)
     overwrite = keywords.get("overwrite", False)
     # A model's tensors may be large, and its nodes use the threads.
-    with using(notes=lambda text: None):
+    with override(notes=lambda text: None):
         many |= {"overwrite": overwrite, "reading": reading, "further_inputs": further_inputs}
         return for_files(work, sources, **many, threads=threads, is_serial=True)._asdict()

@@ -9,7 +9,7 @@ from numpy.typing import ArrayLike
 
 from resamp.api.history import History, stamps
 from resamp.api.image import FilePath, Image, Numbers, history_of, image_of, keywords_of, writable
-from resamp.core.arguments import choice
+from resamp.core.arguments import check_choice
 from resamp.core.errors import ResampError
 from resamp.core.filters import MODES
 from resamp.core.raster import Raster
@@ -141,7 +141,7 @@ def read(
     """
     history = open_history(path, InputOptions(keywords_of(locals(), "path")).given)
     image = history.source
-    colours = (palettes.loaded(image, load) or image).data
+    colours = (palettes.load_codes(image, load) or image).data
     data = load(colours)
     with suppress(ValueError):  # Nothing else will read the decoded pixels, so they need no copy.
         data.flags.writeable = True
@@ -193,4 +193,4 @@ def write(
     from resamp.api import writing
 
     history = history_of(image) if isinstance(image, Image) else History(as_raster(image))
-    writing.write(history, path, options, mode and choice("mode", mode, MODES))
+    writing.write(history, path, options, mode and check_choice("mode", mode, MODES))

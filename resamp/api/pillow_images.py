@@ -6,7 +6,7 @@ from typing import Any
 import numpy as np
 
 from resamp.core.arrays import Array
-from resamp.core.dtypes import full_range, native
+from resamp.core.dtypes import full_range, native_dtype
 from resamp.core.raster import Raster
 from resamp.pipeline import palettes
 from resamp.steps.label_maps import with_label_guess
@@ -48,14 +48,14 @@ def _raster_of(picture: Any) -> Raster:
     if picture.mode == "CMYK" and meaning and (profile := picture.info.get("icc_profile")):
         meaning = meaning | {"icc": profile}
     return Raster(
-        values.astype(native(values.dtype), copy=False), "YXS"[: values.ndim], None, meaning
+        values.astype(native_dtype(values.dtype), copy=False), "YXS"[: values.ndim], None, meaning
     )
 
 
 def _with_colour_key(values: Array, key: Any) -> Raster:
     """Add an alpha channel that makes the pixels of the key's colour transparent."""
     pixels = np.atleast_3d(values * np.uint8(255) if values.dtype == bool else values)
-    pixels = pixels.astype(native(pixels.dtype), copy=False)
+    pixels = pixels.astype(native_dtype(pixels.dtype), copy=False)
     alpha = (pixels != key).any(axis=-1) * pixels.dtype.type(full_range(pixels.dtype)[1])
     meaning = _MEANINGS["RGBA" if pixels.shape[-1] == 3 else "LA"]
     return Raster(np.dstack([pixels, alpha]), "YXS", metadata=meaning)

@@ -14,7 +14,7 @@ from resamp.api.image import Data, FilePath, Image, Numbers, history_of, keyword
 from resamp.api.opening import open_history
 from resamp.core.arrays import Array
 from resamp.core.description import shape_text
-from resamp.core.dtypes import native
+from resamp.core.dtypes import native_dtype
 from resamp.core.errors import ResampError
 from resamp.core.framing import check_fill_count
 from resamp.core.raster import Raster
@@ -359,7 +359,7 @@ def _source_of(picture: Any) -> Raster:
         picture = as_array("the picture", picture, "resize")
     _check_shape(picture.shape)
     if not picture.dtype.isnative:
-        picture = picture.astype(native(picture.dtype))
+        picture = picture.astype(native_dtype(picture.dtype))
     return Raster(picture, "YXS"[: picture.ndim])
 
 

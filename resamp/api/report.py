@@ -47,16 +47,16 @@ def write_report(
         storage["images"] = images
     is_label_mode = source.is_label_map and "label" in (pyramid_mode, *modes_of(history))
     remark = _remark(source, fitted, attributes if operator == "Clip" else {}, is_label_mode)
-    summary = description.summary(stored)
+    summary = description.summary_text(stored)
     facts = {
-        "input": {"path": name, **description.facts(source)},
-        "output": {"path": path, **description.facts(stored), **storage},
+        "input": {"path": name, **description.image_facts(source)},
+        "output": {"path": path, **description.image_facts(stored), **storage},
         "operator": operator,
         "attributes": attributes,
         "extra_steps": notes,
     }
     plan = {
-        "input": f"{name}: {description.summary(source)}",
+        "input": f"{name}: {description.summary_text(source)}",
         "output": f"{path}: {summary}",
         "output shape": stored.shape,
         **storage,
@@ -64,7 +64,7 @@ def write_report(
         **{f"  {key}": value for key, value in attributes.items()},
         **({"also": ", ".join(notes)} if notes else {}),
     }
-    return Written(facts, f"{path}: {description.outline(source)} → {summary}{remark}", plan)
+    return Written(facts, f"{path}: {description.array_text(source)} → {summary}{remark}", plan)
 
 
 def _operation(pipeline: Pipeline) -> tuple[str | None, dict[str, Any]]:

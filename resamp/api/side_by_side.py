@@ -32,7 +32,7 @@ def on_threads(work: Work, names: Sequence[str], done: Done, workers: int, threa
         heed_stop()
         done(name, work(name))
 
-    with settings.using(threads=threads, progress=heed_stop):
+    with settings.override(threads=threads, progress=heed_stop):
         _wait_for(lambda: for_each(run, names, workers), stopping)
 
 
@@ -45,18 +45,18 @@ def in_processes(work: Work, groups: Sequence[Sequence[str]], done: Done, worker
 
     def run(group: Sequence[str]) -> tuple[list[tuple[str, Any]], list[str], list[str]]:
         notes: list[str] = []
-        with warnings.catch_warnings(record=True) as caught, settings.using(notes=notes.append):
+        with warnings.catch_warnings(record=True) as caught, settings.override(notes=notes.append):
             outcomes = [(name, _portable(work(name))) for name in group]
         own = [str(each.message) for each in caught if each.category is ResampWarning]
         return outcomes, own, notes
 
     with (
-        settings.using(threads=1, progress=lambda done, total: None),
+        settings.override(threads=1, progress=lambda done, total: None),
         closing(map_unordered(run, groups, workers)) as answers,
     ):
         for outcomes, messages, notes in answers:
             for text in notes:
-                settings.note(text)
+                settings.report_note(text)
             for message in messages:
                 warn(message)
             for name, outcome in outcomes:

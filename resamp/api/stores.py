@@ -8,7 +8,7 @@ from contextlib import contextmanager
 from resamp.api.history import Call, History, measure_all
 from resamp.api.report import modes_of
 from resamp.core import settings
-from resamp.core.errors import Interrupted, ResampError, edited_warnings, quietly, warn
+from resamp.core.errors import Interrupted, ResampError, edit_warnings, suppress_warnings, warn
 from resamp.core.filters import FILTERS
 from resamp.core.plan import links_of
 from resamp.core.raster import Raster
@@ -36,8 +36,8 @@ def fit_store(
     The first image stands for the whole in the result. An output that ``is_labels`` is added to
     another store's labels.
     """
-    if is_labels and any(FILTERS[mode].mixes for mode in modes_of(history)):
-        with quietly():  # A declared label map is not blended, unless the steps say so.
+    if is_labels and any(FILTERS[mode].is_blending for mode in modes_of(history)):
+        with suppress_warnings():  # A declared label map is not blended, unless the steps say so.
             declared = history.replayed(history.start.with_metadata(labels=True))
         history = history._replace(calls=declared.calls)
     if is_labels and isinstance(data := history.start.data, AllImages):
@@ -96,7 +96,7 @@ def _each_warning_once() -> Iterator[None]:
         told.add(message)
         return message if is_new else ""
 
-    with edited_warnings(once):
+    with edit_warnings(once):
         yield
 
 
@@ -108,11 +108,11 @@ def _all_images(
     """
     histories, jobs = {}, {}
     for path, image in images.items():
-        with _naming(collection.place(path)), quietly():  # The steps have given their warnings.
+        with _naming(collection.place(path)), suppress_warnings():  # The steps have given their warnings.
             histories[path] = steps.replayed(with_label_guess(image, collection.location))
     # Under a budget, a step that passes over an image's values does not hold on to them.
-    limit = budget.explicit() or machine.resident() + machine.available() // 2
-    with settings.using(max_memory=limit):
+    limit = budget.user_limit() or machine.resident_bytes() + machine.available_bytes() // 2
+    with settings.override(max_memory=limit):
         if collection.shares_statistics:
             measure_all(list(histories.values()))
         for path, history in histories.items():
@@ -201,7 +201,7 @@ def _followed(source: Raster, name: str, steps: History, image: Part) -> Part:
         Call(operation._replace(steps=tuple(pipeline.steps)).for_labels(), pipeline)
         for operation, pipeline in steps.calls
     ]
-    with quietly():
+    with suppress_warnings():
         result = steps.replayed(codes, calls).result()
     # Labels that hold for all times or channels stay one, unless each of those has its own warp.
     for link in links_of(result.data):

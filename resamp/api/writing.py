@@ -60,7 +60,7 @@ def _write_path(
     # Temporary copies go beside the output: the system's folder for them is often in memory.
     scratch = settings.current().scratch or disk.nearest_folder(os.path.dirname(path))
     limits = {"max_memory": options.max_memory, "scheduler": options.scheduler}
-    with settings.using(threads=options.threads, scratch=scratch, **limits), ExitStack() as stack:
+    with settings.override(threads=options.threads, scratch=scratch, **limits), ExitStack() as stack:
         fit = partial(_fit, destination)
         if destination.format is zarr.FORMAT:
             from resamp.api import stores
@@ -110,7 +110,7 @@ def _pyramid_mode(history: History) -> str:
     image, mode = history.outline(), ["linear", *modes_of(history)][-1]
     if (image.is_label_map or palettes.has_codes(image)) and mode != "nearest":
         return "label"
-    return "nearest" if "nodata" in image.metadata and FILTERS[mode].mixes else mode
+    return "nearest" if "nodata" in image.metadata and FILTERS[mode].is_blending else mode
 
 
 def check_model_path(path: str, others: Iterable[str], overwrite: bool) -> None:

@@ -7,12 +7,12 @@ import numpy as np
 
 from resamp.core.errors import ResampError, warn
 from resamp.core.fractions import to_fraction
-from resamp.core.text import in_words
+from resamp.core.text import join_words
 
 T = TypeVar("T")
 
 
-def choice(name: str, value: object, allowed: Collection[str]) -> str:
+def check_choice(name: str, value: object, allowed: Collection[str]) -> str:
     """Return the value in lower case, or refuse it if it is not one of those allowed.
 
     Bytes are decoded. A value in the wrong letter case is accepted, with a warning.
@@ -26,14 +26,14 @@ def choice(name: str, value: object, allowed: Collection[str]) -> str:
     return value.lower()
 
 
-def flag(name: str, value: object) -> bool:
+def check_flag(name: str, value: object) -> bool:
     """Return 0 or 1 as a bool, and refuse anything else."""
     if not isinstance(value, int | np.integer | np.bool_) or value not in (0, 1):
         raise ResampError(f"{name} is {value!r}: use 0 or 1")
     return bool(value)
 
 
-def whole_number(name: str, value: Any) -> int:
+def check_whole_number(name: str, value: Any) -> int:
     """Return the value as an int. A float is accepted if it has no fractional part."""
     number = to_fraction(name, value)
     if number.denominator != 1:
@@ -41,7 +41,7 @@ def whole_number(name: str, value: Any) -> int:
     return int(number)
 
 
-def listed(name: str, values: Any, check_item: Callable[[str, Any], T]) -> tuple[T, ...] | None:
+def check_list(name: str, values: Any, check_item: Callable[[str, Any], T]) -> tuple[T, ...] | None:
     """Return a 1-D input as a tuple of checked items, or None if it is absent or empty."""
     if values is None:
         return None
@@ -58,7 +58,7 @@ def listed(name: str, values: Any, check_item: Callable[[str, Any], T]) -> tuple
     return tuple(check_item(name, value) for value in values) or None
 
 
-def one_of(alternatives: Mapping[str, object], question: str) -> str:
+def require_one_of(alternatives: Mapping[str, object], question: str) -> str:
     """Return the name of the only alternative that is not None. Refuse none, or several.
 
     ``question`` completes the message "say …" when none is given, as "where to clip" does.
@@ -67,6 +67,6 @@ def one_of(alternatives: Mapping[str, object], question: str) -> str:
     if len(given) > 1:
         raise ResampError(f"{' and '.join(f'`{n}`' for n in given)} conflict: give one of them")
     if not given:
-        names = in_words([f"`{name}`" for name in alternatives], "or")
+        names = join_words([f"`{name}`" for name in alternatives], "or")
         raise ResampError(f"say {question}: give {names}")
     return given[0]

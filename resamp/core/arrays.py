@@ -8,7 +8,7 @@ from typing import Any
 import numpy as np
 from numpy.typing import DTypeLike, NDArray
 
-from resamp.core.regions import Region, extent, overlap, whole, within
+from resamp.core.regions import Region, region_shape, overlap, whole, relative_to
 
 Array = NDArray[Any]
 
@@ -40,7 +40,7 @@ class LazyArray:
     is_portable: bool = True
     # True if ``read`` also takes ``out``, a C-order array to fill, so that tiles can share a
     # buffer.
-    takes_out: bool = False
+    supports_out: bool = False
     # True if any read decodes the whole array, so that asking for all of it costs nothing more.
     is_decoded_whole: bool = False
     # Its overviews, the largest first. Each is a ``core.levels.Level``.
@@ -58,7 +58,7 @@ class LazyArray:
         decoding = (
             _CHUNK_COPIES * math.prod(self.chunks) if self.chunks and not self.overhead else 0
         )
-        return (math.prod(extent(region)) + decoding) * self.dtype.itemsize
+        return (math.prod(region_shape(region)) + decoding) * self.dtype.itemsize
 
     def stamp(self) -> bytes | None:
         """Return bytes that change when the values do, for a job's fingerprint.
@@ -96,4 +96,4 @@ def copy_overlap(values: Array, place: Region, out: Array, region: Region) -> No
     ``values`` holds the region ``place`` of some larger array, and ``out`` holds ``region``.
     """
     common = overlap(place, region)
-    out[within(common, region)] = values[within(common, place)]
+    out[relative_to(common, region)] = values[relative_to(common, place)]

@@ -19,24 +19,24 @@ def _call(function: Callable[..., Any], *arguments: Any) -> Any:
 
 
 # Each takes a function and its arguments, and returns the memoised result.
-call, call_by_shape = (functools.lru_cache(_MAX_ENTRIES)(_call) for _ in range(2))
+cached_call, cached_call_by_shape = (functools.lru_cache(_MAX_ENTRIES)(_call) for _ in range(2))
 
 
 def cached(function: Function) -> Function:
     """Memoise a function of hashable, positional arguments. Its results must not be changed."""
-    return cast(Function, functools.partial(call, function))
+    return cast(Function, functools.partial(cached_call, function))
 
 
 def cached_by_shape(function: Function) -> Function:
     """Memoise as ``cached`` does, for a function whose arguments include a shape or strides."""
-    return cast(Function, functools.partial(call_by_shape, function))
+    return cast(Function, functools.partial(cached_call_by_shape, function))
 
 
-def forget_shapes() -> None:
-    call_by_shape.cache_clear()
+def clear_shape_cache() -> None:
+    cached_call_by_shape.cache_clear()
 
 
 def clear() -> None:
     """Empty both caches."""
-    call.cache_clear()
-    forget_shapes()
+    cached_call.cache_clear()
+    clear_shape_cache()

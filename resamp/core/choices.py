@@ -13,8 +13,8 @@ COORDINATE_MODES = (
 )
 NEAREST_MODES = ("round_prefer_floor", "round_prefer_ceil", "floor", "ceil")
 # From each value of ``fit`` to ONNX's keep_aspect_ratio_policy.
-FITS = {"stretch": "stretch", "inside": "not_larger", "outside": "not_smaller"}
-POLICIES = tuple(FITS.values())
+POLICY_BY_FIT = {"stretch": "stretch", "inside": "not_larger", "outside": "not_smaller"}
+ASPECT_POLICIES = tuple(POLICY_BY_FIT.values())
 COLORS = ("rgb", "bgr", "gray", "index")
 ANCHORS = (
     *("center", "top", "bottom", "left", "right"),
@@ -32,7 +32,7 @@ LIBRARIES = {
     "onnx": ("rules", "ONNX"),
 }
 # The same table for libraries that prepare a model's input, using one of those above or SciPy.
-PIPELINES = {
+PREPROCESSING_LIBRARIES = {
     name: (name, "PRESET") for name in ("torchvision", "transformers", "ultralytics", "nnunet")
 }
 # Which axes a pyramid halves: all spatial ones, only x and y, or z too once voxels are near cubic.
@@ -40,7 +40,7 @@ PYRAMID_KINDS = ("all", "xy", "iso")
 ZARR_VERSIONS = ("0.5", "0.4")
 # The runtimes whose behaviour a model's run can follow.
 RUNTIMES = ("onnx", "onnxruntime")
-TYPES = (
+DTYPE_NAMES = (
     *("uint8", "int8", "uint16", "int16", "uint32", "int32", "uint64", "int64"),
     *("float16", "float32", "float64"),
 )
@@ -50,12 +50,12 @@ CHOICES = {
     "warp_mode": SAMPLING_MODES,
     "coord": COORDINATE_MODES,
     "nearest_mode": NEAREST_MODES,
-    "fit": tuple(FITS),
+    "fit": tuple(POLICY_BY_FIT),
     "padding": PADDING_MODES,
     "color": COLORS,
     "anchor": ANCHORS,
     "round": ROUNDINGS,
-    "like": (*LIBRARIES, *PIPELINES),
+    "like": (*LIBRARIES, *PREPROCESSING_LIBRARIES),
     "model_like": RUNTIMES,
-    "dtype": TYPES,
+    "dtype": DTYPE_NAMES,
 }

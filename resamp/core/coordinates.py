@@ -12,13 +12,13 @@ from fractions import Fraction
 from typing import Any
 
 from resamp.core.errors import ResampError
-from resamp.core.spec import WHOLE_SPAN, AxisMap, ResizeSpec, Scaled, line_of
+from resamp.core.spec import FULL_ROI, AxisMap, ResizeSpec, LengthAndScale, to_integer_line
 
 # ONNX holds lengths as int64.
 LONGEST_AXIS = 2**63 - 1
 
 
-def named_axes(axes: Sequence[int] | None, rank: int) -> tuple[int, ...]:
+def normalise_axes(axes: Sequence[int] | None, rank: int) -> tuple[int, ...]:
     """Check a list of axes and make negative ones count from 0. An empty list means all axes."""
     if not axes:
         return tuple(range(rank))
@@ -31,7 +31,7 @@ def named_axes(axes: Sequence[int] | None, rank: int) -> tuple[int, ...]:
     return resolved
 
 
-_cached_axes = functools.lru_cache(64)(named_axes)
+_cached_axes = functools.lru_cache(64)(normalise_axes)
 
 
 def resized_axes(spec: ResizeSpec, rank: int) -> tuple[int, ...]:
@@ -52,7 +52,7 @@ def resized_axes(spec: ResizeSpec, rank: int) -> tuple[int, ...]:
 
 def lengths_and_scales(
     spec: ResizeSpec, lengths: Sequence[int], sizes: Sequence[int] | None = None
-) -> list[Scaled]:
+) -> list[LengthAndScale]:
     """Compute the output length and the coordinate scale of each resized axis.
 
     This is the project's one rule for output lengths. ``sizes``, if given, replace the spec's.
@@ -69,7 +69,7 @@ def lengths_and_scales(
 
 def _lengths_for_sizes(
     spec: ResizeSpec, lengths: Sequence[int], sizes: Sequence[int]
-) -> list[Scaled]:
+) -> list[LengthAndScale]:
     """Compute lengths and scales from requested sizes, under the spec's aspect ratio policy.
 
     Only an axis that is empty already, as a batch of no items is, may have the size 0.
@@ -84,24 +84,24 @@ def _lengths_for_sizes(
         return [(m, Fraction(m, n) if n else Fraction(1)) for m, n in pairs]
     fitted = (spec.convention.fitted_lengths or fitted_lengths)(lengths, sizes, policy)
     return [
-        (1, Fraction(1, n)) if spec.keeps_a_pixel and not m else (m, scale)
+        (1, Fraction(1, n)) if spec.avoids_empty_axes and not m else (m, scale)
         for (m, scale), n in zip(fitted, lengths, strict=True)
     ]
 
 
-def scaled_length(length: int, scale: Fraction) -> Scaled:
+def scaled_length(length: int, scale: Fraction) -> LengthAndScale:
     """Apply ONNX's rule for a scale: the length is rounded down, and the scale stays as given."""
     return math.floor(length * scale), scale
 
 
-def fitted_lengths(lengths: Sequence[int], sizes: Sequence[int], policy: str) -> list[Scaled]:
+def fitted_lengths(lengths: Sequence[int], sizes: Sequence[int], policy: str) -> list[LengthAndScale]:
     """Apply ONNX's rule for keeping the aspect ratio: one scale for all, and halves round up."""
-    size, side_length = binding_side(lengths, sizes, policy)
+    size, side_length = limiting_side(lengths, sizes, policy)
     ratio = Fraction(size, side_length)
     return [((2 * n * size + side_length) // (2 * side_length), ratio) for n in lengths]
 
 
-def binding_side(lengths: Sequence[int], box: Sequence[int], policy: str) -> tuple[int, int]:
+def limiting_side(lengths: Sequence[int], box: Sequence[int], policy: str) -> tuple[int, int]:
     """Find the side of the box that sets the scale when the aspect ratio is kept.
 
     Return that side's size and the input's length along it. It has the least ratio under
@@ -134,8 +134,8 @@ def axis_maps(
         else:
             divisor = math.gcd(m, n)
             p, q = m // divisor, n // divisor
-        span = (spec.roi[k], spec.roi[k + len(axes)]) if spec.roi else WHOLE_SPAN
-        if p != q or (spec.roi and span != WHOLE_SPAN):
+        span = (spec.roi[k], spec.roi[k + len(axes)]) if spec.roi else FULL_ROI
+        if p != q or (spec.roi and span != FULL_ROI):
             first, step, denominator = _coordinate_line(mode, n, m, p, q, span)
             divisor = math.gcd(first, step, denominator)
             maps[axis] = AxisMap(
@@ -147,7 +147,7 @@ def axis_maps(
                 span,
             )
     if len(axes) < len(shape) or None in maps:
-        maps = [found or untouched(n) for found, n in zip(maps, shape, strict=True)]
+        maps = [found or untouched_map(n) for found, n in zip(maps, shape, strict=True)]
     for axis, axis_mode in spec.axis_modes:
         maps[axis] = maps[axis] if maps[axis].untouched else maps[axis]._replace(mode=axis_mode)
     adjust = spec.convention.adjust_maps
@@ -155,7 +155,7 @@ def axis_maps(
 
 
 @functools.lru_cache(256)
-def untouched(length: int) -> AxisMap:
+def untouched_map(length: int) -> AxisMap:
     """Return the identity map, for an axis that is not resized."""
     return AxisMap(length, length, untouched=True)
 
@@ -199,15 +199,15 @@ def _coordinate_line(
         case "align_corners":
             return 0, n - 1, m - 1
         case _ if m <= 1:
-            return line_of((span[0] + span[1]) * (n - 1) / 2, Fraction(q, p))
+            return to_integer_line((span[0] + span[1]) * (n - 1) / 2, Fraction(q, p))
         case _:
             (a, b), (c, d) = span[0].as_integer_ratio(), span[1].as_integer_ratio()
             return a * d * (n - 1) * (m - 1), (c * b - a * d) * (n - 1), b * d * (m - 1)
 
 
-def stretched_line(coordinate_mode: str, n: int, m: int) -> tuple[int, int, int]:
+def line_for_size(coordinate_mode: str, n: int, m: int) -> tuple[int, int, int]:
     """Return (first, step, denominator) for resizing n to a size m above 1, with no crop.
 
     Each of the three numbers is linear in n and m.
     """
-    return _coordinate_line(coordinate_mode, n, m, m, n, WHOLE_SPAN)
+    return _coordinate_line(coordinate_mode, n, m, m, n, FULL_ROI)

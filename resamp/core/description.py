@@ -6,8 +6,8 @@ from typing import Any
 
 import numpy as np
 
-from resamp.core.levels import Level, index_map
-from resamp.core.metadata import Metadata, known
+from resamp.core.levels import Level, level_index_map
+from resamp.core.metadata import Metadata, declared_fields
 from resamp.core.raster import Raster
 
 # Cached, since NumPy computes a dtype's name anew each time.
@@ -19,24 +19,24 @@ def shape_text(shape: Iterable[object]) -> str:
     return "×".join(map(str, shape)) or "scalar"
 
 
-def outline(image: Raster) -> str:
+def array_text(image: Raster) -> str:
     """Format the shape, the axes and the dtype, as in "480×640×3 YXS uint8"."""
     return f"{shape_text(image.shape)} {image.axes} {_type_text(image.dtype)}"
 
 
-def summary(image: Raster) -> str:
+def summary_text(image: Raster) -> str:
     """Format the shape, the axes and the dtype, followed by the spacing if there is a geometry."""
     if image.geometry is None:
-        return outline(image)
+        return array_text(image)
     spacings = zip("XYZ", image.geometry.spacing, strict=True)
     calibrated = set(image.axes) - set(image.metadata.unknown_spacing or "")
     spacing = " ".join(
         f"{axis.lower()}={step:.5g}" for axis, step in spacings if axis in calibrated
     )
-    return f"{outline(image)}, spacing {spacing} {image.geometry.unit or ''}".rstrip()
+    return f"{array_text(image)}, spacing {spacing} {image.geometry.unit or ''}".rstrip()
 
 
-def facts(image: Raster) -> dict[str, Any]:
+def image_facts(image: Raster) -> dict[str, Any]:
     """Describe the array and its geometry as JSON values.
 
     Spacing, origin and affine are x first; the shape is in array order.
@@ -54,25 +54,25 @@ def facts(image: Raster) -> dict[str, Any]:
     }
 
 
-def levels(image: Raster, overviews: Iterable[Level]) -> list[dict[str, Any]]:
+def level_facts(image: Raster, overviews: Iterable[Level]) -> list[dict[str, Any]]:
     """List the shape of each pyramid level, the full size first, with its spacing if it has one."""
     entries: list[dict[str, Any]] = [{"shape": list(image.shape)}]
-    spacing = facts(image).get("spacing")
+    spacing = image_facts(image).get("spacing")
     for level in overviews:
         # A palette's levels are of its codes, which lack the last axis.
         entries.append({"shape": [*level.shape, *image.shape[len(level.shape) :]]})
         if spacing:
-            steps = index_map(level, image.axes[: len(level.shape)]).diagonal()[: len(spacing)]
+            steps = level_index_map(level, image.axes[: len(level.shape)]).diagonal()[: len(spacing)]
             entries[0]["spacing"], entries[-1]["spacing"] = spacing, (steps * spacing).tolist()
     return entries
 
 
-def details(metadata: Metadata) -> dict[str, Any]:
+def metadata_facts(metadata: Metadata) -> dict[str, Any]:
     """Describe the metadata: the values of short fields, and the others' titles under "also"."""
-    shown = {field.key: _to_json_value(value) for field, value in known(metadata) if field.shown}
+    shown = {field.key: _to_json_value(value) for field, value in declared_fields(metadata) if field.shown}
     if metadata.durations:
         shown["duration_ms"] = float(sum(metadata.durations))
-    titles = [field.title for field, _ in known(metadata) if field.title and not field.shown]
+    titles = [field.title for field, _ in declared_fields(metadata) if field.title and not field.shown]
     return shown | {"also": titles} if titles else shown
 
 

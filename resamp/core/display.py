@@ -9,7 +9,7 @@ from resamp.core.dtypes import full_range
 from resamp.core.raster import Raster
 
 # The value that is shown as black, and the one that is shown as white.
-Window = tuple[float, float]
+DisplayWindow = tuple[float, float]
 
 # The ends of an automatic window. They are not 0 and 100, so that a few hot pixels do not darken
 # the rest.
@@ -23,7 +23,7 @@ DISTINCT_COLOURS = (
 )
 
 
-def stated_windows(image: Raster) -> list[Window | None]:
+def stated_windows(image: Raster) -> list[DisplayWindow | None]:
     """Return the display window that the file states for each channel, or None for that channel.
 
     A window of the dtype's whole range counts as none, since programs write that as a placeholder.
@@ -38,7 +38,7 @@ def stated_windows(image: Raster) -> list[Window | None]:
     ]
 
 
-def window_from_sample(sample: Array, extremes: Sequence[float]) -> Window | None:
+def window_from_sample(sample: Array, extremes: Sequence[float]) -> DisplayWindow | None:
     """Choose a display window from the percentiles of a sample of finite values.
 
     A signal too sparse for percentiles gets the range of the ``extremes``, and a constant image

@@ -15,7 +15,7 @@ _SUMMED_IN_FLOAT32 = ("uint8", "int8", "uint16", "int16", "float16", "bfloat16",
 _SUMMED_IN_FLOAT64 = ("uint32", "int32", "uint64", "int64", "float64")
 
 
-def native(dtype: DTypeLike) -> DType:
+def native_dtype(dtype: DTypeLike) -> DType:
     """Return the dtype in this machine's byte order."""
     dtype = np.dtype(dtype)
     return dtype if dtype.isnative else dtype.newbyteorder("=")
@@ -53,7 +53,7 @@ def require_number(dtype: DType, mode: str) -> None:
         )
 
 
-def real_for(*dtypes: DType) -> str:
+def accumulator_type(*dtypes: DType) -> str:
     """Return the name of the float type in which values of these dtypes are summed.
 
     It is "float32" if each is float32 or a number type of at most 16 bits, and otherwise "float64".
@@ -77,7 +77,7 @@ def convert(values: ArrayLike, dtype: DTypeLike) -> Array:
             return np.asarray(
                 values.clip(max(low, source_limits.min), min(high, source_limits.max))
             ).astype(dtype)
-        rounded = np.array(values, real_for(values.dtype, dtype))
+        rounded = np.array(values, accumulator_type(values.dtype, dtype))
         np.rint(rounded, out=rounded)
         rounded[np.isnan(rounded)] = 0
         result = rounded.clip(low, high, out=rounded).astype(dtype)
@@ -113,6 +113,6 @@ def full_range(dtype: DType) -> tuple[float, float]:
     return (0, count - 1) if dtype.kind == "u" else (-count // 2, count // 2 - 1)
 
 
-def scaled(scaling: tuple[float, float], stored: Array) -> Array:
+def apply_scaling(scaling: tuple[float, float], stored: Array) -> Array:
     """Convert stored values to real ones with a (slope, intercept), in at least float64."""
     return stored.astype(np.result_type(stored.dtype, np.float64)) * scaling[0] + scaling[1]

@@ -50,7 +50,7 @@ class ResampWarning(UserWarning):
     """
 
 
-def brief(cause: object, max_length: int = 200) -> str:
+def summarise_error(cause: object, max_length: int = 200) -> str:
     """Shorten another library's error to one line, for quoting inside a message of ours."""
     return " ".join(str(cause).split()).rstrip(".")[:max_length] or type(cause).__name__
 
@@ -67,7 +67,7 @@ def warn(message: str) -> None:
 
 
 @contextmanager
-def edited_warnings(edit: Callable[[str], str]) -> Iterator[None]:
+def edit_warnings(edit: Callable[[str], str]) -> Iterator[None]:
     """Pass this thread's warnings through ``edit`` inside the block. An empty result drops one."""
     token = _warning_editors.set((edit, *_warning_editors.get()))
     try:
@@ -76,6 +76,6 @@ def edited_warnings(edit: Callable[[str], str]) -> Iterator[None]:
         _warning_editors.reset(token)
 
 
-def quietly() -> AbstractContextManager[None]:
+def suppress_warnings() -> AbstractContextManager[None]:
     """Drop all warnings inside the block. Use it for repeated work that has already warned."""
-    return edited_warnings(lambda message: "")
+    return edit_warnings(lambda message: "")

@@ -10,7 +10,7 @@ def install_hint(extra: str) -> str:
     return f'run `pip install ".[{extra}]"` in your clone of resamp'
 
 
-def optional(module: str, extra: str | None, purpose: str) -> Any:
+def import_optional(module: str, extra: str | None, purpose: str) -> Any:
     """Import an optional module, or refuse with the command that installs it.
 
     ``extra`` is the extra of ours that provides it, or None to install it by its own name.

@@ -19,20 +19,20 @@ class Filter(NamedTuple):
     # The filter's radius in input pixels: from this distance on, the weight is zero.
     support: int = 1
     # Whether a result is a weighted sum of the inputs, rather than one of them.
-    mixes: bool = True
+    is_blending: bool = True
     # Whether a result can leave the range of its inputs.
     overshoots: bool = False
     # The mode that stands for it in an ONNX model and in other libraries, if any does.
     onnx: str | None = None
     # The number of taps along an axis in GridSample and warps. It is 0 if ``kernels.sample.locate``
     # lacks these weights, so that the filter only resizes.
-    window: int = 0
+    sampling_taps: int = 0
     # Whether the weights are plain arithmetic on one number, which Numba can compile, or are
     # written out in ``kernels.resize.tables``. Others are tabulated in NumPy, more slowly.
     is_compiled: bool = False
     # For a filter whose weights never reach zero: the smaller support that is accurate enough when
     # the sums are float32. Otherwise 0.
-    single_support: int = 0
+    float32_support: int = 0
     # Whether the weight is the overlap of an input pixel with the output pixel. That is a tent as
     # wide as both together, with its top cut off at the width of the narrower.
     overlaps: bool = False
@@ -70,7 +70,7 @@ def _lanczos(distance: Any, a: float) -> Any:
 
 
 # The pole of the cubic B-spline's prefilter, whose weights are √3 × pole ** |k|.
-POLE = math.sqrt(3) - 2
+BSPLINE_POLE = math.sqrt(3) - 2
 
 
 def _cardinal_spline(distance: Any, a: float) -> Any:
@@ -83,34 +83,34 @@ def _cardinal_spline(distance: Any, a: float) -> Any:
     t, power, bit = distance, 1.0 + 0 * distance, 16.0
     while bit >= 1:
         is_set = t >= bit
-        t, power, bit = t - is_set * bit, power * power * (1 + is_set * (POLE - 1)), bit / 2
-    main_lobe, side_lobe = 1 + t - (2 + 3 * POLE) * t * t, 3 * power * t * (1 - (1 + POLE) * t)
+        t, power, bit = t - is_set * bit, power * power * (1 + is_set * (BSPLINE_POLE - 1)), bit / 2
+    main_lobe, side_lobe = 1 + t - (2 + 3 * BSPLINE_POLE) * t * t, 3 * power * t * (1 - (1 + BSPLINE_POLE) * t)
     return (1 - t) * ((distance < 1) * main_lobe + (distance >= 1) * side_lobe)
 
 
 FILTERS = {
     each.name: each
     for each in (
-        Filter("nearest", None, mixes=False, onnx="nearest", window=1),
-        Filter("linear", _tent, onnx="linear", window=2, is_compiled=True),
-        Filter("cubic", _keys_cubic, 2, overshoots=True, onnx="cubic", window=4, is_compiled=True),
-        Filter("label", _tent, mixes=False, onnx="nearest", window=2, is_compiled=True),
+        Filter("nearest", None, is_blending=False, onnx="nearest", sampling_taps=1),
+        Filter("linear", _tent, onnx="linear", sampling_taps=2, is_compiled=True),
+        Filter("cubic", _keys_cubic, 2, overshoots=True, onnx="cubic", sampling_taps=4, is_compiled=True),
+        Filter("label", _tent, is_blending=False, onnx="nearest", sampling_taps=2, is_compiled=True),
         Filter("area", _tent, is_compiled=True, overlaps=True),
-        Filter("lanczos", _lanczos, 3, overshoots=True, window=6, is_compiled=True),
+        Filter("lanczos", _lanczos, 3, overshoots=True, sampling_taps=6, is_compiled=True),
         # Truncated at these supports, it keeps the documented accuracy on three axes for any input.
         Filter(
             "bspline",
             _cardinal_spline,
             24,
             overshoots=True,
-            window=4,
+            sampling_taps=4,
             is_compiled=True,
-            single_support=12,
+            float32_support=12,
         ),
     )
 }
 MODES = tuple(FILTERS)
 # The modes that GridSample and warps take.
-SAMPLING_MODES = tuple(name for name in MODES if FILTERS[name].window)
+SAMPLING_MODES = tuple(name for name in MODES if FILTERS[name].sampling_taps)
 # The modes that ONNX itself defines.
 ONNX_MODES = tuple(name for name in MODES if FILTERS[name].onnx == name)

@@ -11,7 +11,7 @@ from resamp.core.errors import ResampError
 _MAX_DENOMINATOR = 10**6
 
 
-def real_number(name: str, value: Any) -> float:
+def check_real_number(name: str, value: Any) -> float:
     """Return the value as a float, and refuse text or anything else that is not a number."""
     try:
         if not isinstance(value, str | bytes):
@@ -31,7 +31,7 @@ def to_fraction(name: str, value: Any) -> Fraction:
         return value
     if isinstance(value, Integral):
         return Fraction(int(value))
-    number = real_number(name, value)
+    number = check_real_number(name, value)
     if not math.isfinite(number):
         raise ResampError(f"{name} must be finite, not {number}")
     exact = Fraction(number)

@@ -5,10 +5,10 @@ from dataclasses import dataclass
 from fractions import Fraction
 
 from resamp.core.errors import ResampError
-from resamp.core.spec import Scaled
+from resamp.core.spec import LengthAndScale
 
 
-def cut(axis: str, span: tuple[int | None, int | None], length: int) -> slice:
+def crop_slice(axis: str, span: tuple[int | None, int | None], length: int) -> slice:
     """Resolve a crop's start and stop to a slice. Refuse one that is empty or leaves the axis.
 
     As in a Python slice, either end may be None or count from the end.
@@ -28,7 +28,7 @@ def cut(axis: str, span: tuple[int | None, int | None], length: int) -> slice:
     return slice(start, stop)
 
 
-def overlap(start: int, size: int, length: int) -> tuple[slice, slice]:
+def extent_overlap(start: int, size: int, length: int) -> tuple[slice, slice]:
     """Return where an extent overlaps its input, as a slice of the input and one of the extent.
 
     The extent has ``size`` pixels from the input's index ``start``, which is negative for padding.
@@ -51,14 +51,14 @@ class RoundedLength:
     """A rule for the output length at a scale, to serve as a ``Convention.scaled_length``."""
 
     # "floor", "ceil", or "nearest", which rounds halves up.
-    how: str
+    rounding: str
     # Whether coordinates use the scale as given. It is False for a library that takes only sizes,
     # whose coordinates use the ratio of the rounded length to the input's.
     keeps_scale: bool = True
 
-    def __call__(self, length: int, scale: Fraction) -> Scaled:
+    def __call__(self, length: int, scale: Fraction) -> LengthAndScale:
         exact = length * scale
-        if self.how == "nearest":
+        if self.rounding == "nearest":
             exact += Fraction(1, 2)
-        rounded = math.ceil(exact) if self.how == "ceil" else math.floor(exact)
+        rounded = math.ceil(exact) if self.rounding == "ceil" else math.floor(exact)
         return rounded, scale if self.keeps_scale or not rounded else Fraction(rounded, length)

@@ -24,7 +24,7 @@ _MATRIX_INDEX = {"X": 0, "Y": 1, "Z": 2}
 _IDENTITY = np.eye(4)
 
 
-class Line(NamedTuple):
+class AxisLine(NamedTuple):
     """An exact linear map from the indices of one output axis to those of one input axis.
 
     Output i lies at (first + i × step) / denominator along the input's axis with the letter
@@ -43,7 +43,7 @@ class GridChange(NamedTuple):
     It has either a line for each output axis that moves, by its letter, or else a matrix.
     """
 
-    lines: Mapping[str, Line] = {}
+    lines: Mapping[str, AxisLine] = {}
     matrix: Array | None = None
     # Whether outputs beyond the input repeat its border, as in a resize, instead of being filled.
     repeats_border: bool = False
@@ -65,7 +65,7 @@ class GridChange(NamedTuple):
             if not step:
                 raise _no_inverse_error()
             sign = 1 if step > 0 else -1
-            lines[source] = Line(letter, -first * sign, denominator * sign, step * sign)
+            lines[source] = AxisLine(letter, -first * sign, denominator * sign, step * sign)
         return self._replace(lines=lines, may_pad=not self.repeats_border)
 
 
@@ -82,7 +82,7 @@ class GridChain(NamedTuple):
     grids: tuple[Lengths, ...]
     changes: tuple[GridChange, ...] = ()
 
-    def joined(self, later: GridChain) -> GridChain:
+    def followed_by(self, later: GridChain) -> GridChain:
         """Return this chain followed by one that starts from its last grid."""
         if not (self.changes and later.changes):
             return later if later.changes else self
@@ -95,9 +95,9 @@ class GridChain(NamedTuple):
     def antialias(self) -> bool:
         return any(change.antialias for change in self.changes)
 
-    def lines(self) -> Mapping[str, Line] | None:
+    def lines(self) -> Mapping[str, AxisLine] | None:
         """Compose the whole chain into one line for each axis. Return None if it has a matrix."""
-        lines: Mapping[str, Line] = {}
+        lines: Mapping[str, AxisLine] = {}
         for change in self.changes:
             if change.matrix is not None:
                 return None
@@ -107,15 +107,15 @@ class GridChain(NamedTuple):
     def matrix(self) -> Array:
         """Compose the whole chain into one matrix, from the last grid's index to the first's."""
         factors: list[Array] = []
-        lines: Mapping[str, Line] = {}
+        lines: Mapping[str, AxisLine] = {}
         for change in self.changes:
             if change.matrix is None:
                 lines = _compose_lines(lines, change.lines)
             else:
-                factors += [matrix_of(lines), change.matrix] if lines else [change.matrix]
+                factors += [matrix_from_lines(lines), change.matrix] if lines else [change.matrix]
                 lines = {}
         if lines or not factors:
-            factors.append(matrix_of(lines))
+            factors.append(matrix_from_lines(lines))
         return functools.reduce(np.dot, factors)
 
     def window(self) -> dict[str, range]:
@@ -133,7 +133,7 @@ class GridChain(NamedTuple):
         for change, (before, after) in zip(changes, itertools.pairwise(grids), strict=True):
             previous, window = window, {letter: range(length) for letter, length in after.items()}
             for letter in after:
-                line = change.lines.get(letter) or Line(letter)
+                line = change.lines.get(letter) or AxisLine(letter)
                 part = previous.get(line.source, range(1))
                 open_ends = (False, False)
                 if change.repeats_border:
@@ -146,7 +146,7 @@ def spatial_lengths(axes: str, shape: tuple[int, ...]) -> dict[str, int]:
     return {letter: shape[axis] for axis, letter in enumerate(axes) if letter in _MATRIX_INDEX}
 
 
-def matrix_of(lines: Mapping[str, Line]) -> Array:
+def matrix_from_lines(lines: Mapping[str, AxisLine]) -> Array:
     """Build the 4×4 matrix that does what these lines do."""
     matrix = _IDENTITY.copy()
     for letter, (source, first, step, denominator) in lines.items():
@@ -162,7 +162,7 @@ def _matrix_indices(letters: str) -> Array:
     return np.array([*(_MATRIX_INDEX[letter] for letter in reversed(letters)), 3])
 
 
-def for_axes(matrix: Array, letters: str) -> Array:
+def extract_submatrix(matrix: Array, letters: str) -> Array:
     """Extract the homogeneous matrix of just these axes from a 4×4 one, or from each of a stack.
 
     The letters are in array order, and the result has the last one first: "YX" gives a 3×3 matrix
@@ -172,7 +172,7 @@ def for_axes(matrix: Array, letters: str) -> Array:
     return matrix.take(kept, -2).take(kept, -1)
 
 
-def from_axes(square: Array, letters: str) -> Array:
+def embed_submatrix(square: Array, letters: str) -> Array:
     """Embed the matrix of these axes in the 4×4 identity. This undoes ``extract_submatrix``."""
     kept, matrix = _matrix_indices(letters), np.eye(4)
     matrix[np.ix_(kept, kept)] = square
@@ -185,7 +185,7 @@ def moved_axes(matrix: Array) -> str:
     return "".join(a for a, k in _MATRIX_INDEX.items() if differs[k].any() or differs[:, k].any())
 
 
-def _compose_lines(earlier: Mapping[str, Line], later: Mapping[str, Line]) -> Mapping[str, Line]:
+def _compose_lines(earlier: Mapping[str, AxisLine], later: Mapping[str, AxisLine]) -> Mapping[str, AxisLine]:
     """Compose two steps' lines into a map from the later one's output to the earlier's input."""
     if not earlier:
         return later
@@ -194,12 +194,12 @@ def _compose_lines(earlier: Mapping[str, Line], later: Mapping[str, Line]) -> Ma
         if before := earlier.get(line.source):
             first = before.first * line.denominator + before.step * line.first
             denominator = before.denominator * line.denominator
-            line = Line(before.source, first, before.step * line.step, denominator)
+            line = AxisLine(before.source, first, before.step * line.step, denominator)
         lines[letter] = line
     return lines
 
 
-def _outputs_within(line: Line, outputs: range, part: range, open_ends: tuple[bool, bool]) -> range:
+def _outputs_within(line: AxisLine, outputs: range, part: range, open_ends: tuple[bool, bool]) -> range:
     """Return the outputs whose positions lie within the outer pixel edges of a part of the input.
 
     ``open_ends`` says whether the part extends without limit at its low end and at its high end.
@@ -219,6 +219,6 @@ def _outputs_within(line: Line, outputs: range, part: range, open_ends: tuple[bo
     return outputs[start : None if open_ends[1] else max(high // step + 1, 0)]
 
 
-def in_lowest_terms(line: Line) -> Line:
+def in_lowest_terms(line: AxisLine) -> AxisLine:
     common = math.gcd(line.first, line.step, line.denominator)
-    return Line(line.source, line.first // common, line.step // common, line.denominator // common)
+    return AxisLine(line.source, line.first // common, line.step // common, line.denominator // common)

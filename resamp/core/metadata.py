@@ -82,7 +82,7 @@ class ValueChange(NamedTuple):
     dtype: np.dtype[Any]
 
 
-def densities(resolution: tuple[float, ...], index_map: Array | None) -> tuple[float, ...]:
+def rescale_resolution(resolution: tuple[float, ...], index_map: Array | None) -> tuple[float, ...]:
     """Convert a resolution, in pixels per unit of length along x and y, to the new grid."""
     steps = np.linalg.norm(np.asarray(index_map)[:2, :2] / np.reshape(resolution, (2, 1)), axis=0)
     # Zero steps arise where an axis shrinks to one sample under align_corners.
@@ -91,7 +91,7 @@ def densities(resolution: tuple[float, ...], index_map: Array | None) -> tuple[f
 
 
 def _regrid_resolution(resolution: tuple[float, ...], grid: Regrid) -> tuple[float, ...]:
-    return densities(resolution, grid.index_map)
+    return rescale_resolution(resolution, grid.index_map)
 
 
 def _regrid_pixdim(spacing: tuple[float, ...], grid: Regrid) -> tuple[float, ...]:
@@ -352,11 +352,11 @@ class MetadataField(Generic[T]):
     regrid: Callable[[T, Regrid], T | PartlyKept | None] | None = None
     # Whether it describes the grid, so that an image resampled onto a reference takes the
     # reference's value.
-    of_grid: bool = False
+    describes_grid: bool = False
     # Returns the field's value after the pixels' values are converted, or None to drop it.
     revalue: Callable[[T, ValueChange], T | None] | None = None
     # Whether it describes one file, and would be wrong for a stack of files.
-    of_file: bool = False
+    describes_file: bool = False
 
     def __set_name__(self, owner: type, name: str) -> None:
         self.key, FIELDS[name] = name, self
@@ -380,14 +380,14 @@ class Metadata(dict[str, Any]):
     """
 
     format = InvariantField[str](shown=True)
-    name = InvariantField[str](shown=True, of_file=True)
+    name = InvariantField[str](shown=True, describes_file=True)
     series = InvariantField[int](shown=True)
     # The name of a DICOM series or an HDF5 dataset. It is used to name outputs only on request.
-    series_description = InvariantField[str](of_file=True)
+    series_description = InvariantField[str](describes_file=True)
     # All of the file's series were asked for, and this is the only one. A Zarr output is then still
     # written as a collection.
-    is_only_series = InvariantField[bool](of_file=True)
-    axes_guessed = InvariantField[bool](of_file=True)
+    is_only_series = InvariantField[bool](describes_file=True)
+    axes_guessed = InvariantField[bool](describes_file=True)
     # If the file does not establish its axes: the error message to raise unless `layout` is given.
     needs_layout = InvariantField[str]()
     # Whether the grid has changed since the image was read.
@@ -425,10 +425,10 @@ class Metadata(dict[str, Any]):
 
     # Pictures.
     icc = MetadataField[bytes]("the ICC profile", depends_on="S")
-    exif = InvariantField[bytes]("EXIF", of_file=True)
+    exif = InvariantField[bytes]("EXIF", describes_file=True)
     orientation = InvariantField[int]("the orientation tag", shown=True)
     # The EXIF orientation that has already been applied to the pixels.
-    oriented = InvariantField[int](shown=True, of_file=True)
+    oriented = InvariantField[int](shown=True, describes_file=True)
     xmp = InvariantField[bytes]("XMP")
     # The grid that EXIF and XMP refer to, once it is no longer the image's.
     source_grid = InvariantField[SourceGrid]()
@@ -443,10 +443,10 @@ class Metadata(dict[str, Any]):
     gamma = InvariantField[float]("gamma", shown=True)
     color_chunks = InvariantField[dict[bytes, bytes]]("the colour primaries")
     resolution = MetadataField(
-        "the resolution", shown=True, regrid=_regrid_resolution, of_grid=True
+        "the resolution", shown=True, regrid=_regrid_resolution, describes_grid=True
     )
     # A resolution with no unit, where the pixels are not square.
-    aspect = MetadataField("the pixels' aspect ratio", regrid=_regrid_resolution, of_grid=True)
+    aspect = MetadataField("the pixels' aspect ratio", regrid=_regrid_resolution, describes_grid=True)
     durations = MetadataField("frame timing", per="T", regrid=_regrid_durations)
     loop = InvariantField[int](shown=True)
     description = InvariantField[str]("the description", shown=True)
@@ -480,49 +480,49 @@ class Metadata(dict[str, Any]):
     time_origin = MetadataField("the time of the first frame", regrid=_regrid_time_origin)
     time_unit = InvariantField[str](shown=True)
     # The axes whose spacing is a placeholder, because the file gives none.
-    unknown_spacing = MetadataField(regrid=_regrid_unknown_spacing, of_grid=True)
+    unknown_spacing = MetadataField(regrid=_regrid_unknown_spacing, describes_grid=True)
     calibration = InvariantField[dict[str, Any]](
         "ImageJ's calibration curve", revalue=_keep_if_unscaled
     )
-    planes = MetadataField("plane times and stage positions", regrid=_regrid_planes, of_file=True)
+    planes = MetadataField("plane times and stage positions", regrid=_regrid_planes, describes_file=True)
     annotations = InvariantField[dict[str, Any]]("OME instrument data and annotations")
     store_attributes = MetadataField[dict[str, Any]]("the store's own attributes")
-    label_images = InvariantField[list[str]]("the label images", shown=True, of_file=True)
+    label_images = InvariantField[list[str]]("the label images", shown=True, describes_file=True)
     # For a TIFF with an instrument maker's own fields: which kind it is.
     vendor = InvariantField[str]()
     regions = InvariantField[bool]("OME regions of interest")
 
     # Maps.
     nodata = InvariantField("the no-data value", shown=True, revalue=_revalue_nodata)
-    geotiff = InvariantField[dict[str, Any]]("the map projection", of_grid=True)
+    geotiff = InvariantField[dict[str, Any]]("the map projection", describes_grid=True)
     gdal = InvariantField[str]("GDAL metadata", revalue=_keep_if_unscaled)
     # The suffix of the world file that gave the image its geometry.
-    world_file = InvariantField[str](of_grid=True, of_file=True)
+    world_file = InvariantField[str](describes_grid=True, describes_file=True)
     camera_model = InvariantField[bool]("the RPC camera model")
     control_points = MetadataField(
-        "ground control points", regrid=_regrid_control_points, of_grid=True
+        "ground control points", regrid=_regrid_control_points, describes_grid=True
     )
 
     # Medical volumes.
-    nifti = InvariantField[dict[str, Any]](of_file=True)
-    nrrd = InvariantField[dict[str, Any]](of_file=True)
+    nifti = InvariantField[dict[str, Any]](describes_file=True)
+    nrrd = InvariantField[dict[str, Any]](describes_file=True)
     # NIfTI's sform and qform by name, each as its code and its affine.
-    forms = MetadataField(regrid=_regrid_forms, of_grid=True, of_file=True)
+    forms = MetadataField(regrid=_regrid_forms, describes_grid=True, describes_file=True)
     # NIfTI's own voxel size, where it differs from the sform's. ITK and FSL use this one.
-    pixdim = MetadataField(regrid=_regrid_pixdim, of_grid=True, of_file=True)
+    pixdim = MetadataField(regrid=_regrid_pixdim, describes_grid=True, describes_file=True)
     extensions = MetadataField("NIfTI extensions", regrid=_regrid_extensions)
     intent = InvariantField[dict[str, Any]]("the NIfTI intent", revalue=_keep_if_unscaled)
     encoding_axes = MetadataField(
         "the frequency, phase and slice axes", regrid=_regrid_encoding_axes
     )
     slice_timing = MetadataField("slice timing", regrid=_regrid_slice_timing)
-    b_values = MetadataField[list[float]]("the b-values", depends_on="T", per="T", of_file=True)
+    b_values = MetadataField[list[float]]("the b-values", depends_on="T", per="T", describes_file=True)
     # For each volume, the components of its diffusion gradient along the image's x, y and z.
     gradients = MetadataField(
-        "the diffusion gradients", depends_on="T", per="T", regrid=_regrid_gradients, of_file=True
+        "the diffusion gradients", depends_on="T", per="T", regrid=_regrid_gradients, describes_file=True
     )
     bids = MetadataField(
-        "the BIDS fields", regrid=_regrid_bids, revalue=_revalue_bids, of_file=True
+        "the BIDS fields", regrid=_regrid_bids, revalue=_revalue_bids, describes_file=True
     )
     pairs = MetadataField("NRRD key/value fields", regrid=_regrid_nrrd_pairs)
     thicknesses = MetadataField("the slice thickness", regrid=_regrid_thicknesses)
@@ -532,13 +532,13 @@ class Metadata(dict[str, Any]):
 _DECLARATION_ORDER = {key: place for place, key in enumerate(FIELDS)}
 
 
-def known(metadata: Mapping[str, Any]) -> list[tuple[MetadataField[Any], Any]]:
+def declared_fields(metadata: Mapping[str, Any]) -> list[tuple[MetadataField[Any], Any]]:
     """Return each declared field that is present, with its value, in the order of declaration."""
     keys = sorted(metadata.keys() & _DECLARATION_ORDER.keys(), key=_DECLARATION_ORDER.__getitem__)
     return [(FIELDS[key], metadata[key]) for key in keys]
 
 
-def regridded(metadata: Metadata, grid: Regrid, reference: Metadata | None = None) -> Metadata:
+def regrid_metadata(metadata: Metadata, grid: Regrid, reference: Metadata | None = None) -> Metadata:
     """Return the metadata for a new grid: each field is updated by its rule, kept, or dropped.
 
     ``reference`` is the metadata of the image whose grid the new one is, if any. The fields that
@@ -547,9 +547,9 @@ def regridded(metadata: Metadata, grid: Regrid, reference: Metadata | None = Non
     if not grid.moves(_ALL_AXES):
         return metadata
     result, grid = Metadata(metadata, regridded=True), grid._replace(old_metadata=metadata)
-    for field, value in known(metadata):
+    for field, value in declared_fields(metadata):
         default_axes = "" if field.regrid else _ALL_AXES
-        if field.of_grid and reference is not None:
+        if field.describes_grid and reference is not None:
             del result[field.key]
         elif (
             grid.starts
@@ -570,7 +570,7 @@ def regridded(metadata: Metadata, grid: Regrid, reference: Metadata | None = Non
                 _record_dropped(result, new.dropped)
                 if not new.value:
                     del result[field.key]
-    result.update((field.key, value) for field, value in known(reference or {}) if field.of_grid)
+    result.update((field.key, value) for field, value in declared_fields(reference or {}) if field.describes_grid)
     if "time_step" in metadata and grid.window_slice("T").start:
         result.setdefault("time_origin", _regrid_time_origin(0.0, grid))
     if "exif" in metadata or "xmp" in metadata:
@@ -592,7 +592,7 @@ def _entries_in_window(entries: list[Any] | None, axes: str, grid: Regrid) -> li
     return [entries[k] for k in indices.flat if k < len(entries)]
 
 
-def without(metadata: Metadata, keys: Iterable[str]) -> Metadata:
+def drop_fields(metadata: Metadata, keys: Iterable[str]) -> Metadata:
     """Return a copy without these fields. The writer's warning will name those that were there."""
     result = Metadata(metadata)
     for key in keys:
@@ -601,10 +601,10 @@ def without(metadata: Metadata, keys: Iterable[str]) -> Metadata:
     return result
 
 
-def revalued(metadata: Metadata, change: ValueChange) -> Metadata:
+def revalue_metadata(metadata: Metadata, change: ValueChange) -> Metadata:
     """Return the metadata for converted values: fields that have a rule are updated or dropped."""
     result = Metadata(metadata)
-    for field, value in known(metadata):
+    for field, value in declared_fields(metadata):
         if field.revalue:
             result[field.key] = field.revalue(value, change)
             if result[field.key] is None:
@@ -612,13 +612,13 @@ def revalued(metadata: Metadata, change: ValueChange) -> Metadata:
     return result
 
 
-def counted(metadata: Metadata, lengths: Lengths) -> Metadata:
+def drop_mismatched_lists(metadata: Metadata, lengths: Lengths) -> Metadata:
     """Return a copy without the lists whose lengths do not match their axes.
 
     That happens when a caller picks one channel of the data, but keeps all of the metadata.
     """
     result = Metadata(metadata)
-    for field, value in known(metadata):
+    for field, value in declared_fields(metadata):
         if field.per and value is not None and len(value):
             count = math.prod(lengths.get(axis, 1) for axis in field.per)
             # Some formats count a pixel's samples as channels.

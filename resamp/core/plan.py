@@ -22,7 +22,7 @@ class Plan:
     out_shape: tuple[int, ...]
     out_dtype: DType
     # True if finding a source region means computing where every output samples, as in a warp.
-    searches = False
+    has_data_dependent_bounds = False
     # True if ``run`` also accepts the whole input in place of just the source region.
     takes_whole_source = False
     # True if it only rearranges values, so that its result is a view of its source.
@@ -31,7 +31,7 @@ class Plan:
     writes_any_strides = False
     # True if its input is so much larger than its result that the input must never be held whole,
     # as with the scores of an argmax.
-    reduces = False
+    is_reduction = False
 
     @abstractmethod
     def source_region(self, region: Region) -> Region:
@@ -66,7 +66,7 @@ class Plan:
         """
         return None
 
-    def for_tiles(self, source_is_held: bool) -> Plan:
+    def for_tiles(self, source_in_memory: bool) -> Plan:
         """Return a plan for one caller that goes from tile to tile, so it may keep state.
 
         ``source_in_memory`` says that the whole input is a contiguous array in memory.
@@ -74,7 +74,7 @@ class Plan:
         return self
 
 
-class Planned(LazyArray):
+class PlannedArray(LazyArray):
     """The lazy result of a plan: reading a region computes it from the source region it needs.
 
     The source may be another of these, so that consecutive plans form a chain of links.
@@ -87,7 +87,7 @@ class Planned(LazyArray):
     def __reduce__(self) -> tuple[Any, ...]:
         # Listing the earlier links first makes pickle meet each link's source before the link, so a
         # long chain causes no deep recursion.
-        lower = [link for link in links_of(self.source) if type(link) is Planned]
+        lower = [link for link in links_of(self.source) if type(link) is PlannedArray]
         return _unpickle_link, (lower, self.source, self.plan, self.threads, self.levels)
 
     def read(self, region: Region) -> Array:
@@ -100,18 +100,18 @@ class Planned(LazyArray):
 
 
 def _unpickle_link(
-    lower: list[Planned], source: Data, plan: Plan, threads: int | None, levels: Sequence[Any]
-) -> Planned:
+    lower: list[PlannedArray], source: Data, plan: Plan, threads: int | None, levels: Sequence[Any]
+) -> PlannedArray:
     """Rebuild a link. ``lower`` is unused: it only sets the order in which links are pickled."""
-    link = Planned(source, plan, threads)
+    link = PlannedArray(source, plan, threads)
     link.levels = levels
     return link
 
 
-def links_of(data: Data) -> list[Planned]:
+def links_of(data: Data) -> list[PlannedArray]:
     """Return the chain of planned arrays that computes these data, from first to last."""
     links = []
-    while isinstance(data, Planned):
+    while isinstance(data, PlannedArray):
         links.append(data)
         data = data.source
     return links[::-1]
@@ -119,7 +119,7 @@ def links_of(data: Data) -> list[Planned]:
 
 def source_of(data: Data) -> Data:
     """Return the array at the start of the chain: a file's lazy array, or one in memory."""
-    while isinstance(data, Planned):
+    while isinstance(data, PlannedArray):
         data = data.source
     return data
 

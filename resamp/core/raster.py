@@ -12,7 +12,7 @@ from numpy.typing import ArrayLike
 
 from resamp.core.arrays import Array, LazyArray
 from resamp.core.dtypes import full_range
-from resamp.core.metadata import Metadata, ValueChange, counted, regridded, revalued
+from resamp.core.metadata import Metadata, ValueChange, drop_mismatched_lists, regrid_metadata, revalue_metadata
 from resamp.core.regrid import Regrid
 
 # The slope and intercept of an image whose stored values are its real ones.
@@ -107,7 +107,7 @@ class Raster:
         geometry = self.geometry and replace(self.geometry, affine=self.geometry.affine @ index_map)
         return self._with_grid(data, geometry, np.asarray(index_map), None)
 
-    def windowed(self, data: Array | LazyArray, starts: Mapping[str, int]) -> Raster:
+    def with_window(self, data: Array | LazyArray, starts: Mapping[str, int]) -> Raster:
         """Return this image with data that are a crop of it, or a padded version.
 
         ``starts`` gives the old index of the first new pixel, by axis letter.
@@ -117,7 +117,7 @@ class Raster:
         geometry = self.geometry and replace(self.geometry, affine=self.geometry.affine @ index_map)
         return self._with_grid(data, geometry, index_map, None, starts)
 
-    def placed_on(self, data: Array | LazyArray, reference: Raster) -> Raster:
+    def with_grid_of(self, data: Array | LazyArray, reference: Raster) -> Raster:
         """Return this image with data that were resampled onto the grid of ``reference``."""
         return self._with_grid(data, reference.geometry, None, reference.metadata)
 
@@ -132,7 +132,7 @@ class Raster:
         result = self.with_data(data)
         grid = Regrid(self.lengths, result.lengths, index_map, starts=starts)
         result.geometry = geometry
-        result.metadata = regridded(counted(result.metadata, grid.before), grid, reference)
+        result.metadata = regrid_metadata(drop_mismatched_lists(result.metadata, grid.before), grid, reference)
         return result
 
     def with_data(self, data: Array | LazyArray) -> Raster:
@@ -152,7 +152,7 @@ class Raster:
         number, or has one for each channel.
         """
         change = ValueChange(self.scaling, np.ravel(gain), np.ravel(offset), data.dtype)
-        return replace(self, data=data, metadata=revalued(self.metadata, change))
+        return replace(self, data=data, metadata=revalue_metadata(self.metadata, change))
 
     def with_metadata(self, **fields: Any) -> Raster:
         """Return a copy with these metadata fields added or replaced."""

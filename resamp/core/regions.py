@@ -17,20 +17,20 @@ def whole(shape: Sequence[int]) -> Region:
     return tuple([slice(0, length) for length in shape])
 
 
-def extent(region: Region) -> tuple[int, ...]:
+def region_shape(region: Region) -> tuple[int, ...]:
     return tuple([part.stop - part.start for part in region])
 
 
-def size(region: Region) -> int:
+def region_size(region: Region) -> int:
     """Return the number of elements in the region."""
-    return math.prod(extent(region))
+    return math.prod(region_shape(region))
 
 
-def bounds(region: Region) -> Bounds:
+def region_bounds(region: Region) -> Bounds:
     return tuple([(part.start, part.stop) for part in region])
 
 
-def within(region: Region, outer: Region) -> Region:
+def relative_to(region: Region, outer: Region) -> Region:
     """Express the region as an index into an array that holds just ``outer``."""
     return tuple(
         slice(part.start - base.start, part.stop - base.start)

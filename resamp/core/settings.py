@@ -36,7 +36,7 @@ class Settings(NamedTuple):
     trust_paths: bool = False
     # True inside work whose memory was checked against the budget as a whole, so that its parts
     # need not be checked again.
-    granted: bool = False
+    memory_granted: bool = False
 
 
 _current = ContextVar("settings", default=Settings())  # noqa: B039  (it is a tuple)
@@ -44,7 +44,7 @@ current = _current.get
 
 
 @contextmanager
-def using(**given: Any) -> Iterator[None]:
+def override(**given: Any) -> Iterator[None]:
     """Override settings inside a ``with`` block. A value of None leaves its setting as it is."""
     changed = {name: value for name, value in given.items() if value is not None}
     if "max_memory" in changed:
@@ -92,16 +92,16 @@ def limits(
     >>> shares[-1]
     1.0
     """
-    return using(max_memory=max_memory, progress=progress, scratch=scratch, notes=notes)
+    return override(max_memory=max_memory, progress=progress, scratch=scratch, notes=notes)
 
 
-def report(done: int, total: int) -> None:
+def report_progress(done: int, total: int) -> None:
     """Pass the progress to the user's callback, if there is one."""
     if progress := current().progress:
         progress(done, total)
 
 
-def note(text: str) -> None:
+def report_note(text: str) -> None:
     """Pass a remark to the user's callback, if there is one."""
     if notes := current().notes:
         notes(text)

@@ -11,15 +11,15 @@ from typing import Any, NamedTuple
 import numpy as np
 from numpy.typing import NDArray
 
-from resamp.core.arguments import choice, flag, listed, whole_number
-from resamp.core.choices import COORDINATE_MODES, NEAREST_MODES, PADDING_MODES, POLICIES
-from resamp.core.dtypes import DType, real_for
+from resamp.core.arguments import check_choice, check_flag, check_list, check_whole_number
+from resamp.core.choices import COORDINATE_MODES, NEAREST_MODES, PADDING_MODES, ASPECT_POLICIES
+from resamp.core.dtypes import DType, accumulator_type
 from resamp.core.errors import ResampError
 from resamp.core.filters import FILTERS, MODES, SAMPLING_MODES, Filter
-from resamp.core.fractions import real_number, to_fraction
+from resamp.core.fractions import check_real_number, to_fraction
 
 # The roi of an axis that is not cropped, as fractions of its length.
-WHOLE_SPAN = (Fraction(0), Fraction(1))
+FULL_ROI = (Fraction(0), Fraction(1))
 
 
 class AxisMap(NamedTuple):
@@ -33,7 +33,7 @@ class AxisMap(NamedTuple):
     ratio: tuple[int, int] = (1, 1)  # the scale's numerator and denominator
     line: tuple[int, int, int] = (0, 1, 1)  # first, step, and their denominator
     untouched: bool = False  # whether the axis is copied as it is
-    span: tuple[Fraction, Fraction] = WHOLE_SPAN  # the axis's part of the roi
+    span: tuple[Fraction, Fraction] = FULL_ROI  # the axis's part of the roi
     mode: str | None = None  # the axis's own filter, if it is not the spec's
 
     @property
@@ -49,7 +49,7 @@ class AxisMap(NamedTuple):
         return Fraction(self.line[1], self.line[2])
 
 
-def line_of(first: Fraction, step: Fraction) -> tuple[int, int, int]:
+def to_integer_line(first: Fraction, step: Fraction) -> tuple[int, int, int]:
     """Put two fractions over one denominator, and return (first, step, denominator)."""
     denominator = math.lcm(first.denominator, step.denominator)
     return int(first * denominator), int(step * denominator), denominator
@@ -72,7 +72,7 @@ class WeightRounding(NamedTuple):
 
 
 # An axis's output length, and the scale that its coordinates are computed with.
-Scaled = tuple[int, Fraction]
+LengthAndScale = tuple[int, Fraction]
 
 
 class Convention(NamedTuple):
@@ -84,14 +84,14 @@ class Convention(NamedTuple):
 
     name: str = "onnx"
     # Computes the output length and scale from an input length and a requested scale.
-    scaled_length: Callable[[int, Fraction], Scaled] | None = None
+    scaled_length: Callable[[int, Fraction], LengthAndScale] | None = None
     # Computes them from the input lengths, the sizes, and a keep_aspect_ratio_policy other than
     # stretch.
-    fitted_lengths: Callable[[Sequence[int], Sequence[int], str], list[Scaled]] | None = None
+    fitted_lengths: Callable[[Sequence[int], Sequence[int], str], list[LengthAndScale]] | None = None
     # Makes final changes to the coordinate maps, such as leaving an axis alone.
     adjust_maps: Callable[[Sequence[AxisMap], ResizeSpec], Sequence[AxisMap]] | None = None
     # The coordinate modes in which ``adjust_maps`` changes nothing when sizes are given.
-    plain_modes: tuple[str, ...] = ()
+    unadjusted_modes: tuple[str, ...] = ()
     # Computes nearest's input index for every output of an axis. The caller clamps them.
     nearest_indices: Callable[[AxisMap, ResizeSpec], NDArray[np.int64]] | None = None
     # 32 or 64 if those indices are floor(i × (1 / scale)) in floats of so many bits; otherwise 0.
@@ -108,7 +108,7 @@ class Convention(NamedTuple):
     adjust_weights: WeightRounding | None = None
     # Whether results are clamped to the input's range, which is found separately for each index of
     # the axes that are not filtered.
-    clamps: bool = False
+    clamps_to_input_range: bool = False
     # The conventions that replace this one for inputs of some types, by the type's name.
     by_type: tuple[tuple[str, Convention], ...] = ()
 
@@ -141,7 +141,7 @@ class ResizeSpec(NamedTuple):
     votes_by_area: bool = False
     # Whether a side that an aspect ratio policy would round to 0 gets the length 1. In ONNX it does
     # not.
-    keeps_a_pixel: bool = False
+    avoids_empty_axes: bool = False
     # In label mode, the no-data value, which wins only with over half of the weight.
     missing_label: float | None = None
 
@@ -162,8 +162,8 @@ class ResizeSpec(NamedTuple):
         """
         convention = dict(self.convention.by_type).get(dtype.name, self.convention)
         modes = self.mode, *(mode for _, mode in self.axis_modes)
-        can_truncate = any(FILTERS[mode].single_support for mode in modes)
-        in_float32 = can_truncate and real_for(dtype, *others) == "float32"
+        can_truncate = any(FILTERS[mode].float32_support for mode in modes)
+        in_float32 = can_truncate and accumulator_type(dtype, *others) == "float32"
         if convention is self.convention and in_float32 == self.sums_in_float32:
             return self
         return self._replace(convention=convention, sums_in_float32=in_float32)
@@ -195,19 +195,19 @@ class SampleSpec(NamedTuple):
 
 # For each attribute of Resize, the function that checks and converts its value.
 _CHECKS: dict[str, Callable[[str, Any], Any]] = {
-    "mode": partial(choice, allowed=MODES),
-    "coordinate_transformation_mode": partial(choice, allowed=COORDINATE_MODES),
-    "nearest_mode": partial(choice, allowed=NEAREST_MODES),
-    "cubic_coeff_a": real_number,
-    "exclude_outside": flag,
-    "extrapolation_value": real_number,
-    "antialias": flag,
-    "axes": partial(listed, check_item=whole_number),
-    "keep_aspect_ratio_policy": partial(choice, allowed=POLICIES),
+    "mode": partial(check_choice, allowed=MODES),
+    "coordinate_transformation_mode": partial(check_choice, allowed=COORDINATE_MODES),
+    "nearest_mode": partial(check_choice, allowed=NEAREST_MODES),
+    "cubic_coeff_a": check_real_number,
+    "exclude_outside": check_flag,
+    "extrapolation_value": check_real_number,
+    "antialias": check_flag,
+    "axes": partial(check_list, check_item=check_whole_number),
+    "keep_aspect_ratio_policy": partial(check_choice, allowed=ASPECT_POLICIES),
 }
 
 
-def resize_attributes(**given: Any) -> dict[str, Any]:
+def check_resize_attributes(**given: Any) -> dict[str, Any]:
     """Check Resize's attributes apart from its inputs. Return them as fields of ``ResizeSpec``."""
     fields = {name: ResizeSpec._field_defaults[name] for name in _CHECKS}
     fields |= {name: _CHECKS[name](name, value) for name, value in given.items()}
@@ -223,9 +223,9 @@ def _split_axis_modes(axis_modes: Mapping[int, str]) -> tuple[str, tuple[tuple[i
 
     The main mode is the most demanding: one that overshoots, or else blends, or else has most taps.
     """
-    filters = {axis: FILTERS[choice("mode", mode, MODES)] for axis, mode in axis_modes.items()}
-    main = max(filters.values(), key=lambda each: (each.overshoots, each.mixes, each.window))
-    if main.mixes and FILTERS["label"] in filters.values():
+    filters = {axis: FILTERS[check_choice("mode", mode, MODES)] for axis, mode in axis_modes.items()}
+    main = max(filters.values(), key=lambda each: (each.overshoots, each.is_blending, each.sampling_taps))
+    if main.is_blending and FILTERS["label"] in filters.values():
         raise ResampError(f"label mode cannot be mixed with {main.name}: only with nearest")
     return main.name, tuple((axis, each.name) for axis, each in filters.items() if each != main)
 
@@ -245,12 +245,12 @@ def resize_spec(
     """
     if axis_modes:
         attributes["mode"], other_modes = _split_axis_modes(axis_modes)
-    fields = resize_attributes(**attributes)
+    fields = check_resize_attributes(**attributes)
     if fields["coordinate_transformation_mode"] == "tf_crop_and_resize":
-        fields["roi"] = listed("roi", roi, to_fraction)
+        fields["roi"] = check_list("roi", roi, to_fraction)
     spec = ResizeSpec(
-        scales=listed("scales", scales, to_fraction),
-        sizes=listed("sizes", sizes, whole_number),
+        scales=check_list("scales", scales, to_fraction),
+        sizes=check_list("sizes", sizes, check_whole_number),
         convention=convention,
         axis_modes=other_modes if axis_modes else (),
         **fields,
@@ -275,7 +275,7 @@ def sample_spec(
 ) -> SampleSpec:
     """Check GridSample's attributes, and build the spec."""
     return SampleSpec(
-        mode=choice("mode", mode, SAMPLING_MODES),
-        padding_mode=choice("padding_mode", padding_mode, PADDING_MODES),
-        align_corners=flag("align_corners", align_corners),
+        mode=check_choice("mode", mode, SAMPLING_MODES),
+        padding_mode=check_choice("padding_mode", padding_mode, PADDING_MODES),
+        align_corners=check_flag("align_corners", align_corners),
     )

@@ -19,7 +19,7 @@ from resamp.core.spec import AxisMap, ResizeSpec
 
 # For each nearest_mode, (a, b) such that a position rounds up when its remainder is at least (a ×
 # denominator + b) // 2.
-ROUND_UP = {
+ROUND_UP_THRESHOLDS = {
     "floor": (2, 0),
     "ceil": (0, 2),
     "round_prefer_floor": (1, 2),
@@ -45,19 +45,19 @@ def filter_of(axis: AxisMap, spec: ResizeSpec) -> Filter:
     return FILTERS[axis.mode] if axis.mode else spec.filter
 
 
-def support(chosen: Filter, spec: ResizeSpec) -> int:
+def filter_support(chosen: Filter, spec: ResizeSpec) -> int:
     """Return the filter's radius before any widening, at the precision of this spec's sums."""
-    if spec.sums_in_float32 and chosen.single_support:
-        return chosen.single_support
+    if spec.sums_in_float32 and chosen.float32_support:
+        return chosen.float32_support
     return chosen.support
 
 
-def is_picked(axis: AxisMap, spec: ResizeSpec) -> bool:
+def picks_one_input(axis: AxisMap, spec: ResizeSpec) -> bool:
     """Whether each output is a copy of one input along this axis."""
     return axis.untouched or (axis.mode or spec.mode) == "nearest"
 
 
-def squeeze(axis: AxisMap, spec: ResizeSpec) -> tuple[int, int]:
+def distance_scale(axis: AxisMap, spec: ResizeSpec) -> tuple[int, int]:
     """Return the ratio (p, q) by which distances are multiplied before the filter weighs them.
 
     A ratio below 1 widens the filter, as antialiasing does when it shrinks an axis.
@@ -76,32 +76,32 @@ def filter_radius(axis: AxisMap, spec: ResizeSpec) -> int:
     """Return how many inputs the widened filter covers on each side of a position."""
     if (axis.mode or spec.mode) == "nearest":
         return 1
-    p, q = squeeze(axis, spec)
-    return -(-support(filter_of(axis, spec), spec) * q // p)
+    p, q = distance_scale(axis, spec)
+    return -(-filter_support(filter_of(axis, spec), spec) * q // p)
 
 
-def width(axis: AxisMap, spec: ResizeSpec) -> int:
+def filter_width(axis: AxisMap, spec: ResizeSpec) -> int:
     """Return the most inputs that one output gives weight to, ignoring the ends of the axis."""
-    if is_picked(axis, spec):
+    if picks_one_input(axis, spec):
         return 1
-    p, q = squeeze(axis, spec)
-    return -(-2 * support(filter_of(axis, spec), spec) * q // p)
+    p, q = distance_scale(axis, spec)
+    return -(-2 * filter_support(filter_of(axis, spec), spec) * q // p)
 
 
-def round_up_from(spec: ResizeSpec, denominator: int) -> int:
+def round_up_threshold(spec: ResizeSpec, denominator: int) -> int:
     """Return the least remainder, over this denominator, at which nearest takes the next input."""
-    a, b = ROUND_UP[spec.nearest_mode]
+    a, b = ROUND_UP_THRESHOLDS[spec.nearest_mode]
     return (a * denominator + b) // 2
 
 
 def tap_count(axis: AxisMap, spec: ResizeSpec) -> int:
     """Return the number of taps in each row of this axis's table."""
-    if is_picked(axis, spec):
+    if picks_one_input(axis, spec):
         return 1
     return min(2 * filter_radius(axis, spec), axis.length)
 
 
-def inside(axis: AxisMap, spec: ResizeSpec) -> range:
+def interpolated_outputs(axis: AxisMap, spec: ResizeSpec) -> range:
     """Return the outputs that are interpolated. Under a roi, the others lie outside the input."""
     everything = range(axis.out_length)
     if not spec.crops or axis.untouched:
@@ -125,7 +125,7 @@ def source_span(axis: AxisMap, spec: ResizeSpec, low: int, high: int) -> slice:
     if high <= low:
         return slice(0, 0)
     count, (first, step, denominator) = tap_count(axis, spec), axis.line
-    if not is_picked(axis, spec):
+    if not picks_one_input(axis, spec):
         starts = [
             (first + i * step) // denominator - filter_radius(axis, spec) + 1
             for i in (low, high - 1)
@@ -133,7 +133,7 @@ def source_span(axis: AxisMap, spec: ResizeSpec, low: int, high: int) -> slice:
     elif spec.convention.nearest_indices:
         starts = _convention_indices(axis, spec)[[low, high - 1]].tolist()
     else:
-        rounding_offset = denominator - round_up_from(spec, denominator)
+        rounding_offset = denominator - round_up_threshold(spec, denominator)
         starts = [(first + i * step + rounding_offset) // denominator for i in (low, high - 1)]
     first, last = sorted(min(max(start, 0), axis.length - count) for start in starts)
     return slice(first, last + count)
@@ -170,12 +170,12 @@ def nearest_indices(
     if spec.convention.nearest_indices:
         return _convention_indices(axis, spec)[low:high]
     whole, remainder, denominator = _positions(axis, low, high, 2)
-    return _clamp(whole + (remainder >= round_up_from(spec, denominator)), 0, axis.length - 1)
+    return _clamp(whole + (remainder >= round_up_threshold(spec, denominator)), 0, axis.length - 1)
 
 
-def filter_values(axis: AxisMap, spec: ResizeSpec, low: int, high: int) -> AxisTaps:
+def unnormalised_taps(axis: AxisMap, spec: ResizeSpec, low: int, high: int) -> AxisTaps:
     """Compute taps whose weights are the filter's own values, not yet scaled to sum to 1."""
-    (p, q), radius, count = squeeze(axis, spec), filter_radius(axis, spec), tap_count(axis, spec)
+    (p, q), radius, count = distance_scale(axis, spec), filter_radius(axis, spec), tap_count(axis, spec)
     headroom = max((radius + 1) * p, q)
     whole, remainder, denominator = _positions(axis, low, high, headroom)
     offsets = np.arange(1 - radius, radius + 1)
@@ -183,7 +183,7 @@ def filter_values(axis: AxisMap, spec: ResizeSpec, low: int, high: int) -> AxisT
     distances = gaps * p / (denominator * q)
     chosen = filter_of(axis, spec)
     assert chosen.weights
-    distances = np.minimum(distances.astype(np.float64, copy=False), support(chosen, spec))
+    distances = np.minimum(distances.astype(np.float64, copy=False), filter_support(chosen, spec))
     values = chosen.weights(distances, spec.cubic_coeff_a)
     if chosen.overlaps:
         values = np.minimum(values, min(p, 2 * q - p) / q)
@@ -207,9 +207,9 @@ def filter_values(axis: AxisMap, spec: ResizeSpec, low: int, high: int) -> AxisT
 def axis_taps(axis: AxisMap, spec: ResizeSpec, low: int = 0, high: int | None = None) -> AxisTaps:
     """Compute the final taps: normalised, and then adjusted as the convention asks."""
     high = axis.out_length if high is None else high
-    if is_picked(axis, spec):
+    if picks_one_input(axis, spec):
         return AxisTaps(nearest_indices(axis, spec, low, high), np.ones((high - low, 1)))
-    start, values = filter_values(axis, spec, low, high)
+    start, values = unnormalised_taps(axis, spec, low, high)
     weights = values / values.sum(axis=1, keepdims=True)
     adjust = spec.convention.adjust_weights
     return AxisTaps(start, adjust(weights) if adjust else weights)

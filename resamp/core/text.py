@@ -7,17 +7,17 @@ from collections.abc import Sequence
 _STRAY_BYTES = {0xDC00 + byte: byte for byte in range(128, 256)}
 
 
-def decoded_text(raw: bytes) -> str:
+def decode_text(raw: bytes) -> str:
     """Decode a header's field as UTF-8, taking any invalid byte as Latin-1."""
     return raw.decode(errors="surrogateescape").translate(_STRAY_BYTES)
 
 
-def in_words(items: Sequence[str], last: str = "and") -> str:
+def join_words(items: Sequence[str], last: str = "and") -> str:
     """Join items into a phrase, as in "a, b and c". ``last`` is the word before the last item."""
     return f" {last} ".join(filter(None, [", ".join(items[:-1]), items[-1]]))
 
 
-def file_text(content: bytes) -> str:
+def decode_text_file(content: bytes) -> str:
     """Decode a text file as an editor would.
 
     This detects UTF-8, UTF-16 and UTF-32, converts line endings, and strips trailing end-of-file

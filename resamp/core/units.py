@@ -5,11 +5,11 @@ from fractions import Fraction
 
 # The units that a geometry can be in, with their sizes. A file in any other is converted to a
 # nearby one of these.
-METRES = {
+METRES_PER_UNIT = {
     **{"angstrom": 1e-10, "pm": 1e-12, "nm": 1e-9, "um": 1e-6, "mm": 1e-3, "cm": 1e-2},
     **{"m": 1.0, "km": 1e3, "inch": 0.0254},
 }
-SECONDS = {
+SECONDS_PER_UNIT = {
     **{"fs": 1e-15, "ps": 1e-12, "ns": 1e-9, "us": 1e-6, "ms": 1e-3},
     **{"s": 1.0, "min": 60.0, "h": 3600.0, "d": 86400.0},
 }
@@ -21,7 +21,7 @@ _RARE_METRES = {
     **{"ft": 0.3048, "yd": 0.9144, "mi": 1609.344},
     **{"ua": 149597870700.0, "ly": 9460730472580800.0, "pc": 3.085677581491367e16},
 }
-_ALL_METRES = METRES | _RARE_METRES
+_ALL_METRES = METRES_PER_UNIT | _RARE_METRES
 _PREFIXES = {
     **{"yocto": "y", "zepto": "z", "atto": "a", "femto": "f", "pico": "p", "nano": "n"},
     **{"micro": "u", "milli": "m", "centi": "c", "deci": "d", "": "", "deca": "da", "hecto": "h"},
@@ -34,11 +34,11 @@ _SPELLINGS = {
     **{"µm": "um", "μm": "um", "micron": "um", "in": "inch", "inches": "inch"},
     **{"a": "angstrom", "å": "angstrom", "ångström": "angstrom"},
     **{"foot": "ft", "feet": "ft", "yard": "yd", "mile": "mi", "parsec": "pc"},
-    **{unit: unit for unit in METRES},
+    **{unit: unit for unit in METRES_PER_UNIT},
 }
 
 
-def length_unit(spelling: object) -> str | None:
+def normalise_length_unit(spelling: object) -> str | None:
     """Return the standard name of a unit that files spell in many ways: "microns" gives "um".
 
     Return None for no unit, which includes "pixel". Text that is not recognised is returned as it
@@ -64,16 +64,16 @@ def unit_factor(unit: str | None, wanted: str | None) -> float:
     return float(Fraction(str(_ALL_METRES[unit])) / Fraction(str(_ALL_METRES[wanted])))
 
 
-def in_one_unit(spellings: Sequence[object]) -> tuple[str | None, list[float], str]:
+def unify_units(spellings: Sequence[object]) -> tuple[str | None, list[float], str]:
     """Choose one unit for x, y and z, given the unit that a file states for each.
 
     Return that unit, the factor that converts each axis's numbers to it, and the letters of the
     axes that cannot be converted, such as one counted in slices beside others in microns.
     """
-    units = list(map(length_unit, spellings))
+    units = list(map(normalise_length_unit, spellings))
     unit = next(filter(is_length, units), None) or next(filter(None, units), None)
     if unit in _RARE_METRES:
-        ratios = {name: max(unit_factor(unit, name), unit_factor(name, unit)) for name in METRES}
+        ratios = {name: max(unit_factor(unit, name), unit_factor(name, unit)) for name in METRES_PER_UNIT}
         unit = min(("pm", "mm", "m", "km"), key=ratios.__getitem__)
     by_axis = zip("XYZ", units, strict=False)
     unknown = "".join(

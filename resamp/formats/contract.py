@@ -9,7 +9,7 @@ from collections.abc import Callable, Collection, Mapping, Sequence
 from typing import Any, BinaryIO, NamedTuple
 
 from resamp.core.raster import Raster
-from resamp.options.sides import Sides
+from resamp.options.sides import AxisValues
 
 # The values of `compression` that name a zlib level.
 ZLIB_LEVELS = tuple("0123456789")
@@ -45,7 +45,7 @@ class WriteOptions(NamedTuple):
     compression: str | None = None
     levels: int | str | None = None
     pyramid: str | None = None
-    chunks: Sides[int] | None = None
+    chunks: AxisValues[int] | None = None
     zarr_version: str | None = None
     resume: bool | None = None
     # A Dask scheduler's address, or a client of it.

@@ -7,7 +7,7 @@ from dataclasses import dataclass
 from fractions import Fraction
 from typing import Any
 
-from resamp.core.choices import COORDINATE_MODES, FITS, LIBRARIES, NEAREST_MODES, PIPELINES
+from resamp.core.choices import COORDINATE_MODES, POLICY_BY_FIT, LIBRARIES, NEAREST_MODES, PREPROCESSING_LIBRARIES
 from resamp.core.coordinates import axis_maps
 from resamp.core.errors import ResampError
 from resamp.core.filters import FILTERS, MODES, ONNX_MODES
@@ -18,10 +18,10 @@ from resamp.presets.rules import Call
 from resamp.steps.extent import ANCHORED_AXES, anchored_start
 
 # Modes that copy a pixel, such as nearest, are rarer than those that blend.
-MODES_LIKELIEST_FIRST = sorted(MODES, key=lambda mode: not FILTERS[mode].mixes)
+MODES_LIKELIEST_FIRST = sorted(MODES, key=lambda mode: not FILTERS[mode].is_blending)
 COORDINATES = tuple(mode for mode in COORDINATE_MODES if mode != "tf_crop_and_resize")
 # Filters that ONNX lacks, such as lanczos, are tried only with the common coordinate modes.
-NON_ONNX_MODES = [mode for mode in MODES if FILTERS[mode].mixes and mode not in ONNX_MODES]
+NON_ONNX_MODES = [mode for mode in MODES if FILTERS[mode].is_blending and mode not in ONNX_MODES]
 COORDINATES_FOR_NON_ONNX_MODES = ("half_pixel", "half_pixel_symmetric", "align_corners")
 CUBIC_COEFFICIENTS = (-0.75, -0.5)
 # The denominators of the scales that people type, simplest first.
@@ -199,7 +199,7 @@ def _is_duplicate(candidate: Candidate, pair: Pair) -> bool:
 def _library_filter_settings(pair: Pair) -> Iterator[tuple[dict[str, Any], str | None]]:
     """Yield the settings of each call of each preset, with the call as that library writes it."""
     became_float = pair.source.dtype.kind != "f" and pair.result.dtype.kind == "f"
-    for like in (*PIPELINES, *LIBRARIES):
+    for like in (*PREPROCESSING_LIBRARIES, *LIBRARIES):
         calls = preset(like).calls
         for call in sorted(calls, key=lambda call: MODES_LIKELIEST_FIRST.index(call.value("mode"))):
             first = next(other for other in calls if other.value("mode") == call.value("mode"))
@@ -273,7 +273,7 @@ def list_size_requests(pair: Pair) -> list[SizeRequest]:
     found = [
         SizeRequest(
             {"size": _format_sides(letters, box)} | ({} if fit == "stretch" else {"fit": fit}),
-            {"sizes": box, "keep_aspect_ratio_policy": FITS[fit]},
+            {"sizes": box, "keep_aspect_ratio_policy": POLICY_BY_FIT[fit]},
         )
         for box, fit in dict.fromkeys(boxes)
     ]

@@ -11,7 +11,7 @@ from collections.abc import Callable, Iterator, Mapping, Sequence
 import numpy as np
 
 from resamp.core.arrays import Array
-from resamp.core.regions import Region, extent, size, whole
+from resamp.core.regions import Region, region_shape, region_size, whole
 from resamp.identification.overlay import Overlay, Placement
 from resamp.identification.pair import Pair
 from resamp.steps.extent import ANCHORED_AXES
@@ -122,7 +122,7 @@ def _guess_stretched_framings(
     everything, boxes = whole(pair.out_lengths), _foreground_boxes(pair)
     inner = _find_unpadded_region(pair.result)
     for window in [inner] if inner == everything else [inner, everything]:
-        lengths, tried = extent(window), []
+        lengths, tried = region_shape(window), []
         for flip, axes in flips.items():
             flipped = overlay.with_result(np.flip(pair.result[window], axes))
             flipped.divide_into_cells(FINE_CELLS[len(window)])
@@ -157,8 +157,8 @@ def _find_unpadded_region(result: Array) -> Region:
     rank, window = result.ndim - 1, whole(result.shape[:-1])
     for corner in (0, -1):
         box = _bounding_box(np.any(result != result[(corner,) * rank], axis=-1))
-        if box and min(extent(box)) >= MIN_SIDE:
-            window = min(window, box, key=size)
+        if box and min(region_shape(box)) >= MIN_SIDE:
+            window = min(window, box, key=region_size)
     return window
 
 

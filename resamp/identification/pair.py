@@ -13,7 +13,7 @@ from resamp.core.arrays import Array
 from resamp.core.description import shape_text
 from resamp.core.dtypes import is_number
 from resamp.core.errors import ResampError
-from resamp.core.framing import overlap
+from resamp.core.framing import extent_overlap
 from resamp.core.raster import Raster
 from resamp.core.regions import Region
 from resamp.options.operations import ResizeOptions
@@ -78,7 +78,7 @@ class Pair:
         """The part of the result that is not padding."""
         starts = self.extent_starts or [0] * len(self.axes)
         sides = zip(starts, self.result.shape, self.out_lengths, strict=False)
-        return tuple(overlap(*side)[1] for side in sides)
+        return tuple(extent_overlap(*side)[1] for side in sides)
 
     @property
     def is_framed(self) -> bool:

@@ -9,7 +9,7 @@ import numpy as np
 
 from resamp.core.errors import ResampWarning
 from resamp.core.raster import Raster
-from resamp.core.text import in_words
+from resamp.core.text import join_words
 from resamp.identification import foreign
 from resamp.identification.candidates import (
     Candidate,
@@ -206,7 +206,7 @@ def _ambiguous_filter_notes(found: Sequence[Outcome], is_jpeg: bool) -> list[str
     if len(modes) < 2:
         return []
     noise = "JPEG's noise" if is_jpeg else "Rounding noise"
-    return [f"{noise} hides the difference between {in_words(modes, 'and')}: any of them fits."]
+    return [f"{noise} hides the difference between {join_words(modes, 'and')}: any of them fits."]
 
 
 def _outcome_sort_key(outcome: Outcome) -> tuple[float, float]:

@@ -4,7 +4,7 @@ from collections.abc import Sequence
 from dataclasses import dataclass
 from typing import Any
 
-from resamp.core.choices import LIBRARIES, PIPELINES
+from resamp.core.choices import LIBRARIES, PREPROCESSING_LIBRARIES
 from resamp.core.filters import FILTERS, MODES
 from resamp.core.spec import ResizeSpec
 from resamp.identification.candidates import Candidate, flag_of, flags
@@ -110,7 +110,7 @@ def make_match(
         libraries.add("onnxruntime")
     specs = [candidate.spec for candidate, _ in members]
     return Match(
-        like=[name for name in (*PIPELINES, *LIBRARIES) if name in libraries],
+        like=[name for name in (*PREPROCESSING_LIBRARIES, *LIBRARIES) if name in libraries],
         mode=specs[0].mode,
         flags=ways[0].flags,
         max_error=errors.largest,
@@ -161,14 +161,14 @@ def rounds_differently(candidate: Candidate, postprocess: Postprocess, pair: Pai
 
     With ``--mean``, the preset alone decides whether values are rounded before they are normalised.
     """
-    can_round = pair.source.dtype.kind in "iu" and candidate.spec.filter.mixes
+    can_round = pair.source.dtype.kind in "iu" and candidate.spec.filter.is_blending
     was_rounded = postprocess.dtype is None
     return can_round and preset(candidate.settings.get("like")).rounds != was_rounded
 
 
 def _unsettled_flags(specs: Sequence[ResizeSpec]) -> dict[str, list[Any]]:
     """List the values of each flag that differs among the specs that gave one output."""
-    blending_modes = [name for name in MODES if FILTERS[name].mixes]
+    blending_modes = [name for name in MODES if FILTERS[name].is_blending]
     modes_of = {
         "mode": MODES,
         "coordinate_transformation_mode": MODES,

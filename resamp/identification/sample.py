@@ -109,7 +109,7 @@ class Lattice:
                     values = _saturate(values, source_dtype, spec.convention.passes_keep_fractions)
                 self._pass_results[key] = values
             values = self._pass_results[key]
-        if spec.convention.clamps:
+        if spec.convention.clamps_to_input_range:
             values = values.clip(*self.pair.ranges)
         if dtype:  # --dtype gives real units
             slope, intercept = self.pair.image.scaling

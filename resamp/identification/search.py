@@ -178,7 +178,7 @@ class Search:
                     digest.update(np.ascontiguousarray(table).data)
             passes = spec.convention.rounds_between_passes and pass_order(spec, maps)
             alpha = self._premultiplies(trial.candidate) and trial.candidate.settings.get("like")
-            key = digest.digest(), passes, alpha, spec.convention.clamps, trial.postprocess
+            key = digest.digest(), passes, alpha, spec.convention.clamps_to_input_range, trial.postprocess
             groups.setdefault(key, []).append(trial)
         return list(groups.values())
 

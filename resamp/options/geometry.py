@@ -137,11 +137,11 @@ def parse_layout(name: str, given: Any) -> str:
     axes = str(given).strip().upper().translate(_AXIS_SYNONYMS)
     # Only an input may have no axes. For an output, a space stands in as a letter to refuse.
     letters = " " if not axes and name == "to_layout" else axes
-    check_letters(letters, f"`{name}={given!r}`")
+    check_axis_letters(letters, f"`{name}={given!r}`")
     return axes
 
 
-def check_letters(axes: str, source: str) -> None:
+def check_axis_letters(axes: str, source: str) -> None:
     """Refuse unknown or repeated axis letters. ``source`` names their origin in the message."""
     for letter in axes:
         if letter not in "XYZTCSQ":

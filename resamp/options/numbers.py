@@ -8,7 +8,7 @@ from typing import Any, NamedTuple
 
 from resamp.core.errors import ResampError
 from resamp.core.fractions import to_fraction
-from resamp.core.units import METRES, length_unit
+from resamp.core.units import METRES_PER_UNIT, normalise_length_unit
 
 # The digits are limited so that no flag can ask for a number of a billion places.
 DECIMAL_PATTERN = r"[+-]?(?:\d{1,30}(?:\.\d{0,30})?|\.\d{1,30})(?:e[+-]?\d{1,2})?"
@@ -89,10 +89,10 @@ def parse_distance(name: str, given: Any) -> Distance:
     if not isinstance(given, str):
         return Distance(parse_positive(name, given), None)
     number, unit = re.split(r"(?=[^\d.]*\Z)", given.strip().lower(), maxsplit=1)
-    unit = length_unit(unit) or unit.strip()
-    if not number or (unit and unit not in METRES):
+    unit = normalise_length_unit(unit) or unit.strip()
+    if not number or (unit and unit not in METRES_PER_UNIT):
         wanted = "iso, nor a number" if name == "spacing" else "a number"
-        raise ResampError(f"`{name}`: {given!r} is not {wanted}, bare or in {', '.join(METRES)}")
+        raise ResampError(f"`{name}`: {given!r} is not {wanted}, bare or in {', '.join(METRES_PER_UNIT)}")
     return Distance(parse_positive(name, number), unit or None)
 
 

@@ -257,7 +257,7 @@ class WarpOptions(ValueOptions):
     expand = Option(
         SWITCH, GRID, "With --rotate or --matrix: grow the output to hold the whole input.", False
     )
-    spacing: Option[sides.Sides[numbers.Distance] | str] = ResizeOptions.declared[
+    spacing: Option[sides.AxisValues[numbers.Distance] | str] = ResizeOptions.declared[
         "spacing"
     ].with_help(GRID, "The same field of view at this voxel size: 1, 0.5x0.5x2, 0.2um, or iso.")
     size = ResizeOptions.declared["size"].with_help(

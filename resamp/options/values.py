@@ -7,7 +7,7 @@ from functools import partial
 from numbers import Integral
 from typing import Any, NamedTuple
 
-from resamp.core.choices import TYPES
+from resamp.core.choices import DTYPE_NAMES
 from resamp.core.errors import ResampError
 from resamp.core.filters import MODES
 from resamp.options import numbers
@@ -22,7 +22,7 @@ _SMALLEST_FLOAT32 = 2.0**-149
 _LEVELS_LIMIT = 10_000
 
 
-class Modes(NamedTuple):
+class FilterModes(NamedTuple):
     """The parsed `mode`: a filter for all axes, if one was named, and any for single axes."""
 
     default: str | None = None
@@ -61,7 +61,7 @@ FILE = ValueType(take_as_given, "FILE", form="path")
 FILES = ValueType(take_as_given, "FILE", form="paths")
 
 
-def parse_modes(name: str, given: Any) -> Modes:
+def parse_modes(name: str, given: Any) -> FilterModes:
     """Parse a filter for all axes and any for single ones, as in "bspline,z=nearest"."""
     if isinstance(given, Mapping):
         pairs = [(str(axis), mode) for axis, mode in given.items()]
@@ -74,18 +74,18 @@ def parse_modes(name: str, given: Any) -> Modes:
                 f"`{name}={given!r}`: give one for all axes, then any for one: bspline,z=nearest"
             )
         modes[letter] = parse_word(name, mode, MODES)
-    return Modes(modes.pop("", None), tuple(modes.items()))
+    return FilterModes(modes.pop("", None), tuple(modes.items()))
 
 
 def parse_dtype(name: str, given: Any) -> str:
     """Parse anything that NumPy takes for a dtype into the name of a supported one."""
     given = given.strip().lower() if isinstance(given, str) else given
-    if not isinstance(given, str) or given not in TYPES:
+    if not isinstance(given, str) or given not in DTYPE_NAMES:
         import numpy as np
 
         with suppress(TypeError, ValueError, SyntaxError):
             given = np.dtype(given).name
-    return parse_word(name, given, TYPES)
+    return parse_word(name, given, DTYPE_NAMES)
 
 
 def parse_nodata(name: str, given: Any) -> float | str:

@@ -11,7 +11,7 @@ import numpy as np
 
 from resamp.core import settings
 from resamp.core.arrays import Array, LazyArray
-from resamp.core.regions import Region, block_region, bounds, grid_shape, size, split, whole, within
+from resamp.core.regions import Region, block_region, region_bounds, grid_shape, region_size, split, whole, relative_to
 from resamp.pipeline import budget, cluster
 from resamp.pipeline.pyramid import downsample_level
 from resamp.pipeline.rawfile import RawFile
@@ -72,19 +72,19 @@ def store_pyramids(pyramids: Sequence[Pyramid]) -> None:
     """Compute and store every block of these pyramids that is not yet written, with progress."""
     images, client = [each.levels() for each in pyramids], settings.current().client
     levels = list(itertools.chain(*images))
-    is_budgeted = client is None and budget.explicit() is not None
+    is_budgeted = client is None and budget.user_limit() is not None
     if is_budgeted:
         # Refuse once, now, with a budget that will do for every level.
-        budget.allowance(max(itertools.starmap(_least_memory, levels)))
+        budget.request_allowance(max(itertools.starmap(_least_memory, levels)))
     # A field of a plate is only a few tasks, so a cluster gets the same level of all at once.
     rounds = itertools.zip_longest(*images) if client else zip(levels)
     done, total = 0, sum(source.nbytes for source, _ in levels)
-    with settings.using(granted=is_budgeted or settings.current().granted):
+    with settings.override(memory_granted=is_budgeted or settings.current().memory_granted):
         for round_levels in rounds:
             for (source, store), number in _store_levels(list(filter(None, round_levels)), client):
                 block = block_region(source.shape, store.block, number)
-                done += size(block) * source.dtype.itemsize
-                settings.report(done, total)
+                done += region_size(block) * source.dtype.itemsize
+                settings.report_progress(done, total)
 
 
 def _least_memory(data: Array | LazyArray, store: BlockStore) -> int:
@@ -133,15 +133,15 @@ def _store_levels(
             yield level, number
 
 
-def _cluster_job(data: Any, store: BlockStore) -> cluster.Recipe:
+def _cluster_job(data: Any, store: BlockStore) -> cluster.BlockJob:
     """Describe the writing of one level as a job for a cluster's workers."""
     copies = 1 + -(-store.write_bytes // (math.prod(store.block) * data.dtype.itemsize))
-    return cluster.Recipe(data, store.block, store.write, copies, budget.explicit())
+    return cluster.BlockJob(data, store.block, store.write, copies, budget.user_limit())
 
 
 def _store_locally(data: Array | LazyArray, store: BlockStore, pending: list[int]) -> Iterator[int]:
     """Compute and write the pending blocks in this process, and yield their numbers."""
-    numbers = {bounds(block_region(data.shape, store.block, n)): n for n in pending}
+    numbers = {region_bounds(block_region(data.shape, store.block, n)): n for n in pending}
     threads = _writer_threads(store)
 
     def groups(shape: Sequence[int]) -> Iterator[Region]:
@@ -151,7 +151,7 @@ def _store_locally(data: Array | LazyArray, store: BlockStore, pending: list[int
         """
         for group in split(whole(data.shape), shape):
             parts = list(split(group, store.block))
-            wanted = [part for part in parts if bounds(part) in numbers]
+            wanted = [part for part in parts if region_bounds(part) in numbers]
             yield from [group] if wanted == parts else wanted
 
     def write_group(group: Region, values: Array) -> Iterator[int]:
@@ -159,8 +159,8 @@ def _store_locally(data: Array | LazyArray, store: BlockStore, pending: list[int
         parts = list(split(group, store.block))
 
         def write(part: Region) -> int:
-            store.write(part, values[within(part, group)], max(threads // len(parts), 1))
-            return numbers[bounds(part)]
+            store.write(part, values[relative_to(part, group)], max(threads // len(parts), 1))
+            return numbers[region_bounds(part)]
 
         return ordered_map(write, parts, min(threads, len(parts)))
 

@@ -15,10 +15,10 @@ JITTER_BYTES = 4 * MIB
 # What loading the kernels and writing the output may add, when a step before them is refused.
 LATER_STEPS_BYTES = 128 * MIB
 # Without a budget, work of at most this size runs without asking the system what is free.
-SMALL = 64 * MIB
+SMALL_JOB_BYTES = 64 * MIB
 
 
-def explicit() -> int | None:
+def user_limit() -> int | None:
     """Return the budget that the user set, in bytes, or None if there is none."""
     return settings.current().max_memory
 
@@ -31,15 +31,15 @@ def size_text(nbytes: int) -> str:
     return f"{nbytes} bytes"
 
 
-def allowance(minimum: int, what: str = "this job", later_bytes: int = 0) -> int:
+def request_allowance(minimum: int, what: str = "this job", later_bytes: int = 0) -> int:
     """Return how many further bytes work may hold. Refuse if even ``minimum`` does not fit.
 
     Without a budget, this is half of the free memory, or ``minimum`` if that is more. ``what``
     names the work in an error message. ``later_bytes`` is what steps that cannot be planned yet
     will need: it is added to the budget that the message suggests.
     """
-    budget = explicit()
-    free = machine.available()
+    budget = user_limit()
+    free = machine.available_bytes()
     if minimum > free:
         raise ResampError(
             f"{what} needs {size_text(minimum)} of memory at once, but this machine has "
@@ -49,8 +49,8 @@ def allowance(minimum: int, what: str = "this job", later_bytes: int = 0) -> int
     if budget is None:
         return max(minimum, free // 2)
     machine.return_freed_memory()
-    in_use = machine.resident() + MARGIN_BYTES
-    if in_use + minimum > budget and not settings.current().granted:
+    in_use = machine.resident_bytes() + MARGIN_BYTES
+    if in_use + minimum > budget and not settings.current().memory_granted:
         enough = math.ceil((in_use + minimum + later_bytes + JITTER_BYTES) / MIB) * MIB
         about = "about " if later_bytes else ""
         raise ResampError(
@@ -62,11 +62,11 @@ def allowance(minimum: int, what: str = "this job", later_bytes: int = 0) -> int
 
 def require_memory(nbytes: int, what: str) -> None:
     """Refuse an allocation in advance if the budget or the machine cannot hold it."""
-    if not settings.current().granted and (nbytes > SMALL or explicit() is not None):
-        allowance(nbytes, what, LATER_STEPS_BYTES)
+    if not settings.current().memory_granted and (nbytes > SMALL_JOB_BYTES or user_limit() is not None):
+        request_allowance(nbytes, what, LATER_STEPS_BYTES)
 
 
 def make_room(nbytes: int) -> None:
     """Give freed memory back to the system if this many more bytes would break the budget."""
-    if (budget := explicit()) and machine.resident() + nbytes + MARGIN_BYTES > budget:
+    if (budget := user_limit()) and machine.resident_bytes() + nbytes + MARGIN_BYTES > budget:
         machine.return_freed_memory()

@@ -16,7 +16,7 @@ from resamp.core.dtypes import DType
 _SLACK_DIVISOR = 16
 
 
-class Buffers:
+class BufferPool:
     """A pool of buffers for one purpose, such as one step's result.
 
     A buffer is lent again once no array refers to it, so nothing has to be handed back.

@@ -22,11 +22,11 @@ from typing import TYPE_CHECKING, Any
 
 from resamp.core import settings
 from resamp.core.arrays import Array, LazyArray
-from resamp.core.errors import Interrupted, ResampError, brief, edited_warnings, warn
-from resamp.core.extras import optional
+from resamp.core.errors import Interrupted, ResampError, summarise_error, edit_warnings, warn
+from resamp.core.extras import import_optional
 from resamp.core.forks import cached_property
 from resamp.core.plan import source_of
-from resamp.core.regions import Region, block_region, grid_shape, size, slab_shape
+from resamp.core.regions import Region, block_region, grid_shape, region_size, slab_shape
 from resamp.core.version import VERSION
 from resamp.pipeline import budget, machine
 from resamp.pipeline.stream import block_shape
@@ -42,7 +42,7 @@ PATIENCE_SECONDS = 60.0
 # Dask spills at this fraction of a worker's memory limit, and soon after pauses and kills it.
 WORKER_MEMORY_FRACTION = 0.6
 # Tasks are submitted this many at a time: a scheduler takes minutes to drop tens of thousands.
-BATCH = 2048
+TASKS_PER_BATCH = 2048
 # The size of the blocks in a pass that only summarises the values.
 SUMMARY_BLOCK_BYTES = 64 * budget.MIB
 # What importing resamp and loading its kernels may add to a worker's resident size.
@@ -55,7 +55,7 @@ _NOT_YET = object()
 
 
 @dataclass(frozen=True)
-class Recipe:
+class BlockJob:
     """A job for the workers: a lazy array, the shape of its blocks, and what to do with each."""
 
     data: LazyArray
@@ -68,7 +68,7 @@ class Recipe:
 
 
 @contextmanager
-def connected(address: Any) -> Iterator[Client]:
+def connect(address: Any) -> Iterator[Client]:
     """Connect to the scheduler at this address for a ``with`` block, or refuse within seconds.
 
     A caller's own client is used as it is, and stays open. A cluster object stands for its
@@ -81,7 +81,7 @@ def connected(address: Any) -> Iterator[Client]:
     match = re.fullmatch(r"(?:(?:tcp|tls)://)?[^\s/]+:(\d{1,5})/?", address)
     if not match or not 0 < int(match[1]) < 2**16:
         raise ResampError(f"{address!r} is not a scheduler's address: write tcp://HOST:PORT")
-    distributed = optional("distributed", "dask", "`scheduler`")
+    distributed = import_optional("distributed", "dask", "`scheduler`")
     outcome: queue.SimpleQueue[Any] = queue.SimpleQueue()
 
     def try_to_connect() -> None:
@@ -99,7 +99,7 @@ def connected(address: Any) -> Iterator[Client]:
         client = TimeoutError("the port is open, but silent")
     if isinstance(client, Exception):
         raise Interrupted(
-            f"no Dask scheduler answers at {address} ({brief(client)}): "
+            f"no Dask scheduler answers at {address} ({summarise_error(client)}): "
             "check the address, or start one with `dask scheduler`"
         ) from client
     try:
@@ -126,7 +126,7 @@ def check_source(data: Array | LazyArray) -> None:
         )
 
 
-def send(client: Client, job: Recipe) -> Future[Any]:
+def send_job(client: Client, job: BlockJob) -> Future[Any]:
     """Send the job to the cluster as a task, and return that task's future.
 
     Unlike scattered data, a task's result is made again if its worker dies.
@@ -137,7 +137,7 @@ def send(client: Client, job: Recipe) -> Future[Any]:
         return client.submit(pickle.loads, pickled, key=f"recipe-{uuid.uuid4().hex}")
 
 
-def submit(client: Client, job_future: Any, numbers: Sequence[int]) -> list[Future[Any]]:
+def submit_blocks(client: Client, job_future: Any, numbers: Sequence[int]) -> list[Future[Any]]:
     """Submit a task for each of these blocks, and return their futures."""
     keys = [f"{job_future.key.replace('recipe', 'block')}-{number}" for number in numbers]
     with _translate_scheduler_errors():
@@ -145,7 +145,7 @@ def submit(client: Client, job_future: Any, numbers: Sequence[int]) -> list[Futu
 
 
 def run_jobs(
-    client: Client, jobs: Iterable[tuple[Recipe, Sequence[int]]]
+    client: Client, jobs: Iterable[tuple[BlockJob, Sequence[int]]]
 ) -> Iterator[tuple[int, int, Any]]:
     """Run jobs, each on the blocks with the given numbers, and relay the workers' warnings.
 
@@ -154,12 +154,12 @@ def run_jobs(
 
     def batches() -> Iterator[dict[Future[Any], tuple[int, int]]]:
         for job_number, (job, numbers) in enumerate(jobs):
-            job_future = send(client, job)
-            for first in range(0, len(numbers), BATCH):
-                batch = numbers[first : first + BATCH]
+            job_future = send_job(client, job)
+            for first in range(0, len(numbers), TASKS_PER_BATCH):
+                batch = numbers[first : first + TASKS_PER_BATCH]
                 yield dict(
                     zip(
-                        submit(client, job_future, batch),
+                        submit_blocks(client, job_future, batch),
                         ((job_number, n) for n in batch),
                         strict=True,
                     )
@@ -172,7 +172,7 @@ def run_jobs(
     pending: dict[Future[Any], tuple[int, int]] = {}
     watchdog = _Watchdog(client)
     while True:
-        while len(pending) < BATCH and (batch := next(waiting, None)):
+        while len(pending) < TASKS_PER_BATCH and (batch := next(waiting, None)):
             pending |= batch
             for future in batch:
                 future.add_done_callback(finished.put)
@@ -183,7 +183,7 @@ def run_jobs(
         except queue.Empty:
             watchdog.check()
             continue
-        if (result := _result(future)) is _NOT_YET:
+        if (result := _fetch_result(future)) is _NOT_YET:
             watchdog.check()
             future.add_done_callback(finished.put)
         else:
@@ -205,10 +205,10 @@ def _translate_scheduler_errors() -> Iterator[None]:
 
 
 def _scheduler_lost_error(error: BaseException) -> Interrupted:
-    return Interrupted(f"the scheduler went away, or cancelled the job ({brief(error, 80)})")
+    return Interrupted(f"the scheduler went away, or cancelled the job ({summarise_error(error, 80)})")
 
 
-def summaries(
+def summarise_blocks(
     address: Any, data: LazyArray, function: Callable[[Region, Array], Any]
 ) -> Iterator[Any]:
     """Apply a function to each block on the cluster, and yield the results in any order."""
@@ -218,10 +218,10 @@ def summaries(
     elements = SUMMARY_BLOCK_BYTES // data.dtype.itemsize
     block = block_shape(data.shape, unit, elements) if unit else slab_shape(data.shape, elements)
     count = math.prod(grid_shape(data.shape, block))
-    job = Recipe(data, block, function, 1, budget.explicit())
-    with connected(address) as client:
+    job = BlockJob(data, block, function, 1, budget.user_limit())
+    with connect(address) as client:
         for done, (*_, summary) in enumerate(run_jobs(client, [(job, range(count))]), 1):
-            settings.report(done * data.nbytes // count, data.nbytes)
+            settings.report_progress(done * data.nbytes // count, data.nbytes)
             yield summary
 
 
@@ -244,7 +244,7 @@ class _Watchdog:
             )
 
 
-def _result(future: Future[Any]) -> Any:
+def _fetch_result(future: Future[Any]) -> Any:
     """Fetch a finished task's result, or return ``_NOT_YET`` if it was lost with its worker.
 
     Failures are translated into errors that say what to do.
@@ -272,7 +272,7 @@ def _result(future: Future[Any]) -> Any:
             ) from error
         is_missing = isinstance(error, ImportError | FileNotFoundError)
         hint = ": each needs resamp, and the same paths as here" if is_missing else ""
-        raise Interrupted(f"a worker failed ({brief(error)}){hint}") from error
+        raise Interrupted(f"a worker failed ({summarise_error(error)}){hint}") from error
 
 
 # What follows runs on the workers.
@@ -300,11 +300,11 @@ class _PickledJob:
         return _run_task(number, self)
 
     @cached_property
-    def shared(self) -> Recipe:
+    def shared(self) -> BlockJob:
         """The job, unpickled once for all the tasks on this worker."""
         return pickle.loads(self.pickled)
 
-    def for_one_task(self) -> Recipe:
+    def for_one_task(self) -> BlockJob:
         """Return the job for one task, which gets its own copy if the source is sequential."""
         # Tasks on one worker must not move each other's position in a stream.
         return pickle.loads(self.pickled) if Tiler(self.shared.data).sequential else self.shared
@@ -318,16 +318,16 @@ def _run_task(number: int, job: _PickledJob) -> tuple[Any, ...]:
         warnings.add(message)
         return ""
 
-    with edited_warnings(keep):
+    with edit_warnings(keep):
         value = _consume_block(number, job.for_one_task())
     return value, *warnings
 
 
-def _consume_block(number: int, job: Recipe) -> Any:
+def _consume_block(number: int, job: BlockJob) -> Any:
     """Compute one block within the task's share of memory, and pass it to the job's consumer."""
     tiler = Tiler(job.data, threads=1)  # Dask runs a task on each core already.
     region = block_region(job.data.shape, job.block, number)
-    fixed_bytes = size(region) * job.data.dtype.itemsize * job.copies + tiler.overhead
+    fixed_bytes = region_size(region) * job.data.dtype.itemsize * job.copies + tiler.overhead
     allowance = _task_allowance(fixed_bytes + tiler.least_memory(), job.max_memory)
     values = tiler.fill(region, allowance - fixed_bytes)
     source = tiler.source
@@ -340,7 +340,7 @@ def _consume_block(number: int, job: Recipe) -> Any:
 def _idle_bytes() -> int:
     """Return the worker's resident size before its first task, with room for our code."""
     machine.return_freed_memory()
-    return machine.resident() + WORKER_CODE_BYTES + budget.MARGIN_BYTES
+    return machine.resident_bytes() + WORKER_CODE_BYTES + budget.MARGIN_BYTES
 
 
 def _task_allowance(minimum: int, max_memory: int | None) -> int:
@@ -349,7 +349,7 @@ def _task_allowance(minimum: int, max_memory: int | None) -> int:
 
     worker = get_worker()
     threads = worker.state.nthreads
-    limit = worker.memory_manager.memory_limit or machine.available()
+    limit = worker.memory_manager.memory_limit or machine.available_bytes()
     enough = _idle_bytes() + minimum * threads
     if max_memory is not None and enough > max_memory:
         raise Interrupted(

@@ -21,10 +21,10 @@ from dask.task_spec import DataNode, Task, TaskRef
 from resamp.core.arrays import Array, LazyArray, copy_overlap
 from resamp.core.errors import ResampError
 from resamp.core.plan import Plan
-from resamp.core.regions import Region, extent, whole
-from resamp.core.settings import using
+from resamp.core.regions import Region, region_shape, whole
+from resamp.core.settings import override
 from resamp.core.spec import ResizeSpec, SampleSpec
-from resamp.pipeline.indexing import indexed
+from resamp.pipeline.indexing import index_array
 from resamp.pipeline.stream import block_shape
 from resamp.pipeline.tiler import Tiler
 from resamp.plans.clip import ClipPlan
@@ -96,7 +96,7 @@ def grid_sample(x: Any, grid: Any, spec: SampleSpec) -> DaskArray:
     )
 
 
-def checked(x: Any) -> DaskArray:
+def check_array(x: Any) -> DaskArray:
     """Return the input as a Dask array. Refuse one that has an unknown shape or a mask."""
     _checked_dtype(x := _as_dask_array(x))
     return x
@@ -129,8 +129,8 @@ def from_lazy(data: Array | LazyArray) -> DaskArray:
 
 
 def _read_chunk(data: LazyArray, index: Any, *_: Any) -> Array:
-    with using(threads=THREADS):
-        return indexed(data, index)
+    with override(threads=THREADS):
+        return index_array(data, index)
 
 
 def _as_dask_array(x: Any) -> DaskArray:
@@ -192,7 +192,7 @@ def _apply_plan(label: str, x: Any, plan: Plan, chunks: Sequence[Sequence[int]])
 
 def _run_chunk(job: _ChunkJob, plan: Plan, *pieces: Array) -> Array:
     """Compute one output chunk, after assembling its source region from the input chunks."""
-    source = np.empty(extent(job.source_region), job.source_dtype)
+    source = np.empty(region_shape(job.source_region), job.source_dtype)
     for piece_region, piece in zip(job.piece_regions, pieces, strict=True):
         copy_overlap(np.asarray(piece), piece_region, source, job.source_region)
     return plan.run(source, job.region, threads=THREADS)

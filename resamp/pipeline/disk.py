@@ -5,7 +5,7 @@ import sys
 
 from resamp.core.errors import ResampError
 from resamp.core.settings import current
-from resamp.pipeline.budget import MIB, SMALL, size_text
+from resamp.pipeline.budget import MIB, SMALL_JOB_BYTES, size_text
 
 # Compression ratios. Measured data hardly ever exceed the first, or labels and masks the second.
 USUAL_COMPRESSION, BEST_COMPRESSION = 10, 200
@@ -43,7 +43,7 @@ def require_disk(path: str | os.PathLike[str], nbytes: int, what: str = "the out
         )
 
 
-def require_compressed(path: str, nbytes: int, assume_compressible: bool) -> None:
+def require_disk_compressed(path: str, nbytes: int, assume_compressible: bool) -> None:
     """Refuse an output of this uncompressed size if it would not fit even when compressed.
 
     Unless ``assume_compressible``, a large output must also fit at the usual ratio. This loose
@@ -51,7 +51,7 @@ def require_compressed(path: str, nbytes: int, assume_compressible: bool) -> Non
     """
     what = f"an output of {size_text(nbytes)}, even if compressed {BEST_COMPRESSION} to 1,"
     require_disk(path, nbytes // BEST_COMPRESSION, what)
-    if assume_compressible or nbytes < SMALL:
+    if assume_compressible or nbytes < SMALL_JOB_BYTES:
         return
     if nbytes // USUAL_COMPRESSION > (free := free_disk(folder := nearest_folder(path))):
         raise ResampError(

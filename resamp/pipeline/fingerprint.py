@@ -8,9 +8,9 @@ from types import SimpleNamespace
 import numpy as np
 
 from resamp.core.arrays import LazyArray
-from resamp.core.plan import Planned
+from resamp.core.plan import PlannedArray
 from resamp.core.version import VERSION
-from resamp.pipeline.stream import blocks
+from resamp.pipeline.stream import iter_blocks
 
 
 def file_stamp(path: str | os.PathLike[str]) -> tuple[int, ...]:
@@ -37,12 +37,12 @@ class _HashingPickler(pickle.Pickler):
         if isinstance(value, str | os.PathLike) and os.path.isabs(value) and os.path.isfile(value):
             return repr(file_stamp(value)).encode() + os.fsencode(value)
         if isinstance(value, np.ndarray) and not value.dtype.hasobject:
-            for _, block in blocks(np.atleast_1d(value)):
+            for _, block in iter_blocks(np.atleast_1d(value)):
                 self.digest.update(block.reshape(-1).view(np.uint8).data)
             return repr((value.shape, value.dtype)).encode()
         if isinstance(value, set | frozenset):
             return repr(sorted(map(repr, value))).encode()
-        if isinstance(value, Planned):
+        if isinstance(value, PlannedArray):
             return value.source, value.plan
         if not isinstance(value, LazyArray):
             return None

@@ -5,13 +5,13 @@ from typing import Any
 import numpy as np
 
 from resamp.core.arrays import Array, LazyArray
-from resamp.core.regions import Region, size, whole
+from resamp.core.regions import Region, region_size, whole
 from resamp.pipeline import budget
-from resamp.pipeline.stream import COMFORTABLE, load
+from resamp.pipeline.stream import COMFORTABLE_BYTES, load
 from resamp.pipeline.tiler import Tiler
 
 
-def indexed(data: Array | LazyArray, index: Any) -> Any:
+def index_array(data: Array | LazyArray, index: Any) -> Any:
     """Index an array as NumPy would, computing no more of a lazy one than is needed.
 
     Integers and slices need only their bounding box. Any other index loads the whole array.
@@ -43,7 +43,7 @@ def _read_within_budget(data: LazyArray, region: Region) -> Array:
     """Compute a region of a lazy array, in tiles if the budget requires it."""
     if region == whole(data.shape):
         return load(data)
-    tiler, result_bytes = Tiler(data), size(region) * data.dtype.itemsize
+    tiler, result_bytes = Tiler(data), region_size(region) * data.dtype.itemsize
     least = tiler.least_memory()
-    spare = budget.allowance(result_bytes + least + tiler.overhead) - result_bytes - tiler.overhead
-    return tiler.fill(region, max(least, min(spare, COMFORTABLE)))
+    spare = budget.request_allowance(result_bytes + least + tiler.overhead) - result_bytes - tiler.overhead
+    return tiler.fill(region, max(least, min(spare, COMFORTABLE_BYTES)))

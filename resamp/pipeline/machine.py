@@ -20,7 +20,7 @@ def _read_counters(path: str) -> dict[str, int]:
     }
 
 
-def resident() -> int:
+def resident_bytes() -> int:
     """Return this process's resident bytes, mapped pages included."""
     if size := _read_counters(f"{cgroups.PROC}/self/status").get("VmRSS"):
         return size
@@ -36,7 +36,7 @@ def resident() -> int:
         return resource.getrusage(resource.RUSAGE_SELF).ru_maxrss
 
 
-def available() -> int:
+def available_bytes() -> int:
     """Return the bytes that this process could still take without swapping or being killed."""
     return max(0, min(_free_in_machine(), *_free_in_cgroups(), _free_address_space()))
 

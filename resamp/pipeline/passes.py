@@ -10,17 +10,17 @@ from collections.abc import Sequence
 from resamp.core.arrays import Array
 from resamp.core.dtypes import allocate
 from resamp.core.plan import Plan, trace_regions
-from resamp.core.regions import Region, extent, size, split, within
+from resamp.core.regions import Region, region_shape, region_size, split, relative_to
 from resamp.runtime.threads import default_threads, for_each
 
 # For one region of a result: the region needed of the source, then that of each plan's output.
 RegionTrace = list[Region]
 
 # Plans run band by band if a result between two of them would be larger than this.
-_BANDED_FROM = 4 << 20
+_BANDING_THRESHOLD_BYTES = 4 << 20
 # The size of a band: small enough to stay in the cache, and large enough that Python's share of the
 # time is small.
-BAND = 1 << 20
+BAND_ELEMENTS = 1 << 20
 # Neighbouring bands both compute the halo that a filter reaches across. Bands stay large enough
 # that the work grows by no more than this factor.
 _MAX_WORK_RATIO = 1.25
@@ -39,13 +39,13 @@ def split_passes(plans: Sequence[Plan]) -> list[tuple[int, int]]:
     cuts = [
         k
         for k in range(1, len(plans))
-        if plans[k].searches or (plans[k - 1].searches and not _has_reduction(plans[k:]))
+        if plans[k].has_data_dependent_bounds or (plans[k - 1].has_data_dependent_bounds and not _has_reduction(plans[k:]))
     ]
     return list(itertools.pairwise([0, *cuts, len(plans)])) if plans else []
 
 
 def _has_reduction(plans: Sequence[Plan]) -> bool:
-    return any(plan.reduces for plan in plans)
+    return any(plan.is_reduction for plan in plans)
 
 
 def run_pass(
@@ -57,7 +57,7 @@ def run_pass(
     if not _needs_bands(plans, trace):
         return _run_plans(plans, source, trace, out, threads)
     source_region, region = trace[0], trace[-1]
-    result = allocate(extent(region), plans[-1].out_dtype) if out is None else out
+    result = allocate(region_shape(region), plans[-1].out_dtype) if out is None else out
     bands = list(split(region, _band_shape(plans, region)))
     threads = threads or default_threads()
     workers = _worker_count(plans, len(bands), threads)
@@ -70,10 +70,10 @@ def run_pass(
             if has_whole_source
             else trace_regions(plans, band)
         )
-        band_out = result[within(band, region)]
+        band_out = result[relative_to(band, region)]
         _run_plans(
             plans,
-            source[within(band_trace[0], source_region)],
+            source[relative_to(band_trace[0], source_region)],
             band_trace,
             band_out,
             threads // workers,
@@ -88,12 +88,12 @@ def working_bytes(plans: Sequence[Plan], trace: RegionTrace, threads: int) -> in
     workers = 1
     if len(plans) > 1 and _needs_bands(plans, trace):
         band = _middle_band(trace[-1], _band_shape(plans, trace[-1]))
-        workers = _worker_count(plans, -(-size(trace[-1]) // size(band)), threads)
+        workers = _worker_count(plans, -(-region_size(trace[-1]) // region_size(band)), threads)
         trace, threads = _estimated_trace(plans, band), threads // workers
     pairs = zip(plans, itertools.pairwise(trace), strict=True)
     scratch = max(plan.scratch_bytes(*regions, threads) for plan, regions in pairs)
     intermediates = [
-        size(region) * plan.out_dtype.itemsize
+        region_size(region) * plan.out_dtype.itemsize
         for plan, after, region in zip(plans, [*plans[1:], None], trace[1:], strict=True)
         if after and not (plan.is_view or after.lends_output_to(plan))
     ]
@@ -126,7 +126,7 @@ def _run_plans(
         plan, target = plans[k], outs[k]
         if plan.lends_output_to(plans[k - 1]):
             if target is None:
-                target = outs[k] = allocate(extent(trace[k + 1]), plan.out_dtype)
+                target = outs[k] = allocate(region_shape(trace[k + 1]), plan.out_dtype)
             outs[k - 1], finished[k] = plan.prepare_output(target, trace[k + 1]), target
     for k, plan in enumerate(plans):
         values = finished[k] if k in finished else plan.run(values, trace[k + 1], outs[k], threads)
@@ -138,7 +138,7 @@ def _needs_bands(plans: Sequence[Plan], trace: RegionTrace) -> bool:
     is_read_later = False
     for k in range(len(plans) - 1, -1, -1):
         if not plans[k].is_view:
-            if is_read_later and size(trace[k + 1]) * plans[k].out_dtype.itemsize > _BANDED_FROM:
+            if is_read_later and region_size(trace[k + 1]) * plans[k].out_dtype.itemsize > _BANDING_THRESHOLD_BYTES:
                 return True
             is_read_later = is_read_later or not (k and plans[k].lends_output_to(plans[k - 1]))
     return False
@@ -148,15 +148,15 @@ def _band_shape(plans: Sequence[Plan], region: Region) -> tuple[int, ...]:
     """Choose the shape of a band: halve the region, where that adds least work, until it fits."""
 
     def sizes(band: tuple[int, ...]) -> list[int]:
-        return list(map(size, _estimated_trace(plans, _middle_band(region, band))))
+        return list(map(region_size, _estimated_trace(plans, _middle_band(region, band))))
 
     def work(band: tuple[int, ...]) -> float:
         return sum(sizes(band)) / math.prod(band)
 
-    band = extent(region)
+    band = region_shape(region)
     max_work = math.inf if _has_reduction(plans) else _MAX_WORK_RATIO * work(band)
     long_axes = [k for k, length in enumerate(band) if length > _MAX_SAMPLES]
-    while max(sizes(band)[1:]) > BAND:
+    while max(sizes(band)[1:]) > BAND_ELEMENTS:
         # Rows are cut only as a last resort.
         axes = [k for k in long_axes[:-1] if band[k] > 1] or long_axes[-1:]
         halves = [(*band[:k], -(-band[k] // 2), *band[k + 1 :]) for k in axes]

@@ -50,7 +50,7 @@ class PixelFormat(NamedTuple):
     # For a palette's colours that still know their codes: the format of those codes.
     codes: PixelFormat | None = None
     # For a palette's codes: the first one that is fully transparent.
-    clear_code: int | None = None
+    transparent_code: int | None = None
     # Whether zero is white.
     is_inverted: bool = False
     # For values that are not sRGB: the power of linear light that they are, or else the cICP code
@@ -64,7 +64,7 @@ class PixelFormat(NamedTuple):
     # Whether Z was made by stacking colour pictures, which need not be slices.
     stacks_photos: bool = False
     # Whether a GeoTIFF's bands differ in scale or offset, so that ``scaling`` cannot describe them.
-    has_unlike_scales: bool = False
+    has_per_band_scaling: bool = False
     # The format before an earlier step of the same call changed the dtype or the colours.
     original: PixelFormat | None = None
 
@@ -88,7 +88,7 @@ class PixelFormat(NamedTuple):
 
 def pixel_format(image: Raster) -> PixelFormat:
     """Derive an image's pixel format from its data and its metadata."""
-    pixels, metadata = bare_format(image.data, image.axes), image.metadata
+    pixels, metadata = bare_pixel_format(image.data, image.axes), image.metadata
     coded = palettes.as_codes(image) if pixels.samples > 2 else image
     if coded is not image:
         pixels = pixels._replace(codes=pixel_format(coded))
@@ -110,18 +110,18 @@ def pixel_format(image: Raster) -> PixelFormat:
         labels=DECLARED if get("labels") else GUESSED if get("looks_like_labels") else None,
         has_palette="palette" in metadata,
         codes=pixels.codes,
-        clear_code=alphas.index(0) if 0 in alphas else None,
+        transparent_code=alphas.index(0) if 0 in alphas else None,
         is_inverted=bool(get("white_is_zero")),
         gamma=gamma,
         unknown_curve=unknown_curve,
         is_scan=pixels.is_scan or get("format") == "DICOM",
         axes_guessed=bool(get("axes_guessed")),
         stacks_photos=get("slices") == "pictures",
-        has_unlike_scales=bool(tiff.get("unlike_scales")),
+        has_per_band_scaling=bool(tiff.get("unlike_scales")),
     )
 
 
-def bare_format(data: Data, axes: str) -> PixelFormat:
+def bare_pixel_format(data: Data, axes: str) -> PixelFormat:
     """Return the format of an array that has no metadata."""
     channels = data.shape[axes.index("C")] if "C" in axes else 1
     samples = data.shape[axes.index("S")] if "S" in axes else 1

@@ -11,9 +11,9 @@ from collections.abc import Iterator, Sequence
 from typing import NamedTuple
 
 from resamp.core.arrays import Data
-from resamp.core.errors import quietly
+from resamp.core.errors import suppress_warnings
 from resamp.core.grid_changes import GridChain, GridChange, Lengths, spatial_lengths
-from resamp.core.plan import Planned
+from resamp.core.plan import PlannedArray
 from resamp.core.raster import Raster
 from resamp.pipeline.pixels import PixelFormat, pixel_format
 from resamp.pipeline.step import ImageStep, PixelStep, Stage, Step
@@ -131,9 +131,9 @@ class Pipeline:
         Its lazy array is changed in place, since later stages already refer to it.
         """
         stage = self.stages[number]
-        with quietly():
+        with suppress_warnings():
             final = step.plan(pixels, data, self.threads)
-        assert final and isinstance(final.data, Planned) and isinstance(stage.data, Planned)
+        assert final and isinstance(final.data, PlannedArray) and isinstance(stage.data, PlannedArray)
         stage.data.source, stage.data.plan = final.data.source, final.data.plan
         stage.step, stage.details, stage.is_pending = step, final.details, False
 

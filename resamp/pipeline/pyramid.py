@@ -10,12 +10,12 @@ import numpy as np
 
 from resamp.core.arrays import Array, LazyArray
 from resamp.core.errors import ResampError, warn
-from resamp.core.plan import Planned
+from resamp.core.plan import PlannedArray
 from resamp.core.raster import Raster
 from resamp.core.spec import resize_spec
 from resamp.pipeline import budget
 from resamp.pipeline.rawfile import Spool
-from resamp.pipeline.stream import blocks, load
+from resamp.pipeline.stream import iter_blocks, load
 from resamp.plans.picking import picked
 from resamp.plans.resize import plan_resize
 
@@ -30,7 +30,7 @@ _IN_MEMORY_DIVISOR = 4
 _WHOLE_STEP_TOLERANCE = 1e-6
 
 
-def halvings(image: Raster, levels: int | str | None, pyramid: str | None) -> list[tuple[int, ...]]:
+def plan_halvings(image: Raster, levels: int | str | None, pyramid: str | None) -> list[tuple[int, ...]]:
     """Return the axes that are halved for each level after the first.
 
     ``levels`` and ``pyramid`` are the options of those names. Too many levels are refused.
@@ -70,7 +70,7 @@ def _halvings_until_cubic(image: Raster) -> int:
 
 def downsample_level(
     data: Array | LazyArray, shape: Sequence[int], steps: Sequence[float], mode: str
-) -> Planned:
+) -> PlannedArray:
     """Plan the next level of a pyramid, whose pixels are ``steps`` times as large on each axis.
 
     A whole step is kept exactly: a partial last pixel is dropped, or completed by repeating the
@@ -93,11 +93,11 @@ def downsample_level(
     spec = resize_spec(
         axes=list(scales), scales=list(scales.values()), mode=mode, antialias=mode != "nearest"
     )
-    return Planned(data, plan_resize(data.shape, data.dtype, spec))
+    return PlannedArray(data, plan_resize(data.shape, data.dtype, spec))
 
 
 @contextmanager
-def stored_levels(
+def compute_tiff_levels(
     image: Raster, levels: int | str | None, pyramid: str | None, mode: str
 ) -> Iterator[list[Array | LazyArray]]:
     """Compute the levels of a TIFF pyramid, full size first, and keep them for a ``with`` block.
@@ -105,11 +105,11 @@ def stored_levels(
     Each level is computed only once. TIFF halves only y and x, and has no field for a level's
     offset, so all levels cover the same extent.
     """
-    halved_axes = halvings(image, levels, "xy")
+    halved_axes = plan_halvings(image, levels, "xy")
     if (
         pyramid
         and image.length("Z") > 1
-        and halvings(image, len(halved_axes) + 1, pyramid) != halved_axes
+        and plan_halvings(image, len(halved_axes) + 1, pyramid) != halved_axes
     ):
         warn(f"TIFF keeps every z plane at each level: for `pyramid={pyramid!r}`, write .ome.zarr")
     with ExitStack() as stack:
@@ -126,10 +126,10 @@ def _materialise(data: Array | LazyArray, stack: ExitStack) -> Array | LazyArray
     """Compute lazy data once: into memory if they are small, or else into a temporary file."""
     if not isinstance(data, LazyArray):
         return data
-    if budget.explicit() is None and data.nbytes <= budget.allowance(0) // _IN_MEMORY_DIVISOR:
+    if budget.user_limit() is None and data.nbytes <= budget.request_allowance(0) // _IN_MEMORY_DIVISOR:
         return load(data)
     spool = Spool(data.shape, data.dtype)
     stack.callback(spool.close)
-    for _, block in blocks(data, reserve=TIFF_WRITER_BYTES):
+    for _, block in iter_blocks(data, reserve=TIFF_WRITER_BYTES):
         spool.append(block)
     return spool

@@ -15,7 +15,7 @@ from numpy.typing import DTypeLike
 
 from resamp.core.arrays import Array, LazyArray
 from resamp.core.errors import ResampError
-from resamp.core.regions import Region, extent, slab_shape, split, whole, within
+from resamp.core.regions import Region, region_shape, slab_shape, split, whole, relative_to
 from resamp.pipeline import disk
 from resamp.runtime.threads import default_threads, for_each
 
@@ -42,13 +42,13 @@ def last_cut_axis(region: Region, shape: Sequence[int]) -> int:
 
     From that axis inward, the region is contiguous in C order.
     """
-    return max((k for k, n in enumerate(extent(region)) if n != shape[k]), default=0)
+    return max((k for k, n in enumerate(region_shape(region)) if n != shape[k]), default=0)
 
 
 class RawFile(LazyArray):
     """An array stored in a file in C order from the byte ``offset`` on, in either byte order."""
 
-    takes_out = True
+    supports_out = True
 
     def __init__(
         self, path: str | os.PathLike[str], offset: int, shape: Sequence[int], dtype: DTypeLike
@@ -58,10 +58,10 @@ class RawFile(LazyArray):
         self.dtype = self.stored.newbyteorder("=")
 
     def read(self, region: Region, out: Array | None = None) -> Array:
-        out = np.empty(extent(region), self.stored) if out is None else out.view(self.stored)
+        out = np.empty(region_shape(region), self.stored) if out is None else out.view(self.stored)
 
         def read_piece(piece: Region) -> None:
-            target = out[within(piece, region)] if region else out
+            target = out[relative_to(piece, region)] if region else out
             with self._open() as file:
                 self._read_into(file, piece, target)
             if not self.stored.isnative:
@@ -83,13 +83,13 @@ class RawFile(LazyArray):
             return self._read_run(file, region, out)
         wide = self._widen(region)
         axis = last_cut_axis(wide, self.shape)
-        run = extent(wide)[axis:]
+        run = region_shape(wide)[axis:]
         if wide != region:
             run = slab_shape(run, max(BUFFER_BYTES // out.itemsize, math.prod(run[1:])))
         buffer = np.empty(run if wide != region else 0, self.stored)
         wanted = (slice(None), *region[axis + 1 :])
         for piece in split(wide, (1,) * axis + run):
-            target = out[within(piece, wide)[: axis + 1]]
+            target = out[relative_to(piece, wide)[: axis + 1]]
             if wide == region:
                 self._read_run(file, piece, target)
             else:
@@ -101,7 +101,7 @@ class RawFile(LazyArray):
         """Widen the region to all of each inner axis whose gaps are cheaper to read than skip."""
         while axis := last_cut_axis(region, self.shape):
             stride = math.prod(self.shape[axis + 1 :]) * self.stored.itemsize
-            gap = (self.shape[axis] - extent(region)[axis]) * stride
+            gap = (self.shape[axis] - region_shape(region)[axis]) * stride
             if gap > SEEK_BYTES or self.shape[axis] * stride > BUFFER_BYTES:
                 break
             region = (*region[:axis], *whole(self.shape[axis:]))
@@ -138,9 +138,9 @@ class Spool(RawFile):
     def write_region(self, region: Region, values: Array) -> None:
         """Write the values of any region, at their place in the file."""
         axis = last_cut_axis(region, self.shape)
-        for run in split(region, (1,) * axis + extent(region)[axis:]):
+        for run in split(region, (1,) * axis + region_shape(region)[axis:]):
             self._file.seek(first_element(run, self.shape) * self.dtype.itemsize)
-            self.append(values[within(run, region)])
+            self.append(values[relative_to(run, region)])
 
     @contextmanager
     def _open(self) -> Iterator[Any]:

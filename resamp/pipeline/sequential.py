@@ -5,7 +5,7 @@ import math
 import numpy as np
 
 from resamp.core.arrays import Array, LazyArray
-from resamp.core.regions import Region, extent, overlap, slab_shape, split, whole, within
+from resamp.core.regions import Region, region_shape, overlap, slab_shape, split, whole, relative_to
 from resamp.pipeline.rawfile import Spool, first_element
 
 # The source is read in pieces of at most this size.
@@ -30,14 +30,14 @@ class Rewindable(LazyArray):
         self._spool: Spool | None = None
 
     def footprint(self, region: Region) -> int:
-        return math.prod(extent(region)) * self.dtype.itemsize
+        return math.prod(region_shape(region)) * self.dtype.itemsize
 
     def read(self, region: Region) -> Array:
         if self._spool is not None:
             return self._spool.read(region)
-        out = np.empty(extent(region), self.dtype)
+        out = np.empty(region_shape(region), self.dtype)
         rest = self._copy_from_previous(region, out)
-        if not all(extent(rest)):
+        if not all(region_shape(rest)):
             return out
         self._previous = None
         if first_element(rest, self.shape) < self._position:
@@ -46,7 +46,7 @@ class Rewindable(LazyArray):
             self.sequential = False
             return self._spool.read(region)
         for piece in self._pieces(rest):
-            out[within(piece, region)] = self.source.read(piece)
+            out[relative_to(piece, region)] = self.source.read(piece)
         self._previous = region, out
         self._position = first_element(_last_element(region), self.shape) + 1
         return out
@@ -70,7 +70,7 @@ class Rewindable(LazyArray):
         ):
             return region
         shared = overlap(previous, region)
-        out[within(shared, region)] = values[within(shared, previous)]
+        out[relative_to(shared, region)] = values[relative_to(shared, previous)]
         axis = advancing_axes[0] if advancing_axes else 0
         return (*region[:axis], slice(shared[axis].stop, region[axis].stop), *region[axis + 1 :])
 

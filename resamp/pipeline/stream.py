@@ -9,18 +9,18 @@ import numpy as np
 from resamp.core import settings
 from resamp.core.arrays import Array, LazyArray
 from resamp.core.errors import warn
-from resamp.core.plan import Planned, source_of
-from resamp.core.regions import Region, size, slab_shape, split, whole
+from resamp.core.plan import PlannedArray, source_of
+from resamp.core.regions import Region, region_size, slab_shape, split, whole
 from resamp.pipeline import budget, disk
-from resamp.pipeline.buffers import Buffers
+from resamp.pipeline.buffers import BufferPool
 from resamp.pipeline.rawfile import Spool
 from resamp.pipeline.sequential import Rewindable
 from resamp.pipeline.tiler import Tiler, compute_whole
 
 # More memory than this buys no speed, unless small tiles would read the source many times over.
-COMFORTABLE = 256 * budget.MIB
+COMFORTABLE_BYTES = 256 * budget.MIB
 # Blocks are allowed at least this size, however tight the budget.
-LEAST_BLOCK = budget.MIB
+MIN_BLOCK_BYTES = budget.MIB
 # Decoding the source this many times over costs more than keeping a raw copy of it.
 COPY_ABOVE_REREADS = 2.5
 # The user is warned if a source larger than this is read more than this many times over.
@@ -43,7 +43,7 @@ _WARP_SPARE_DIVISOR = 4
 _WARP_MAX_EXCESS = 4
 
 
-def blocks(
+def iter_blocks(
     data: Array | LazyArray, unit: Sequence[int] | None = None, *, copies: int = 1, reserve: int = 0
 ) -> Iterator[tuple[Region, Array]]:
     """Yield the data as (region, values) blocks in C order, each contiguous and in native order.
@@ -78,7 +78,7 @@ def load(data: Array | LazyArray, *, copies: int = 1) -> Array:
         return np.empty(data.shape, data.dtype)
     source = source_of(data)
     if _is_small(data, copies) and not (isinstance(source, LazyArray) and source.sequential):
-        return compute_whole(data) if isinstance(data, Planned) else data.read(whole(data.shape))
+        return compute_whole(data) if isinstance(data, PlannedArray) else data.read(whole(data.shape))
     stream = BlockStream(data, data.shape, copies)
     [(_, values)] = stream.blocks([whole(data.shape)])
     return values
@@ -112,7 +112,7 @@ class BlockStream:
     ) -> None:
         self.unit, self.copies, self.reports_progress = unit, copies, reports_progress
         self.tiler = _make_rewindable(Tiler(data))
-        allowance = budget.allowance(reserve + least_memory(data, unit, copies)) - reserve
+        allowance = budget.request_allowance(reserve + least_memory(data, unit, copies)) - reserve
         allowance = self._load_warp_source(allowance) - self.tiler.overhead
         rereads = self._choose_blocks(allowance)
         if rereads > COPY_ABOVE_REREADS and self._copy_source(allowance):
@@ -131,9 +131,9 @@ class BlockStream:
             nonlocal done
             done += elements
             if self.reports_progress:
-                settings.report(done * self.tiler.dtype.itemsize, total * self.tiler.dtype.itemsize)
+                settings.report_progress(done * self.tiler.dtype.itemsize, total * self.tiler.dtype.itemsize)
 
-        pool = None if self.block == self.tiler.shape else Buffers()
+        pool = None if self.block == self.tiler.shape else BufferPool()
         for region in regions:
             yield region, _fill_region(self.tiler, region, self.tile_allowance, advance, pool)
         self.tiler.release()
@@ -145,7 +145,7 @@ class BlockStream:
 
         This starts from a comfortable amount of memory, and doubles it only to avoid rereading.
         """
-        trial = min(allowance, COMFORTABLE)
+        trial = min(allowance, COMFORTABLE_BYTES)
         while True:
             if (rereads := self._split_allowance(trial, _USUAL_PARTS)) < _ACCEPTABLE_REREADS:
                 return rereads
@@ -163,7 +163,7 @@ class BlockStream:
         tiler = self.tiler
         least_tile = tiler.least_memory()
         share = (allowance - least_tile) // parts
-        elements = max(share // self.copies, LEAST_BLOCK) // tiler.dtype.itemsize
+        elements = max(share // self.copies, MIN_BLOCK_BYTES) // tiler.dtype.itemsize
         self.block = self._align_block(block_shape(tiler.shape, self.unit, elements))
         held = math.prod(self.block) * tiler.dtype.itemsize * self.copies
         self.tile_allowance = max(allowance - held, least_tile)
@@ -188,12 +188,12 @@ class BlockStream:
         starts = (n // 2 // b * b for n, b in zip(tiler.shape, self.block, strict=True))
         middle = tuple(slice(low, low + b) for low, b in zip(starts, self.block, strict=True))
         # A warp's tiles are found by computing their points, so one has to do.
-        count = 1 if tiler.searches else _SAMPLED_TILES
+        count = 1 if tiler.has_data_dependent_bounds else _SAMPLED_TILES
         tiles = list(itertools.islice(tiler.tiles(middle, self.tile_allowance), count))
         everything = whole(tiler.shape)
         sampled_cost = sum(map(tiler.read_cost, tiles))
         share_of_work = sampled_cost / max(tiler.read_cost(tiler.trace(everything)), 1)
-        return share_of_work * size(everything) / sum(size(tile[-1]) for tile in tiles)
+        return share_of_work * region_size(everything) / sum(region_size(tile[-1]) for tile in tiles)
 
     def _copy_source(self, allowance: int) -> bool:
         """Decode a chunked source once, into a temporary file. Return whether this was done.
@@ -205,15 +205,15 @@ class BlockStream:
         if not isinstance(source, LazyArray) or not source.chunks:
             return False
         needed = tiler.trace(whole(tiler.shape), exact=False)[0]
-        is_mostly_needed = 2 * size(needed) > size(whole(source.shape))
+        is_mostly_needed = 2 * region_size(needed) > region_size(whole(source.shape))
         room = disk.free_disk(disk.scratch_folder()) // 2
         result_bytes = math.prod(tiler.shape) * tiler.dtype.itemsize
         if not is_mostly_needed or source.nbytes + result_bytes > room:
             return False
         spool = Spool(source.shape, source.dtype)
-        elements = min(allowance, COMFORTABLE) // _COPY_BLOCK_DIVISOR // source.dtype.itemsize
+        elements = min(allowance, COMFORTABLE_BYTES) // _COPY_BLOCK_DIVISOR // source.dtype.itemsize
         block = block_shape(source.shape, source.chunks, elements)
-        with settings.using(granted=True, threads=tiler.threads):
+        with settings.override(memory_granted=True, threads=tiler.threads):
             for region in split(whole(source.shape), block):
                 spool.write_region(region, source.read(region))
         tiler.replace_source(spool)
@@ -225,17 +225,17 @@ class BlockStream:
         Then no tile has to find its source region, which would compute its points twice.
         """
         tiler = self.tiler
-        first = next((k for k, plan in enumerate(tiler.plans) if plan.searches), None)
-        if first is None or not isinstance(source := tiler.steps[first].source, LazyArray):
+        first = next((k for k, plan in enumerate(tiler.plans) if plan.has_data_dependent_bounds), None)
+        if first is None or not isinstance(source := tiler.links[first].source, LazyArray):
             return allowance
         source_tiler = _make_rewindable(Tiler(source))
         left = allowance - source.nbytes - tiler.overhead
         least = _least_block_bytes(tiler, self.unit) * self.copies + tiler.least_memory()
-        needed = size(tiler.trace(whole(tiler.shape), exact=False)[first]) * source.dtype.itemsize
+        needed = region_size(tiler.trace(whole(tiler.shape), exact=False)[first]) * source.dtype.itemsize
         is_too_tight = left < max(least, source.nbytes // _WARP_SPARE_DIVISOR)
-        if is_too_tight or source.nbytes > _WARP_MAX_EXCESS * needed + COMFORTABLE:
+        if is_too_tight or source.nbytes > _WARP_MAX_EXCESS * needed + COMFORTABLE_BYTES:
             return allowance
-        tile_allowance = left + (0 if source_tiler.steps else source.nbytes)
+        tile_allowance = left + (0 if source_tiler.links else source.nbytes)
         values = _fill_region(source_tiler, whole(source.shape), tile_allowance)
         if isinstance(source_tiler.source, Rewindable):
             source_tiler.source.finish()
@@ -248,10 +248,10 @@ def _fill_region(
     region: Region,
     allowance: int,
     on_tile: Callable[[int], None] | None = None,
-    result_pool: Buffers | None = None,
+    result_pool: BufferPool | None = None,
 ) -> Array:
     """Compute a region within an allowance that has already been checked against the budget."""
-    with settings.using(granted=True):
+    with settings.override(memory_granted=True):
         return _to_native_contiguous(tiler.fill(region, allowance, on_tile, result_pool))
 
 
@@ -260,31 +260,31 @@ def least_memory(data: LazyArray, unit: Sequence[int], copies: int) -> int:
     tiler = _make_rewindable(Tiler(data))
     # Load now what a plan loads on first use (a kernel, a displacement field), so that it counts
     # when the resident size is measured afterwards.
-    with settings.using(granted=True):
+    with settings.override(memory_granted=True):
         tile = tiler.least_memory()
-        if budget.explicit() is not None and tile < COMFORTABLE:
+        if budget.user_limit() is not None and tile < COMFORTABLE_BYTES:
             tiler.load_kernels()
     return tiler.overhead + tile + _least_block_bytes(tiler, unit) * copies
 
 
 def _least_block_bytes(tiler: Tiler, unit: Sequence[int]) -> int:
     itemsize = tiler.dtype.itemsize
-    return math.prod(block_shape(tiler.shape, unit, LEAST_BLOCK // itemsize)) * itemsize
+    return math.prod(block_shape(tiler.shape, unit, MIN_BLOCK_BYTES // itemsize)) * itemsize
 
 
 def _is_small(data: LazyArray, copies: int) -> bool:
     """Whether the data can be computed at once, without asking the system what memory is free."""
-    if budget.explicit() is not None:
+    if budget.user_limit() is not None:
         return False
     link: Array | LazyArray = data
     nbytes = 0
-    while isinstance(link, Planned):
+    while isinstance(link, PlannedArray):
         nbytes, link = nbytes + link.nbytes, link.source
     nbytes += link.nbytes + (link.overhead if isinstance(link, LazyArray) else 0)
     # The factor of 2 leaves room for tables and scratch memory.
-    if 2 * nbytes * copies <= budget.SMALL:
+    if 2 * nbytes * copies <= budget.SMALL_JOB_BYTES:
         return True
-    return Tiler(data).total_bytes + (copies - 1) * data.nbytes <= budget.SMALL
+    return Tiler(data).total_bytes + (copies - 1) * data.nbytes <= budget.SMALL_JOB_BYTES
 
 
 def _make_rewindable(tiler: Tiler) -> Tiler:

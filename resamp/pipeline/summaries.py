@@ -8,7 +8,7 @@ from resamp.core.arrays import Array, LazyArray
 from resamp.core.regions import Region
 from resamp.core.settings import current
 from resamp.pipeline import budget
-from resamp.pipeline.stream import blocks, least_memory, load
+from resamp.pipeline.stream import iter_blocks, least_memory, load
 
 T = TypeVar("T")
 
@@ -16,7 +16,7 @@ T = TypeVar("T")
 MAX_LOADED_BYTES = 2**28
 
 
-def summaries(data: Array | LazyArray, function: Callable[[Region, Array], T]) -> Iterator[T]:
+def summarise_blocks(data: Array | LazyArray, function: Callable[[Region, Array], T]) -> Iterator[T]:
     """Apply a function to each block, and yield the results in any order.
 
     If a scheduler is set, the blocks are computed on its cluster, and the function must pickle.
@@ -24,12 +24,12 @@ def summaries(data: Array | LazyArray, function: Callable[[Region, Array], T]) -
     if isinstance(data, LazyArray) and (address := current().scheduler) is not None:
         from resamp.pipeline import cluster
 
-        return cluster.summaries(address, data, function)
-    if isinstance(data, LazyArray) and data.nbytes and budget.explicit() is not None:
-        budget.allowance(
+        return cluster.summarise_blocks(address, data, function)
+    if isinstance(data, LazyArray) and data.nbytes and budget.user_limit() is not None:
+        budget.request_allowance(
             least_memory(data, (1,) * data.ndim, 2), later_bytes=budget.LATER_STEPS_BYTES
         )
-    return itertools.starmap(function, blocks(data))
+    return itertools.starmap(function, iter_blocks(data))
 
 
 def load_if_small(data: Array | LazyArray) -> Array | LazyArray:

@@ -9,18 +9,18 @@ import numpy as np
 
 from resamp.core.arrays import Array, LazyArray, read_region
 from resamp.core.forks import cached_property
-from resamp.core.plan import Planned, links_of, source_of, trace_regions
-from resamp.core.regions import Region, extent, size, whole, within
-from resamp.core.settings import using
+from resamp.core.plan import PlannedArray, links_of, source_of, trace_regions
+from resamp.core.regions import Region, region_shape, region_size, whole, relative_to
+from resamp.core.settings import override
 from resamp.pipeline import budget
-from resamp.pipeline.buffers import Buffers
+from resamp.pipeline.buffers import BufferPool
 from resamp.pipeline.passes import RegionTrace, run_pass, split_passes, working_bytes
 from resamp.pipeline.rawfile import SEEK_BYTES, last_cut_axis
 from resamp.plans.views import ReshapePlan
 from resamp.runtime.threads import default_threads
 
 # Tiles are allowed at least this much memory. Below it, Python's overhead outweighs the pixels.
-LEAST_TILE = 4 * 2**20
+MIN_TILE_BYTES = 4 * 2**20
 # A plan is run to load its kernels only if one element needs less scratch memory than this.
 _MAX_WARM_UP_SCRATCH_BYTES = 24 << 20
 # A tile that is read straight into the result is cut along its outermost axis, as long as that
@@ -35,7 +35,7 @@ _BASE_CUT_COST = 0.01
 _MIN_SAVING = 1e-6
 
 
-def compute_whole(data: Planned, out: Array | None = None) -> Array:
+def compute_whole(data: PlannedArray, out: Array | None = None) -> Array:
     """Compute all of a result that is small enough to be one tile."""
     links = links_of(data)
     source, plans = links[0].source, [link.plan for link in links]
@@ -62,23 +62,23 @@ class Tiler:
 
     def __init__(self, data: Array | LazyArray, threads: int | None = None) -> None:
         self.shape, self.dtype = data.shape, data.dtype
-        self.steps = [
-            Planned(link.source, link.plan, threads or link.threads) for link in links_of(data)
+        self.links = [
+            PlannedArray(link.source, link.plan, threads or link.threads) for link in links_of(data)
         ]
         self.replace_source(source_of(data))
 
     def replace_source(self, source: Array | LazyArray, first_link: int = 0) -> None:
         """Make this array the input of the link with that number, and drop the earlier links."""
-        self.source, self.steps = source, self.steps[first_link:]
+        self.source, self.links = source, self.links[first_link:]
         self.plans = [
             each.plan.for_tiles(k == 0 and _is_native_contiguous(source))
-            for k, each in enumerate(self.steps)
+            for k, each in enumerate(self.links)
         ]
-        self.searches = any(plan.searches for plan in self.plans)
+        self.has_data_dependent_bounds = any(plan.has_data_dependent_bounds for plan in self.plans)
         # A buffer pool for each stage whose tile is known not to be a view of another array.
-        self._buffers: dict[int, Buffers] = {}
-        if isinstance(source, LazyArray) and source.takes_out:
-            self._buffers[0] = Buffers()
+        self._buffers: dict[int, BufferPool] = {}
+        if isinstance(source, LazyArray) and source.supports_out:
+            self._buffers[0] = BufferPool()
         # The stages whose tiles have turned out to be views, and so need no buffer.
         self._view_stages: set[int] = set()
         lazy = source if isinstance(source, LazyArray) else LazyArray
@@ -94,12 +94,12 @@ class Tiler:
 
     @cached_property
     def threads(self) -> int:
-        return max((link.threads or 0 for link in self.steps), default=0) or default_threads()
+        return max((link.threads or 0 for link in self.links), default=0) or default_threads()
 
     @property
     def total_bytes(self) -> int:
         """An upper bound on the memory that computing the whole result at once holds."""
-        return self.overhead + self.memory([whole(a.shape) for a in (self.source, *self.steps)])
+        return self.overhead + self.peak_bytes([whole(a.shape) for a in (self.source, *self.links)])
 
     def trace(self, region: Region, exact: bool = True) -> RegionTrace:
         """Return the region that each stage must supply for this region of the result.
@@ -111,10 +111,10 @@ class Tiler:
             regions.insert(0, (plan.source_region if exact else plan.estimated_region)(regions[0]))
         return regions
 
-    def memory(self, trace: RegionTrace) -> int:
+    def peak_bytes(self, trace: RegionTrace) -> int:
         """Return the peak bytes held while a tile is computed, up to the trace's last stage."""
         source = self.source
-        held = size(trace[0]) * source.dtype.itemsize
+        held = region_size(trace[0]) * source.dtype.itemsize
         if isinstance(source, LazyArray):
             peak = source.footprint(trace[0])
         else:
@@ -128,7 +128,7 @@ class Tiler:
         kept = held if self.sequential else 0
         for first, last in split_passes(self.plans[: len(trace) - 1]):
             plans = self.plans[first:last]
-            result_bytes = size(trace[last]) * plans[-1].out_dtype.itemsize
+            result_bytes = region_size(trace[last]) * plans[-1].out_dtype.itemsize
             working = working_bytes(plans, trace[first : last + 1], self.threads)
             peak, held = max(peak, held + working + result_bytes), result_bytes
         return peak + kept
@@ -143,10 +143,10 @@ class Tiler:
             return touched * (math.prod(chunks) * itemsize + SEEK_BYTES)
         runs = _run_count(region, shape)
         axis = last_cut_axis(region, shape)
-        gap = (shape[axis] - extent(region)[axis]) * math.prod(shape[axis + 1 :]) * itemsize
+        gap = (shape[axis] - region_shape(region)[axis]) * math.prod(shape[axis + 1 :]) * itemsize
         if not self.sequential:
             gap = min(gap, SEEK_BYTES)
-        return size(region) * itemsize + (runs - 1) * gap
+        return region_size(region) * itemsize + (runs - 1) * gap
 
     def least_memory(self) -> int:
         """Return the smallest allowance under which any region can be computed.
@@ -155,25 +155,25 @@ class Tiler:
         """
         places = ([0, (n - 1) // 2, n - 1] for n in self.shape)
         elements = (tuple(slice(i, i + 1) for i in index) for index in zip(*places, strict=True))
-        return LEAST_TILE + max((self.memory(self.trace(e)) for e in elements), default=0)
+        return MIN_TILE_BYTES + max((self.peak_bytes(self.trace(e)) for e in elements), default=0)
 
     def tiles(self, region: Region, allowance: int) -> Iterator[RegionTrace]:
         """Halve the region until each part fits the allowance, and yield the parts' traces."""
         trace = self.trace(region, exact=False)
-        estimate_fits = self.memory(trace) <= allowance
-        if estimate_fits or size(region) <= 1:
-            if self.searches:
+        estimate_fits = self.peak_bytes(trace) <= allowance
+        if estimate_fits or region_size(region) <= 1:
+            if self.has_data_dependent_bounds:
                 trace = self.trace(region)
-            if self.memory(trace) <= allowance or size(region) <= 1:
+            if self.peak_bytes(trace) <= allowance or region_size(region) <= 1:
                 yield trace
                 return
-        axes = [k for k, n in enumerate(extent(region)) if n > 1]
+        axes = [k for k, n in enumerate(region_shape(region)) if n > 1]
         long_enough = _MIN_CHUNKS_FOR_OUTER_CUT * max(self.chunks or [1])
-        if self._reads_in_place() and extent(region)[axes[0]] >= long_enough:
+        if self._reads_in_place() and region_shape(region)[axes[0]] >= long_enough:
             axes = axes[:1]  # so that the halves stay contiguous
         cuts = [cut for axis in axes for cut in self._candidate_cuts(region, axis)]
         if estimate_fits:  # The estimate was wrong, so it cannot tell which cut is best.
-            best = min(cuts, key=lambda halves: max(extent(halves[1])))
+            best = min(cuts, key=lambda halves: max(region_shape(halves[1])))
         else:
             best = min(cuts, key=lambda halves: self._cut_cost(trace, halves))
         for half in best:
@@ -188,7 +188,7 @@ class Tiler:
         before, part, after = region[:axis], region[axis], region[axis + 1 :]
         middle = (part.start + part.stop) // 2
         shift = (part.stop - part.start) // _OFF_CENTRE_DIVISOR
-        is_chunked = self.chunks and not self.searches
+        is_chunked = self.chunks and not self.has_data_dependent_bounds
         cuts = (middle, middle - shift, middle + shift) if shift and is_chunked else (middle,)
         for cut in cuts:
             yield (
@@ -200,7 +200,7 @@ class Tiler:
         """Score a cut by the reading that it adds, divided by the memory that it saves."""
         traces = [self.trace(half, exact=False) for half in halves]
         added = sum(map(self.read_cost, traces)) / max(self.read_cost(parent), 1) - 1
-        saved = 1 - sum(map(self.memory, traces)) / 2 / max(self.memory(parent), 1)
+        saved = 1 - sum(map(self.peak_bytes, traces)) / 2 / max(self.peak_bytes(parent), 1)
         return (max(added, 0) + _BASE_CUT_COST) / max(saved, _MIN_SAVING)
 
     def compute(
@@ -212,18 +212,18 @@ class Tiler:
         """
 
         def output_buffer(stage: int) -> Array | None:
-            if stage == len(self.steps) and out is not None and out.flags.c_contiguous:
+            if stage == len(self.links) and out is not None and out.flags.c_contiguous:
                 return out
             if reuse_buffers and stage in self._buffers:
                 dtype = self.plans[stage - 1].out_dtype if stage else self.source.dtype
-                return self._buffers[stage].lend(extent(trace[stage]), dtype)
+                return self._buffers[stage].lend(region_shape(trace[stage]), dtype)
             return None
 
         source: Any = self.source
-        with using(threads=self.threads):
+        with override(threads=self.threads):
             reads_into_buffer = 0 in self._buffers
             if out is not None and out.flags.c_contiguous and self._reads_in_place():
-                source.read(trace[0], out.reshape(extent(trace[0])))
+                source.read(trace[0], out.reshape(region_shape(trace[0])))
                 return out
             values = (
                 source.read(trace[0], output_buffer(0))
@@ -231,14 +231,14 @@ class Tiler:
                 else read_region(source, trace[0])
             )
         for first, stage in split_passes(self.plans):
-            target, threads = output_buffer(stage), self.steps[stage - 1].threads
+            target, threads = output_buffer(stage), self.links[stage - 1].threads
             result = run_pass(
                 self.plans[first:stage], values, trace[first : stage + 1], target, threads
             )
             if target is None and np.may_share_memory(result, values):
                 self._view_stages.add(stage)
             elif target is None and result.size and stage not in self._view_stages:
-                self._buffers.setdefault(stage, Buffers())
+                self._buffers.setdefault(stage, BufferPool())
             values = result
         if out is None:
             return values
@@ -257,8 +257,8 @@ class Tiler:
         hold more than the allowance has room for.
         """
         itemsizes = [self.source.dtype.itemsize, *(plan.out_dtype.itemsize for plan in self.plans)]
-        sizes = [size(region) * n for region, n in zip(trace, itemsizes, strict=True)]
-        reading = self.memory(trace[:1])
+        sizes = [region_size(region) * n for region, n in zip(trace, itemsizes, strict=True)]
+        reading = self.peak_bytes(trace[:1])
         pairs = zip(self.plans, itertools.pairwise(trace), strict=True)
         scratch = max((plan.scratch_bytes(*pair, self.threads) for plan, pair in pairs), default=0)
         results = sum(
@@ -279,7 +279,7 @@ class Tiler:
         region: Region,
         allowance: int,
         on_tile: Callable[[int], None] | None = None,
-        result_pool: Buffers | None = None,
+        result_pool: BufferPool | None = None,
     ) -> Array:
         """Compute a region tile by tile, holding at most the allowance beside the result.
 
@@ -290,30 +290,30 @@ class Tiler:
         out = None
         allocate = result_pool.lend if result_pool else np.empty
         for trace in self.tiles(region, allowance):
-            if budget.explicit() is not None:
-                budget.make_room(self.memory(trace))
+            if budget.user_limit() is not None:
+                budget.make_room(self.peak_bytes(trace))
             is_only_tile = trace[-1] == region
             reuse_buffers = bool(result_pool or not is_only_tile) and self._can_reuse(
                 trace, allowance
             )
-            if is_only_tile and not (result_pool and len(self.steps) in self._buffers):
+            if is_only_tile and not (result_pool and len(self.links) in self._buffers):
                 out = self.compute(trace, None, reuse_buffers)
             else:
-                out = allocate(extent(region), self.dtype) if out is None else out
-                self.compute(trace, out[within(trace[-1], region)], reuse_buffers)
+                out = allocate(region_shape(region), self.dtype) if out is None else out
+                self.compute(trace, out[relative_to(trace[-1], region)], reuse_buffers)
             if on_tile:
-                on_tile(size(trace[-1]))
+                on_tile(region_size(trace[-1]))
         assert out is not None
         return out
 
     def load_kernels(self) -> None:
         """Run each plan on zeros, so that its code is resident before memory is measured."""
-        for link in self.steps:
+        for link in self.links:
             element = tuple(slice(n // 2, n // 2 + 1) for n in link.shape)
             needed = link.plan.source_region(element)
             # A very long filter could break the budget before it is checked.
             if link.plan.scratch_bytes(needed, element, 1) < _MAX_WARM_UP_SCRATCH_BYTES:
-                zeros = np.zeros(extent(needed), link.source.dtype)
+                zeros = np.zeros(region_shape(needed), link.source.dtype)
                 link.plan.run(zeros, element, None, link.threads)
 
 
@@ -323,4 +323,4 @@ def _is_native_contiguous(data: Array | LazyArray) -> bool:
 
 def _run_count(region: Region, shape: tuple[int, ...]) -> int:
     """Return the number of contiguous runs that a region has in a C-order array."""
-    return math.prod(extent(region)[: last_cut_axis(region, shape)])
+    return math.prod(region_shape(region)[: last_cut_axis(region, shape)])

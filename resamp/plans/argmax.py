@@ -9,7 +9,7 @@ from resamp.core.arrays import Array
 from resamp.core.bindings import cached_by_shape
 from resamp.core.errors import ResampError
 from resamp.core.plan import Plan
-from resamp.core.regions import Region, extent, size
+from resamp.core.regions import Region, region_shape, region_size
 from resamp.kernels.compiler import cpu
 from resamp.kernels.values.statistics_records import ArgmaxJob
 from resamp.plans.pixelwise import copy_into
@@ -37,7 +37,7 @@ class ArgmaxPlan(Plan):
     Where every score is NaN, the label is ``no_class``.
     """
 
-    reduces = True
+    is_reduction = True
 
     def __init__(
         self, shape: tuple[int, ...], dtype: dtypes.DType, axis: int, no_class: int = 0
@@ -58,15 +58,15 @@ class ArgmaxPlan(Plan):
         return (*region[: self.axis], slice(0, self.in_shape[self.axis]), *region[self.axis :])
 
     def scratch_bytes(self, needed: Region, region: Region, threads: int) -> int:
-        converted_bytes = size(needed) * self._score_dtype.itemsize if self._needs_conversion else 0
-        return converted_bytes + size(region)
+        converted_bytes = region_size(needed) * self._score_dtype.itemsize if self._needs_conversion else 0
+        return converted_bytes + region_size(region)
 
     def run(
         self, source: Array, region: Region, out: Array | None = None, threads: int | None = None
     ) -> Array:
-        assert source.shape == extent(self.source_region(region))  # The kernel trusts this.
+        assert source.shape == region_shape(self.source_region(region))  # The kernel trusts this.
         is_usable = out is not None and out.flags.c_contiguous and out.dtype == self.out_dtype
-        labels = out if out is not None and is_usable else np.empty(extent(region), self.out_dtype)
+        labels = out if out is not None and is_usable else np.empty(region_shape(region), self.out_dtype)
         if labels.size:
             types = self._score_dtype.name, self.out_dtype.name, self.no_class
             launch = _bind_launch(cpu.target(), source.shape, self.axis, *types)

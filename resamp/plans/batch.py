@@ -6,7 +6,7 @@ import numpy as np
 
 from resamp.core.arrays import Array
 from resamp.core.plan import Plan
-from resamp.core.regions import Region, extent, whole, within
+from resamp.core.regions import Region, region_shape, whole, relative_to
 
 # A region of more items than this is taken to need their whole input, since querying each item's
 # plan for its source region would be slow.
@@ -27,10 +27,10 @@ class BatchPlan(Plan):
             (*shape[:axis], len(plans), *shape[axis + 1 :])
             for shape in (plans[0].in_shape, plans[0].out_shape)
         )
-        self.out_dtype, self.searches = plans[0].out_dtype, plans[0].searches
+        self.out_dtype, self.has_data_dependent_bounds = plans[0].out_dtype, plans[0].has_data_dependent_bounds
 
-    def for_tiles(self, source_is_held: bool) -> "BatchPlan":
-        return BatchPlan([plan.for_tiles(source_is_held) for plan in self.plans], self.axis)
+    def for_tiles(self, source_in_memory: bool) -> "BatchPlan":
+        return BatchPlan([plan.for_tiles(source_in_memory) for plan in self.plans], self.axis)
 
     def source_region(self, region: Region) -> Region:
         return self._bounding_box(
@@ -46,15 +46,15 @@ class BatchPlan(Plan):
         per_item = self.plans[0].scratch_bytes(
             self._item_region(needed, 0), self._item_region(region, 0), threads
         )
-        return per_item * min(extent(region)[self.axis], _MAX_QUERIED_PLANS)
+        return per_item * min(region_shape(region)[self.axis], _MAX_QUERIED_PLANS)
 
     def run(
         self, source: Array, region: Region, out: Array | None = None, threads: int | None = None
     ) -> Array:
-        out = np.empty(extent(region), self.out_dtype) if out is None else out
+        out = np.empty(region_shape(region), self.out_dtype) if out is None else out
         part, loaded = self._item_region(region, 0), self.source_region(region)
         for k, plan in enumerate(self.plans[region[self.axis]]):
-            needed = self._item_region(within(plan.source_region(part), loaded), k)
+            needed = self._item_region(relative_to(plan.source_region(part), loaded), k)
             plan.run(source[needed], part, out[self._item_region(whole(out.shape), k)], threads)
         return out
 

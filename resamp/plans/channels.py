@@ -5,7 +5,7 @@ from collections.abc import Sequence
 from resamp.core.arrays import Array
 from resamp.core.dtypes import allocate
 from resamp.core.plan import Plan
-from resamp.core.regions import Region, extent, within
+from resamp.core.regions import Region, region_shape, relative_to
 
 
 def channel(region: Region, axis: int, index: int) -> Region:
@@ -30,10 +30,10 @@ class ChannelsPlan(Plan):
     def run(
         self, source: Array, region: Region, out: Array | None = None, threads: int | None = None
     ) -> Array:
-        result = allocate(extent(region), self.out_dtype) if out is None else out
+        result = allocate(region_shape(region), self.out_dtype) if out is None else out
         loaded = self.source_region(region)
         for index in range(region[self.axis].start, region[self.axis].stop):
             part = channel(region, self.axis, index)
-            values = source[within(self.source_region(part), loaded)]
-            self.plans[index].run(values, part, result[within(part, region)], threads)
+            values = source[relative_to(self.source_region(part), loaded)]
+            self.plans[index].run(values, part, result[relative_to(part, region)], threads)
         return result

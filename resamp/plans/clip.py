@@ -11,7 +11,7 @@ from resamp.core import dtypes
 from resamp.core.arrays import Array, read_region
 from resamp.core.bindings import cached_by_shape
 from resamp.core.errors import ResampError
-from resamp.core.fractions import real_number
+from resamp.core.fractions import check_real_number
 from resamp.core.plan import Plan
 from resamp.core.regions import Region, slab_shape, split, whole
 from resamp.kernels.compiler import cpu
@@ -39,11 +39,11 @@ def bound(name: str, value: Any, dtype: dtypes.DType) -> Array | int:
         if given.size > 1:
             raise ResampError(f"{name} must be one number, but has shape {given.shape}")
         number = given.item() if given.size else number
-        number = number if isinstance(number, int) else real_number(name, number)
+        number = number if isinstance(number, int) else check_real_number(name, number)
     if number != number:
         number = -math.inf if name == "min" else math.inf
     if dtype.kind not in "iu":
-        return dtypes.convert(np.float64(real_number(name, number)), dtype)
+        return dtypes.convert(np.float64(check_real_number(name, number)), dtype)
     round_inwards = math.ceil if name == "min" else math.floor
     return round_inwards(max(np.iinfo(dtype).min, min(np.iinfo(dtype).max, number)))
 
@@ -64,7 +64,7 @@ class ClipPlan(Plan):
 
     def __init__(self, shape: Sequence[int], dtype: DTypeLike, min: Any, max: Any) -> None:
         self.in_shape = self.out_shape = tuple(shape)
-        self.out_dtype = dtype = dtypes.native(dtype)
+        self.out_dtype = dtype = dtypes.native_dtype(dtype)
         if not dtypes.is_number(dtype):
             raise ResampError(f"clip cannot compare {dtype}: convert it to a number type")
         self.bounds = np.array([bound("min", min, dtype), bound("max", max, dtype)], dtype)
@@ -81,7 +81,7 @@ class ClipPlan(Plan):
         streams = out is not None and out.nbytes >= _STREAM_FROM_BYTES
         result = np.empty_like(source, self.out_dtype, subok=False) if out is None else out
         assert source.shape == result.shape
-        assert dtypes.native(source.dtype) == dtypes.native(result.dtype) == self.out_dtype
+        assert dtypes.native_dtype(source.dtype) == dtypes.native_dtype(result.dtype) == self.out_dtype
         order = memory_order(result)
         target = result
         if order:

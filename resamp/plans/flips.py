@@ -7,7 +7,7 @@ import numpy as np
 
 from resamp.core.arrays import Array, Data
 from resamp.core.dtypes import allocate
-from resamp.core.plan import Plan, Planned
+from resamp.core.plan import Plan, PlannedArray
 from resamp.core.regions import Region
 from resamp.kernels.values.store_records import MirrorJob
 from resamp.plans import views
@@ -28,7 +28,7 @@ def flipped(data: Data, axes: Sequence[int], threads: int | None) -> Data:
         return views.transposed(data, range(data.ndim), axes)
     if outer_axes:
         data = views.transposed(data, range(data.ndim), outer_axes)
-    return Planned(data, MirrorPlan(data, last), threads)
+    return PlannedArray(data, MirrorPlan(data, last), threads)
 
 
 class MirrorPlan(Plan):

@@ -12,12 +12,12 @@ from typing import NamedTuple
 import numpy as np
 
 from resamp.core import dtypes
-from resamp.core.arguments import choice
+from resamp.core.arguments import check_choice
 from resamp.core.arrays import Array, Data, LazyArray
-from resamp.core.coordinates import untouched
+from resamp.core.coordinates import untouched_map
 from resamp.core.filters import FILTERS, SAMPLING_MODES
-from resamp.core.grid_changes import GridChain, Line, for_axes, in_lowest_terms
-from resamp.core.plan import Planned
+from resamp.core.grid_changes import GridChain, AxisLine, extract_submatrix, in_lowest_terms
+from resamp.core.plan import PlannedArray
 from resamp.core.regions import Region, whole
 from resamp.core.spec import AxisMap, ResizeSpec, SampleSpec
 from resamp.plans import views
@@ -55,7 +55,7 @@ def followed(data: Data, chain: GridChain, options: Following, threads: int | No
         window = {letter: range(-1, 0) for letter in axes}
     out_dtype, fill = dtype, options.fill
     if options.argmax is not None:
-        out_dtype = np.dtype(dtypes.real_for(dtype)) if FILTERS[options.mode].mixes else dtype
+        out_dtype = np.dtype(dtypes.accumulator_type(dtype)) if FILTERS[options.mode].is_blending else dtype
         label, fill = label_for_outside(fill), math.nan
     antialias = chain.antialias and options.mode != "nearest"
     if (lines := chain.lines()) is not None:
@@ -65,10 +65,10 @@ def followed(data: Data, chain: GridChain, options: Following, threads: int | No
         if options.argmax is not None and not dtypes.is_float(
             out_dtype
         ):  # The fill, NaN, needs floats.
-            out_dtype = np.dtype(dtypes.real_for(dtype))
+            out_dtype = np.dtype(dtypes.accumulator_type(dtype))
             data = views.mapped(data, out_dtype.type, out_dtype)
         sample_spec = SampleSpec(
-            choice("mode", options.mode, SAMPLING_MODES), in_voxels=True, fill=fill
+            check_choice("mode", options.mode, SAMPLING_MODES), in_voxels=True, fill=fill
         )
         points = MatrixPoints(
             _window_matrix(chain, window), [*map(len, window.values())], antialias
@@ -76,9 +76,9 @@ def followed(data: Data, chain: GridChain, options: Following, threads: int | No
         plan = plan_warp(
             data.shape, data.dtype, [*axes.values()], points, unblended(sample_spec), out_dtype
         )
-        data = Planned(data, plan, threads)
+        data = PlannedArray(data, plan, threads)
     if options.argmax is not None:
-        data = Planned(data, ArgmaxPlan(data.shape, data.dtype, options.argmax, label), threads)
+        data = PlannedArray(data, ArgmaxPlan(data.shape, data.dtype, options.argmax, label), threads)
         axes = {
             letter: axis - 1 if axis > options.argmax else axis for letter, axis in axes.items()
         }
@@ -124,7 +124,7 @@ def unblended(spec: SampleSpec) -> SampleSpec:
 
 def _window_matrix(chain: GridChain, window: Mapping[str, range]) -> Array:
     """The chain's matrix, for output indices that count from the window's first pixel."""
-    matrix = for_axes(chain.matrix(), "".join(window))
+    matrix = extract_submatrix(chain.matrix(), "".join(window))
     if any(starts := [part.start for part in window.values()][::-1]):
         matrix[:, -1] += matrix[:, :-1] @ starts
     return matrix
@@ -133,32 +133,32 @@ def _window_matrix(chain: GridChain, window: Mapping[str, range]) -> Array:
 def _resize_along_lines(
     data: Data,
     axes: Mapping[str, int],
-    lines: Mapping[str, Line],
+    lines: Mapping[str, AxisLine],
     window: Mapping[str, range],
     spec: ResizeSpec,
     dtype: dtypes.DType,
     threads: int | None,
 ) -> Data:
     """Resample along a chain that has no matrix: transpose the axes, then resize each."""
-    axis_lines = {letter: lines.get(letter) or Line(letter) for letter in axes}
+    axis_lines = {letter: lines.get(letter) or AxisLine(letter) for letter in axes}
     order = list(range(data.ndim))
     for letter, line in axis_lines.items():
         order[axes[letter]] = axes[line.source]
     data = views.transposed(data, order)
-    maps = [untouched(length) for length in data.shape]
+    maps = [untouched_map(length) for length in data.shape]
     for letter, line in axis_lines.items():
         axis = axes[letter]
         maps[axis] = _axis_map(line, data.shape[axis], window[letter], spec.mode)
     plan = ResizePlan(bind_resizer(spec, data.dtype, dtype), ResizeGrid.of_maps(maps))
-    return Planned(data, plan, threads)
+    return PlannedArray(data, plan, threads)
 
 
-def _axis_map(line: Line, length: int, outputs: range, mode: str) -> AxisMap:
+def _axis_map(line: AxisLine, length: int, outputs: range, mode: str) -> AxisMap:
     """The resize's coordinate map for these outputs along one axis of a chain."""
     line = line._replace(first=line.first + outputs.start * line.step)
     _, first, step, denominator = in_lowest_terms(line)
     if (first, step, denominator, len(outputs)) == (0, 1, 1, length):
-        return untouched(length)
+        return untouched_map(length)
     if mode == "nearest" and step < 0:
         # A mirrored axis breaks its ties as it would after a flip: towards the input's end.
         first, step, denominator = 4 * first + 1, 4 * step, 4 * denominator

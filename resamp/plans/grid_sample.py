@@ -10,7 +10,7 @@ from resamp.core import dtypes
 from resamp.core.arrays import Array
 from resamp.core.bindings import cached_by_shape
 from resamp.core.errors import ResampError
-from resamp.core.regions import Region, bounds, slab_shape, split, whole
+from resamp.core.regions import Region, region_bounds, slab_shape, split, whole
 from resamp.core.spec import SampleSpec
 from resamp.plans.points import AffinePoints, GridPoints, KernelPoints, Ticks, as_coordinates
 from resamp.plans.sampling import ArraySampler, point_stride
@@ -46,13 +46,13 @@ class GridSampler:
         grid_shape: Shape,
         grid_dtype: dtypes.DType,
     ) -> None:
-        self.out_shape, self.dtype = grid_sample_shape(shape, grid_shape), dtypes.native(dtype)
+        self.out_shape, self.dtype = grid_sample_shape(shape, grid_shape), dtypes.native_dtype(dtype)
         if not dtypes.is_number(grid_dtype):
             raise ResampError(f"grid is {grid_dtype}: give float coordinates")
         if spec.mode != "nearest":
             dtypes.require_number(self.dtype, spec.mode)
         axes, lengths = tuple(range(2, len(shape))), shape[2:]
-        self._sampler = ArraySampler(spec, axes, lengths, bounds(whole(lengths)), batched=True)
+        self._sampler = ArraySampler(spec, axes, lengths, region_bounds(whole(lengths)), batched=True)
         # A spline's prefilter, and Python objects, need a separate plan for each item.
         self.is_one_call = spec.mode != "bspline" and not dtype.hasobject and all(self.out_shape)
 
@@ -86,7 +86,7 @@ class GridSampler:
         out, spatial = dtypes.allocate(self.out_shape, self.dtype), self.out_shape[2:]
         squares = np.zeros((len(x), len(spatial) + 1, len(spatial) + 1))
         squares[:, :-1], squares[:, -1, -1] = thetas, 1
-        ticks = Ticks(bounds(whole(spatial)), spatial, align_corners)
+        ticks = Ticks(region_bounds(whole(spatial)), spatial, align_corners)
         source = x.astype(self.dtype, copy=False)
         self._sampler.run(
             source, KernelPoints("mapped", squares, ticks), out, threads, thetas.dtype
@@ -99,7 +99,7 @@ bind_grid_sampler = cached_by_shape(GridSampler)
 
 def affine_grid_shape(matrices: Array, lengths: Sequence[int]) -> Shape:
     """AffineGrid's output shape, after checking that the matrices fit its ``size``."""
-    rank, dtype = len(lengths) - 2, dtypes.native(matrices.dtype)
+    rank, dtype = len(lengths) - 2, dtypes.native_dtype(matrices.dtype)
     if rank < 1 or min(lengths) < 0:
         raise ResampError(f"size is {list(lengths)}: expected [N, C, H, W] or [N, C, D, H, W]")
     if matrices.shape != (lengths[0], rank, rank + 1):
@@ -120,7 +120,7 @@ def make_affine_grid(
     threads: int | None,
 ) -> Array:
     """Compute ONNX AffineGrid: the point of every output, from each item's matrix."""
-    shape, dtype = affine_grid_shape(matrices, lengths), dtypes.native(matrices.dtype)
+    shape, dtype = affine_grid_shape(matrices, lengths), dtypes.native_dtype(matrices.dtype)
     grid, spatial = dtypes.allocate(shape, dtype) if out is None else out, lengths[2:]
 
     def fill_slab(task: tuple[int, Region]) -> None:

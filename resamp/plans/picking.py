@@ -5,8 +5,8 @@ from collections.abc import Sequence
 import numpy as np
 
 from resamp.core.arrays import Array, LazyArray
-from resamp.core.plan import Plan, Planned
-from resamp.core.regions import Region, size
+from resamp.core.plan import Plan, PlannedArray
+from resamp.core.regions import Region, region_size
 
 
 class GatherPlan(Plan):
@@ -31,7 +31,7 @@ class GatherPlan(Plan):
         )
 
     def scratch_bytes(self, needed: Region, region: Region, threads: int) -> int:
-        return 2 * max(size(needed), size(region)) * self.out_dtype.itemsize
+        return 2 * max(region_size(needed), region_size(region)) * self.out_dtype.itemsize
 
     def run(
         self, source: Array, region: Region, out: Array | None = None, threads: int | None = None
@@ -54,4 +54,4 @@ class GatherPlan(Plan):
 def picked(data: Array | LazyArray, tables: Sequence[Array]) -> Array | LazyArray:
     """Gather lazily by a table of indices for each axis, unless the tables change nothing."""
     is_same = all(map(np.array_equal, tables, map(np.arange, data.shape)))
-    return data if is_same else Planned(data, GatherPlan(data, tables))
+    return data if is_same else PlannedArray(data, GatherPlan(data, tables))

@@ -8,8 +8,8 @@ from typing import Any, TypeVar
 import numpy as np
 
 from resamp.core.arrays import Array, LazyArray
-from resamp.core.plan import Plan, Planned
-from resamp.core.regions import Region, slab_shape, split, whole, within
+from resamp.core.plan import Plan, PlannedArray
+from resamp.core.regions import Region, slab_shape, split, whole, relative_to
 from resamp.runtime.threads import default_threads, for_each
 
 PIECE = 1 << 16  # values that a NumPy function gets at a time
@@ -36,9 +36,9 @@ class PixelChange(ABC):
         """The shape of the result for an input of this shape."""
         return shape if self.axis is None else _replace_item(shape, self.axis, self.samples)
 
-    def of(self, data: Array | LazyArray, threads: int | None = None) -> Planned:
+    def of(self, data: Array | LazyArray, threads: int | None = None) -> PlannedArray:
         """Return the lazy result of this function on the data."""
-        return Planned(data, PixelwisePlan(data.shape, self), threads)
+        return PlannedArray(data, PixelwisePlan(data.shape, self), threads)
 
 
 @dataclass(frozen=True)
@@ -84,7 +84,7 @@ class PixelwisePlan(Plan):
         full = with_all_samples(region, self.change.axis, self.out_shape)
         if full == region:
             return self.change(source, out, threads)
-        return copy_into(out, self.change(source, threads=threads)[within(region, full)])
+        return copy_into(out, self.change(source, threads=threads)[relative_to(region, full)])
 
 
 def _run_on_threads(

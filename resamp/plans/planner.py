@@ -9,9 +9,9 @@ import numpy as np
 
 from resamp.core import dtypes, taps
 from resamp.core.arrays import Array
-from resamp.core.coordinates import stretched_line
+from resamp.core.coordinates import line_for_size
 from resamp.core.forks import cached_property
-from resamp.core.regions import Region, size
+from resamp.core.regions import Region, region_size
 from resamp.core.spec import AxisMap, ResizeSpec
 from resamp.kernels.compiler import cpu
 from resamp.kernels.compiler.records import Packed, address, pack_words
@@ -77,15 +77,15 @@ class Planner:
         has_extreme_cubic = is_cubic and abs(spec.cubic_coeff_a) > _MAX_FLOAT32_CUBIC_A
         has_adjusted_weights = bool(spec.convention.adjust_weights)
         needs_float64 = has_extreme_cubic or spec.mode == "label" or has_adjusted_weights
-        sum_type = "float64" if use_float64 or needs_float64 else dtypes.real_for(dtype, out_dtype)
+        sum_type = "float64" if use_float64 or needs_float64 else dtypes.accumulator_type(dtype, out_dtype)
         self._sum_type, self._fixed_order = FIXED if fixed_order else sum_type, fixed_order
         # The kernel writes the input's type or the unrounded sums, which the caller converts.
-        self.out_dtype = np.dtype(sum_type) if out_dtype != dtype and spec.filter.mixes else dtype
+        self.out_dtype = np.dtype(sum_type) if out_dtype != dtype and spec.filter.is_blending else dtype
         self._stages, self._read_dtype = stages, dtype
         if stages:
             self._read_dtype, self.out_dtype = stages.dtype, stages.out_dtype
         self.has_kernel = bool(dtype.itemsize) and not dtype.hasobject
-        self._family = "separable" if spec.filter.mixes else spec.mode
+        self._family = "separable" if spec.filter.is_blending else spec.mode
 
     @cached_property
     def _tile_planner(self) -> BoundPlanner:
@@ -125,7 +125,7 @@ class Planner:
             real_size=8 if self._sum_type == "float64" else 4,
             is_float=dtype.kind not in "iub",
             is_real=dtype.name == self._sum_type and not loads,
-            support=0 if spec.mode == "nearest" else taps.support(spec.filter, spec),
+            support=0 if spec.mode == "nearest" else taps.filter_support(spec.filter, spec),
             filter=cache.kernel("filters.weights", spec.mode) if has_weights_kernel else 0,
             overlaps=spec.filter.overlaps,
             is_cubic=spec.mode == "cubic",
@@ -163,7 +163,7 @@ class Planner:
         # a, b and c.
         mode = spec.coordinate_transformation_mode
         base, longer_input, longer_output = (
-            np.array(stretched_line(mode, *lengths)) for lengths in ((2, 2), (3, 2), (2, 3))
+            np.array(line_for_size(mode, *lengths)) for lengths in ((2, 2), (3, 2), (2, 3))
         )
         constant = 5 * base - 2 * longer_input - 2 * longer_output
         line = np.stack([longer_input - base, longer_output - base, constant], axis=1)
@@ -173,7 +173,7 @@ class Planner:
             setup=setup,  # type: ignore[arg-type]
             line=line,
             antialias=spec.antialias,
-            round_up=np.array(taps.ROUND_UP[spec.nearest_mode]),
+            round_up=np.array(taps.ROUND_UP_THRESHOLDS[spec.nearest_mode]),
             product_bits=convention.nearest_product_bits,
         )
         return cache.kernel("plan_stretch.plan"), Packed(record), table
@@ -184,7 +184,7 @@ class Planner:
 
     def rounds_between_passes(self, changed: Sequence[bool]) -> bool:
         """Whether the convention rounds to integers after each axis, when these axes change."""
-        if not self.spec.convention.rounds_between_passes or not self.spec.filter.mixes:
+        if not self.spec.convention.rounds_between_passes or not self.spec.filter.is_blending:
             return False
         are_integers = self.dtype.kind in "iu" and self._requested_dtype.kind in "iu"
         return are_integers and sum(changed) > 1
@@ -202,7 +202,7 @@ class Planner:
         The list is empty if that arithmetic does not apply.
         """
         spec, rounding = self.spec, self.spec.convention.adjust_weights
-        is_pillows = rounding and rounding.unit == 2.0**-FIXED_PLACES and spec.filter.mixes
+        is_pillows = rounding and rounding.unit == 2.0**-FIXED_PLACES and spec.filter.is_blending
         if not (is_pillows and self.dtype == self._requested_dtype == "u1") or spec.axis_modes:
             return []
         return [Planner(spec, self.dtype, self.dtype, fixed_order=order) for order in (-1, 1)]
@@ -234,7 +234,7 @@ class Planner:
             return self._select_fixed_point_planner(*lengths, roles)
         if self.rounds_between_passes([not axis.untouched for axis in maps]):
             return None
-        widths = [min(taps.width(axis, self.spec), axis.length) for axis in maps]
+        widths = [min(taps.filter_width(axis, self.spec), axis.length) for axis in maps]
         max_taps = max(math.prod([widths[axis] for axis in roles.planes]), *widths)
         return self._float64_planner if max_taps > MOST_SINGLE_TAPS else self
 
@@ -311,10 +311,10 @@ class Planner:
                 direction = -1 if axis.line[1] < 0 else 0
                 first, step, pitch, real_step = 0, direction, 1, 0.0
                 radius, width = 0, taps.tap_count(axis, spec)
-                if taps.is_picked(axis, spec):
+                if taps.picks_one_input(axis, spec):
                     tables.append(taps.nearest_indices(axis, spec, low, low + outputs))
                 else:
-                    table = taps.filter_values(axis, spec, low, low + outputs)
+                    table = taps.unnormalised_taps(axis, spec, low, low + outputs)
                     tables += np.ascontiguousarray(table.weights), table.start
                     radius, values = 1, address(tables[-2])
                 starts = address(tables[-1])
@@ -335,7 +335,7 @@ class Planner:
             self._channels_after_load(all_channels),
             threads,
             most_cost(threads),
-            self._channels_after_load(size(region[first_channel_axis:])),
+            self._channels_after_load(region_size(region[first_channel_axis:])),
         )
         return tile, axes, tables
 
@@ -365,9 +365,9 @@ def _numbers(axis: AxisMap, spec: ResizeSpec) -> _TapPositions | None:
     if axis.untouched:
         pass
     elif (axis.mode or spec.mode) != "nearest":
-        p, q = taps.squeeze(axis, spec)
+        p, q = taps.distance_scale(axis, spec)
         common = math.gcd(p * first, p * step, p * pitch, q * pitch)
-        radius = q * pitch // common * taps.support(spec.filter, spec)
+        radius = q * pitch // common * taps.filter_support(spec.filter, spec)
         first, step, pitch = p * first // common - radius, p * step // common, p * pitch // common
         if axis.mode or not spec.filter.is_compiled:
             return None
@@ -375,7 +375,7 @@ def _numbers(axis: AxisMap, spec: ResizeSpec) -> _TapPositions | None:
         real_step, bits = 1 / (axis.ratio[0] / axis.ratio[1]), spec.convention.nearest_product_bits
         return _TapPositions(0, 0, 1, 0, real_step if bits == 64 else -real_step) if bits else None
     else:
-        first += pitch - taps.round_up_from(spec, pitch)
+        first += pitch - taps.round_up_threshold(spec, pitch)
     if radius + pitch >= _MAX_POSITION:
         return None
     return _TapPositions(first, step, pitch, radius, 0.0)

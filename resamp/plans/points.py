@@ -9,7 +9,7 @@ from typing import NamedTuple
 import numpy as np
 
 from resamp.core.arrays import Array, LazyArray, read_region
-from resamp.core.regions import Bounds, Region, bounds, extent
+from resamp.core.regions import Bounds, Region, region_bounds, region_shape
 
 # Kernels make points only from a matrix whose terms are below this, so that no sum overflows.
 LARGEST_TERM = 1e100
@@ -107,7 +107,7 @@ class Points(ABC):
         """
 
     def ticks(self, region: Region) -> Ticks:
-        return Ticks(bounds(region))
+        return Ticks(region_bounds(region))
 
     def for_kernel(self, region: Region) -> KernelPoints:
         """The region's points in a form that the kernel takes, listed if there is no other way."""
@@ -145,12 +145,12 @@ class CachedPoints(Points):
         self.cached: dict[Bounds, Array] = {}
 
     def block(self, region: Region) -> Array:
-        values = self.cached.pop(bounds(region), None)
+        values = self.cached.pop(region_bounds(region), None)
         return self.points.block(region) if values is None else values
 
     def compute_and_cache(self, region: Region) -> Array:
         """Compute a region's points, and hold them until ``block`` asks for that region."""
-        return self.cached.setdefault(bounds(region), self.points.block(region))
+        return self.cached.setdefault(region_bounds(region), self.points.block(region))
 
 
 class GridPoints(Points):
@@ -178,7 +178,7 @@ class _MappedPoints(Points):
     def block(self, region: Region) -> Array:
         rank = len(self.shape)
         *outer_ticks, x = np.meshgrid(*self.ticks(region).values(), indexing="ij", sparse=True)
-        points = np.empty((*extent(region), len(self.matrix)))
+        points = np.empty((*region_shape(region), len(self.matrix)))
         with np.errstate(all="ignore"):
             for k, row in enumerate(self.matrix):
                 starts = sum(
@@ -202,7 +202,7 @@ class AffinePoints(_MappedPoints):
         return True
 
     def ticks(self, region: Region) -> Ticks:
-        return Ticks(bounds(region), self.shape, self.align_corners)
+        return Ticks(region_bounds(region), self.shape, self.align_corners)
 
 
 class MatrixPoints(_MappedPoints):

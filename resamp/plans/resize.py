@@ -13,10 +13,10 @@ from numpy.typing import DTypeLike
 from resamp.core import dtypes, taps
 from resamp.core.arrays import Array, read_region
 from resamp.core.bindings import cached, cached_by_shape
-from resamp.core.coordinates import pass_order, untouched
+from resamp.core.coordinates import pass_order, untouched_map
 from resamp.core.forks import cached_property
 from resamp.core.plan import Plan
-from resamp.core.regions import Region, extent, size, whole, within
+from resamp.core.regions import Region, region_shape, region_size, whole, relative_to
 from resamp.core.spec import AxisMap, ResizeSpec
 from resamp.kernels.compiler.requests import MOST_TABLE_ENTRIES
 from resamp.plans import splitting
@@ -82,8 +82,8 @@ def plan_resize(
     in_shape: Sequence[int], dtype: DTypeLike, spec: ResizeSpec, out_dtype: DTypeLike | None = None
 ) -> ResizePlan:
     """Bind and plan at once, for a caller that has one array."""
-    dtype = dtypes.native(dtype)
-    resizer = bind_resizer(spec, dtype, dtype if out_dtype is None else dtypes.native(out_dtype))
+    dtype = dtypes.native_dtype(dtype)
+    resizer = bind_resizer(spec, dtype, dtype if out_dtype is None else dtypes.native_dtype(out_dtype))
     return ResizePlan(resizer, bind_size_rule(resizer.spec, len(in_shape)).grid(tuple(in_shape)))
 
 
@@ -148,7 +148,7 @@ class ResizePlan(Plan):
         order = pass_order(self.spec, self.maps)
         shape, dtype, plans = self.in_shape, self.dtype, []
         for axis in order:
-            maps = [untouched(n) for n in shape]
+            maps = [untouched_map(n) for n in shape]
             maps[axis] = self.maps[axis]
             keeps_fractions = convention.passes_keep_fractions and axis != order[-1]
             pass_dtype = np.dtype(np.float32) if keeps_fractions else self.dtype
@@ -159,7 +159,7 @@ class ResizePlan(Plan):
         return plans
 
     def source_region(self, region: Region) -> Region:
-        if not self.spec.crops and extent(region) == self.out_shape and self._is_dense():
+        if not self.spec.crops and region_shape(region) == self.out_shape and self._is_dense():
             return whole(self.in_shape)
         spans = [
             taps.source_span(axis, self.spec, part.start, part.stop)
@@ -177,13 +177,13 @@ class ResizePlan(Plan):
         return all(m >= min(n, _MIN_DENSE_OUTPUTS) for n, m in pairs)
 
     def scratch_bytes(self, needed: Region, region: Region, threads: int) -> int:
-        array_bytes = size(needed) * self.dtype.itemsize + size(region) * self.out_dtype.itemsize
+        array_bytes = region_size(needed) * self.dtype.itemsize + region_size(region) * self.out_dtype.itemsize
         # Splitting keeps the tables small, but it cannot shorten one output's filter.
         tap_counts = [taps.tap_count(axis, self.spec) for axis in self.maps]
         roles = self.method.roles if self.method else None
         band = 0
         if roles and roles.columns:
-            band = size(needed[roles.first_packed + 1 :]) * tap_counts[roles.first_packed]
+            band = region_size(needed[roles.first_packed + 1 :]) * tap_counts[roles.first_packed]
         table_bytes = _BYTES_PER_TAP * sum(tap_counts)
         return array_bytes // _SCRATCH_DIVISOR + table_bytes + _BAND_BYTES * band
 
@@ -194,9 +194,9 @@ class ResizePlan(Plan):
         whole_pixels = with_all_samples(region, self.resizer.pixel_axis, self.out_shape)
         if whole_pixels != region:
             pixels = self.run(source, whole_pixels, None, threads)
-            return copy_into(out, pixels[within(region, whole_pixels)])
-        out = dtypes.allocate(extent(region), self.out_dtype) if out is None else out
-        assert out.shape == extent(region)  # The kernels trust the shapes and the types.
+            return copy_into(out, pixels[relative_to(region, whole_pixels)])
+        out = dtypes.allocate(region_shape(region), self.out_dtype) if out is None else out
+        assert out.shape == region_shape(region)  # The kernels trust the shapes and the types.
         threads, stages = threads or default_threads(), self.resizer.stages
         if stages is None:
             self._run_region(source, region, out, threads, 0)
@@ -229,11 +229,11 @@ class ResizePlan(Plan):
         if is_whole_source and self._try_single_launch(source, starts, out, threads, table_address):
             return
         loaded = whole(self.in_shape) if is_whole_source else self.source_region(region)
-        assert source.shape == extent(loaded) and dtypes.native(source.dtype) == self.dtype
-        assert dtypes.native(out.dtype) == self.out_dtype
+        assert source.shape == region_shape(loaded) and dtypes.native_dtype(source.dtype) == self.dtype
+        assert dtypes.native_dtype(out.dtype) == self.out_dtype
         inner = self._fill_outside(region, out) if self.spec.crops else region
-        if all(extent(inner)):
-            part = read_region(out, within(inner, region))
+        if all(region_shape(inner)):
+            part = read_region(out, relative_to(inner, region))
             self._run_piece(source, loaded, part, inner, threads, table_address)
 
     def _try_single_launch(
@@ -259,7 +259,7 @@ class ResizePlan(Plan):
         """Fill what a crop leaves outside the input, and return the rest of the region."""
         fill, inner = self.resizer.extrapolation_pixel, list(region)
         for axis in self._resampled_axes:
-            part, interpolated = region[axis], taps.inside(self.maps[axis], self.spec)
+            part, interpolated = region[axis], taps.interpolated_outputs(self.maps[axis], self.spec)
             low = min(max(interpolated.start, part.start), part.stop)
             inner[axis] = slice(low, max(low, min(interpolated.stop, part.stop)))
             lines = np.moveaxis(out, axis, 0)
@@ -280,7 +280,7 @@ class ResizePlan(Plan):
         ``source`` holds the part ``loaded`` of the input.
         """
         needed = self.source_region(region)
-        source, method = read_region(source, within(needed, loaded)), self.method
+        source, method = read_region(source, relative_to(needed, loaded)), self.method
         if not self._resampled_axes and self.dtype == self.out_dtype:
             out[...] = source
             return
@@ -292,7 +292,7 @@ class ResizePlan(Plan):
         if axis is not None:
             for half in splitting.split_in_half(region, axis):
                 self._run_piece(
-                    source, needed, out[within(half, region)], half, threads, table_address
+                    source, needed, out[relative_to(half, region)], half, threads, table_address
                 )
             return
         if method is None:
@@ -376,7 +376,7 @@ def _describe_single_call(
     method = select_method(maps, resizer.planner)
     if method is None or method.planner.out_dtype != resizer.planner.out_dtype or 0 in shape:
         return None
-    if spec.crops and any(len(taps.inside(axis, spec)) < axis.out_length for axis in maps):
+    if spec.crops and any(len(taps.interpolated_outputs(axis, spec)) < axis.out_length for axis in maps):
         return None
     planner, roles = method
     table_length = max(grid.in_shape + shape) * math.prod([2 * shape[k] for k in roles.planes[:-1]])

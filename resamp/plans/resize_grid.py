@@ -3,7 +3,7 @@
 from collections.abc import Sequence
 
 from resamp.core.bindings import cached, cached_by_shape
-from resamp.core.coordinates import LONGEST_AXIS, axis_maps, resized_axes, stretched_line
+from resamp.core.coordinates import LONGEST_AXIS, axis_maps, resized_axes, line_for_size
 from resamp.core.spec import AxisMap, ResizeSpec
 
 Shape = tuple[int, ...]
@@ -47,7 +47,7 @@ class ResizeGrid:
         if self._maps is None and self.stretch and 1 not in self.out_shape:
             mode = self.stretch.spec.coordinate_transformation_mode
             pairs = enumerate(zip(self.in_shape, self.out_shape, strict=True))
-            return {axis: stretched_line(mode, n, m) for axis, (n, m) in pairs if n != m}
+            return {axis: line_for_size(mode, n, m) for axis, (n, m) in pairs if n != m}
         return {k: axis.line for k, axis in enumerate(self.maps) if not axis.untouched}
 
     @property
@@ -68,7 +68,7 @@ class SizeRule:
         # Some libraries work out the fitted sizes, and then stretch to them.
         is_presized = policy != "stretch" and not getattr(fit, "keeps_scale", True)
         self._fit_sizes = getattr(fit, "sizes", None) if is_presized else None
-        is_plain = spec.coordinate_transformation_mode in convention.plain_modes
+        is_plain = spec.coordinate_transformation_mode in convention.unadjusted_modes
         self._is_plain_stretch = bool(
             spec.sizes
             and (policy == "stretch" or self._fit_sizes)

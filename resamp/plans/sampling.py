@@ -79,9 +79,9 @@ def kernel_out_dtype(
 
     The caller converts it to any other output type.
     """
-    if not spec.filter.mixes or out_dtype == dtype:
+    if not spec.filter.is_blending or out_dtype == dtype:
         return dtype
-    return np.dtype(dtypes.real_for(dtype, out_dtype))
+    return np.dtype(dtypes.accumulator_type(dtype, out_dtype))
 
 
 def point_stride(out: Array | MemoryLayout, axes: Sequence[int]) -> int | None:
@@ -156,18 +156,18 @@ class ArraySampler(NamedTuple):
     @property
     def taps(self) -> int:
         """The taps along each axis of a window, which may hold a slightly widened linear filter."""
-        window, is_picture = self.spec.filter.window, len(self.axes) == 2
+        window, is_picture = self.spec.filter.sampling_taps, len(self.axes) == 2
         if is_picture:
             max_taps = _MAX_TAPS_2D
         else:
-            max_taps = _MAX_BLENDED_TAPS_3D if self.spec.filter.mixes else _MAX_LABEL_TAPS_3D
+            max_taps = _MAX_BLENDED_TAPS_3D if self.spec.filter.is_blending else _MAX_LABEL_TAPS_3D
         needed = 2 * math.ceil(self.widest)
         return needed if window == 2 and needed <= max_taps and len(self.axes) <= 3 else window
 
     @property
     def is_widened(self) -> bool:
         """Whether the filter is too wide for a window, so that each point has a table of taps."""
-        return self.taps < self.spec.filter.window * self.widest
+        return self.taps < self.spec.filter.sampling_taps * self.widest
 
 
 def _can_read_words(sampler: ArraySampler, source: MemoryLayout) -> bool:
@@ -199,7 +199,7 @@ def _find_channel_axis(
         is_picture = len(axes) == 2 and channels <= MOST_SAMPLES_IN_A_FILTER
         is_packed = source.strides[axes[-1]] == channels * size
         can_mix = is_picture and is_packed and _can_read_words(sampler, source)
-        if spec.mode == "nearest" or (spec.filter.mixes and can_mix):
+        if spec.mode == "nearest" or (spec.filter.is_blending and can_mix):
             return axis
     return None
 

@@ -55,7 +55,7 @@ class SampleKind(NamedTuple):
         """The type of the weights and the sums."""
         if self.spec.mode == "label":
             return "float64"
-        return self.staged_sum_type or dtypes.real_for(self.dtype, self.out_dtype)
+        return self.staged_sum_type or dtypes.accumulator_type(self.dtype, self.out_dtype)
 
     @property
     def offset_type(self) -> str:
@@ -79,7 +79,7 @@ def bind_sample_planner(*fields: Any) -> BoundPlanner:
         lanes=cpu.target().lanes("float32"),
         padding=Padding[spec.padding_mode.upper()],
         mirror_gap=spec.padding_mode == "reflection" and not spec.align_corners,
-        fills=_fills_as_sums(kind) if spec.filter.mixes else _fill_pixels(kind),
+        fills=_fills_as_sums(kind) if spec.filter.is_blending else _fill_pixels(kind),
         has_stages=kind.stages is not None,
         has_ticks=kind.form != "listed",
         is_mapped=kind.form not in ("listed", "flow"),
@@ -112,7 +112,7 @@ def _choose_locate(kind: SampleKind) -> Variant:
     has_precise_indices = spec.in_voxels and points_type == "float64"
     if has_precise_indices and sum_type == "float32" and kind.fits_fixed_point:
         coordinate = "fixed"
-    is_tent = taps != spec.filter.window
+    is_tent = taps != spec.filter.sampling_taps
     types = points_type, coordinate, sum_type, kind.offset_type
     return "locate.windows", form, *types, rank, taps, is_tent
 

@@ -12,8 +12,8 @@ import numpy as np
 
 from resamp.core import dtypes
 from resamp.core.arrays import Array
-from resamp.core.filters import POLE
-from resamp.core.regions import Region, extent, within
+from resamp.core.filters import BSPLINE_POLE
+from resamp.core.regions import Region, region_shape, relative_to
 from resamp.core.spec import SampleSpec
 from resamp.kernels.sample.sample_records import STRIP_BYTES, PrefilterJob
 from resamp.runtime.cache import kernel
@@ -44,8 +44,8 @@ def make_spline_axis(spec: SampleSpec, sum_type: str, length: int, widening: flo
     To antialias, the samples are first filtered by the spline's own weights, stretched ``widening``
     times. That filter is folded into the prefilter.
     """
-    support = spec.filter.single_support if sum_type == "float32" else spec.filter.support
-    weights = POLE ** np.abs(np.arange(1 - support, support))
+    support = spec.filter.float32_support if sum_type == "float32" else spec.filter.support
+    weights = BSPLINE_POLE ** np.abs(np.arange(1 - support, support))
     if widening > 1:
         assert spec.filter.weights
         reach = math.ceil(support * widening)
@@ -92,8 +92,8 @@ def coefficients(
     right if all the samples that it needs are in that part.
     """
     dtype, first = axes[0].weights.dtype, source.ndim - len(axes)
-    result = dtypes.allocate((*source.shape[:first], *extent(box)), dtype)
-    inside: Region = (slice(None),) * first + within(loaded, box)
+    result = dtypes.allocate((*source.shape[:first], *region_shape(box)), dtype)
+    inside: Region = (slice(None),) * first + relative_to(loaded, box)
     # Clear the halo: uninitialised memory might hold denormals, which are slow.
     for k, part in enumerate(inside[first:], first):
         for halo in (slice(part.start), slice(part.stop, None)):

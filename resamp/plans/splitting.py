@@ -3,7 +3,7 @@
 import math
 from collections.abc import Sequence
 
-from resamp.core.regions import Region, extent
+from resamp.core.regions import Region, region_shape
 from resamp.core.spec import AxisMap
 from resamp.kernels.compiler.requests import MOST_TABLE_ENTRIES
 from resamp.plans.roles import AxisRoles
@@ -21,7 +21,7 @@ def axis_with_too_many_taps(
     region: Region, maps: Sequence[AxisMap], tap_counts: Sequence[int], roles: AxisRoles
 ) -> int | None:
     """Find an axis to halve because a table of taps would be too large. None if all fit."""
-    lengths = extent(region)
+    lengths = region_shape(region)
     entries = [length * count for length, count in zip(lengths, tap_counts, strict=True)]
     if roles.columns and abs(maps[column := roles.columns[-1]].step) < _MAX_PERMUTED_STEP:
         channels = math.prod(lengths[column + 1 :])
@@ -41,8 +41,8 @@ def axis_with_too_much_to_copy(
     """Find an axis to halve because too many bytes would be copied for the kernel, or None."""
     if copied_bytes <= MAX_COPY_BYTES:
         return None
-    spans = [max(pair) for pair in zip(extent(region), extent(source_region), strict=True)]
-    divisible = [axis for axis, length in enumerate(extent(region)) if length > 1]
+    spans = [max(pair) for pair in zip(region_shape(region), region_shape(source_region), strict=True)]
+    divisible = [axis for axis, length in enumerate(region_shape(region)) if length > 1]
     # Prefer outer axes, but not where the halves' overlap would be most of their work.
     long_enough = [
         axis for axis in divisible if spans[axis] > _MIN_SPAN_PER_OVERLAP * (tap_counts[axis] - 1)

@@ -82,7 +82,7 @@ def count_saturated(dtype: DType, out_dtype: DType) -> Operation:
 
 def readable(dtype: DType) -> DType:
     """The dtype in native byte order, but float64 for a long double, which no kernel reads."""
-    return np.dtype(np.float64) if dtype.itemsize > 8 else dtypes.native(dtype)
+    return np.dtype(np.float64) if dtype.itemsize > 8 else dtypes.native_dtype(dtype)
 
 
 def element_name(dtype: DType) -> str:

@@ -41,7 +41,7 @@ def count_digits(
     ``shift`` is the digit's lowest bit. NaN, and the values from ``missing[0]`` to ``missing[1]``,
     do not count.
     """
-    flat = np.asarray(values, dtypes.native(values.dtype)).ravel("K")
+    flat = np.asarray(values, dtypes.native_dtype(values.dtype)).ravel("K")
     digit_bits = min(8 * flat.itemsize, DIGIT_BITS)
     is_first_digit = shift + digit_bits == 8 * flat.itemsize
     assert len(prefixes) <= PREFIXES  # the kernel trusts this

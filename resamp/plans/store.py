@@ -11,7 +11,7 @@ from resamp.core import dtypes
 from resamp.core.arrays import Array
 from resamp.core.bindings import cached_by_shape
 from resamp.core.plan import Plan
-from resamp.core.regions import Region, extent
+from resamp.core.regions import Region, region_shape
 from resamp.kernels.compiler import cpu
 from resamp.kernels.compiler.records import address
 from resamp.kernels.values.store_records import StoreJob
@@ -43,7 +43,7 @@ class Store:
         self.white, self.mean, self.std = white, mean, std
         if self.mean is not None:
             element = np.dtype(np.uint8) if self.dtype.kind == "b" else self.dtype
-            sum_type = dtypes.real_for(element, self.out_dtype)
+            sum_type = dtypes.accumulator_type(element, self.out_dtype)
             self._types = element.name, self.out_dtype.name, sum_type
         else:
             bits = f"uint{8 * self.dtype.itemsize}"
@@ -221,6 +221,6 @@ class LayoutPlan(Plan):
     def run(
         self, source: Array, region: Region, out: Array | None = None, threads: int | None = None
     ) -> Array:
-        out = dtypes.allocate(extent(region), self.out_dtype) if out is None else out
+        out = dtypes.allocate(region_shape(region), self.out_dtype) if out is None else out
         self.store(source, self.prepare_output(out, region), self.axis, 0, threads)
         return out

@@ -5,7 +5,7 @@ from typing import Any
 
 import numpy as np
 
-from resamp.core.dtypes import real_for
+from resamp.core.dtypes import accumulator_type
 from resamp.core.filters import FILTERS
 from resamp.kernels.compiler import cpu
 from resamp.kernels.compiler.requests import FETCH, FINISH, FIXED, GATHERED, MIX
@@ -116,7 +116,7 @@ def variants_for(types: tuple[str, ...] = TUNED_TYPES) -> list[Variant]:
 
     variants = []
     for dtype in map(np.dtype, types):
-        sum_type = real_for(dtype)
+        sum_type = accumulator_type(dtype)
         variants += [
             *resize_variants(dtype, sum_type),
             *sample_variants(dtype, sum_type),

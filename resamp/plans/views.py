@@ -11,9 +11,9 @@ from numpy.typing import DTypeLike
 
 from resamp.core.arrays import Array, Data, LazyArray
 from resamp.core.dtypes import allocate
-from resamp.core.framing import overlap
-from resamp.core.plan import Plan, Planned
-from resamp.core.regions import Region, extent, whole
+from resamp.core.framing import extent_overlap
+from resamp.core.plan import Plan, PlannedArray
+from resamp.core.regions import Region, region_shape, whole
 from resamp.plans.pixelwise import Pixelwise
 
 
@@ -65,14 +65,14 @@ class ReshapePlan(ViewPlan):
         return tuple(slice(0, 1) if length == 1 else next(parts) for length in self.in_shape)
 
     def view(self, source: Array, region: Region) -> Array:
-        return source.reshape(extent(region))
+        return source.reshape(region_shape(region))
 
 
 class CropPlan(ViewPlan):
     """Takes a region that lies within the data."""
 
     def __init__(self, data: Data, region: Region) -> None:
-        self.in_shape, self.out_shape, self.out_dtype = data.shape, extent(region), data.dtype
+        self.in_shape, self.out_shape, self.out_dtype = data.shape, region_shape(region), data.dtype
         self.region = region
 
     def source_region(self, region: Region) -> Region:
@@ -92,9 +92,9 @@ class PadPlan(Plan):
     """
 
     def __init__(self, data: Data, region: Region, fill: Array) -> None:
-        self.in_shape, self.out_shape, self.out_dtype = data.shape, extent(region), data.dtype
+        self.in_shape, self.out_shape, self.out_dtype = data.shape, region_shape(region), data.dtype
         self.starts, self.fill = [part.start for part in region], fill
-        self.writes_any_strides = isinstance(data, Planned) and data.plan.writes_any_strides
+        self.writes_any_strides = isinstance(data, PlannedArray) and data.plan.writes_any_strides
 
     def source_region(self, region: Region) -> Region:
         """The part of the data within the region, or the nearest edge if it is all padding.
@@ -110,7 +110,7 @@ class PadPlan(Plan):
     def run(
         self, source: Array, region: Region, out: Array | None = None, threads: int | None = None
     ) -> Array:
-        out = allocate(extent(region), self.out_dtype) if out is None else out
+        out = allocate(region_shape(region), self.out_dtype) if out is None else out
         if (place := self.prepare_output(out, region)) is not None:
             place[...] = source
         return out
@@ -121,7 +121,7 @@ class PadPlan(Plan):
     def prepare_output(self, out: Array, region: Region) -> Array | None:
         fill = self._fill_for(region)
         for axis, (part, start) in enumerate(zip(region, self.starts, strict=True)):
-            _, inside = overlap(part.start + start, out.shape[axis], self.in_shape[axis])
+            _, inside = extent_overlap(part.start + start, out.shape[axis], self.in_shape[axis])
             if inside.start >= inside.stop:
                 _set_all(out, fill)
                 return None
@@ -151,10 +151,10 @@ def window(data: Data, region: Region, fill: Array | None = None) -> Data:
     """Take a region of the data. With a ``fill``, it may reach beyond them and is padded."""
     pairs = zip(region, data.shape, strict=True)
     if fill is not None and any(part.start < 0 or part.stop > n for part, n in pairs):
-        return Planned(data, PadPlan(data, region, fill))
+        return PlannedArray(data, PadPlan(data, region, fill))
     if region == whole(data.shape):
         return data
-    return Planned(data, CropPlan(data, region)) if isinstance(data, LazyArray) else data[region]
+    return PlannedArray(data, CropPlan(data, region)) if isinstance(data, LazyArray) else data[region]
 
 
 def transposed(data: Data, order: Sequence[int], flips: Sequence[int] = ()) -> Data:
@@ -162,7 +162,7 @@ def transposed(data: Data, order: Sequence[int], flips: Sequence[int] = ()) -> D
     if list(order) == sorted(order) and not flips:
         return data
     if isinstance(data, LazyArray):
-        return Planned(data, TransposePlan(data, tuple(order), tuple(flips)))
+        return PlannedArray(data, TransposePlan(data, tuple(order), tuple(flips)))
     return np.flip(data.transpose(order), tuple(flips))
 
 
@@ -171,7 +171,7 @@ def reshaped(data: Data, shape: Sequence[int]) -> Data:
     if tuple(shape) == data.shape:
         return data
     if isinstance(data, LazyArray):
-        return Planned(data, ReshapePlan(data, tuple(shape)))
+        return PlannedArray(data, ReshapePlan(data, tuple(shape)))
     return data.reshape(shape)
 
 

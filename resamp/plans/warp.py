@@ -21,13 +21,13 @@ from resamp.core.plan import Plan
 from resamp.core.regions import (
     Bounds,
     Region,
-    bounds,
-    extent,
-    size,
+    region_bounds,
+    region_shape,
+    region_size,
     slab_shape,
     split,
     whole,
-    within,
+    relative_to,
 )
 from resamp.core.spec import SampleSpec
 from resamp.plans import spline
@@ -86,8 +86,8 @@ def _bind(
     stages: Stages | None,
 ) -> _WarpBinding:
     """Check a warp's input, and work out all that does not depend on its points."""
-    dtype = dtypes.native(dtype)
-    out_dtype = dtype if out_dtype is None else dtypes.native(out_dtype)
+    dtype = dtypes.native_dtype(dtype)
+    out_dtype = dtype if out_dtype is None else dtypes.native_dtype(out_dtype)
     lengths = tuple(in_shape[axis] for axis in axes)
     sizes = dict(zip(axes, out_lengths, strict=True))
     if spec.mode != "nearest":
@@ -99,18 +99,18 @@ def _bind(
     splines, widths = [], widths or (1.0,) * len(axes)
     if spec.mode == "bspline":
         make_axis = functools.partial(
-            spline.make_spline_axis, spec, dtypes.real_for(dtype, out_dtype)
+            spline.make_spline_axis, spec, dtypes.accumulator_type(dtype, out_dtype)
         )
         splines = list(map(make_axis, lengths, widths))
         widths = (1.0,) * len(axes)  # The prefilter does the widening.
     out_shape = tuple(sizes.get(axis, length) for axis, length in enumerate(in_shape))
-    sampler = ArraySampler(spec, axes, lengths, bounds(whole(lengths)), widths=widths)
+    sampler = ArraySampler(spec, axes, lengths, region_bounds(whole(lengths)), widths=widths)
     is_direct = not (splines or dtype.hasobject or 0 in out_shape)
     is_direct &= out_dtype == kernel_out_dtype(spec, dtype, out_dtype)
     is_direct &= not isinstance(spec.fill, tuple)
     if stages:
         assert not splines  # their prefilter would have to come after the load stage
-        sampler = sampler._replace(stages=stages, staged_sum_type=dtypes.real_for(dtype, out_dtype))
+        sampler = sampler._replace(stages=stages, staged_sum_type=dtypes.accumulator_type(dtype, out_dtype))
         dtype, out_dtype, is_direct = stages.dtype, stages.out_dtype, False
     return _WarpBinding(
         dtype, out_dtype, out_shape, sampler, splines, whole(out_lengths), is_direct
@@ -158,7 +158,7 @@ class WarpPlan(Plan):
     between the load and the store stage.
     """
 
-    searches = takes_whole_source = True
+    has_data_dependent_bounds = takes_whole_source = True
 
     def __init__(
         self,
@@ -204,10 +204,10 @@ class WarpPlan(Plan):
         fields = self.in_shape, dtype, self.axes, self.points, self.spec, out_dtype
         return WarpPlan, (*fields, self._stages, self._saturation)
 
-    def for_tiles(self, source_is_held: bool) -> WarpPlan:
+    def for_tiles(self, source_in_memory: bool) -> WarpPlan:
         plan = copy.copy(self)
         # A source in memory needs no search, unless each tile would prefilter all of it.
-        plan._uses_whole_source = source_is_held and not self._splines
+        plan._uses_whole_source = source_in_memory and not self._splines
         plan._cached_search = functools.lru_cache(maxsize=_SEARCH_CACHE_SIZE)(self._search_bounds)
         if not (
             plan._uses_whole_source
@@ -218,17 +218,17 @@ class WarpPlan(Plan):
         return plan
 
     def scratch_bytes(self, needed: Region, region: Region, threads: int) -> int:
-        points = size(self._spatial(region))
+        points = region_size(self._spatial(region))
         extra_bytes = 0
         if isinstance(self.points, CachedPoints) and self._needs_search(self._spatial(region)):
             extra_bytes = 8 * len(self.axes) * points  # the cached points, in float64
         if self._splines:
-            sides = zip(extent(self._spatial(needed)), self._lengths, self._halos, strict=True)
+            sides = zip(region_shape(self._spatial(needed)), self._lengths, self._halos, strict=True)
             # A part has a halo at one end at most, unless it is nearly all of the axis.
             box = [n + (2 * halo if 2 * n > length else halo) for n, length, halo in sides]
-            values = math.prod(self._with_spatial(extent(needed), box))
+            values = math.prod(self._with_spatial(region_shape(needed), box))
             if self._may_hold_nan():  # two arrays of sums, and the masks
-                values += 3 * size(region)
+                values += 3 * region_size(region)
             extra_bytes += values * self._splines[0].weights.itemsize
         return extra_bytes + POINT_BYTES * min(points, min(threads, _MAX_WORKERS) * SLAB_POINTS)
 
@@ -237,7 +237,7 @@ class WarpPlan(Plan):
         if spatial != whole(self.points.shape):
             return True
         # A spline's prefilter may skip what no point needs, unless the search costs more than that.
-        is_cheap = _SEARCH_COST_PER_POINT * size(spatial) <= math.prod(self._lengths)
+        is_cheap = _SEARCH_COST_PER_POINT * region_size(spatial) <= math.prod(self._lengths)
         is_worthwhile = self.points.is_affine or is_cheap
         return bool(self._splines) and is_worthwhile
 
@@ -253,7 +253,7 @@ class WarpPlan(Plan):
         return tuple(replaced.get(axis, entry) for axis, entry in enumerate(by_axis))
 
     def _slabs(self, region: Region, points: int = SLAB_POINTS) -> Iterator[Region]:
-        return split(region, slab_shape(extent(region), points))
+        return split(region, slab_shape(region_shape(region), points))
 
     def source_region(self, region: Region) -> Region:
         """Find the input that a region needs. Unless it is the whole output, search its points."""
@@ -279,7 +279,7 @@ class WarpPlan(Plan):
         if self._uses_whole_source:
             return self.source_region(region)
         ends = [
-            [(i, i + 1) for i in {low, high - 1}] for low, high in self._spatial(bounds(region))
+            [(i, i + 1) for i in {low, high - 1}] for low, high in self._spatial(region_bounds(region))
         ]
         search = self._cached_search or self._search_bounds
         sides = zip(*map(search, itertools.product(*ends)), strict=True)
@@ -312,7 +312,7 @@ class WarpPlan(Plan):
             ]
             for_each(visit, itertools.product(*ends), 1)
         else:
-            slabs = math.prod(extent(region)) // SLAB_POINTS
+            slabs = math.prod(region_shape(region)) // SLAB_POINTS
             for_each(visit, self._slabs(region), min(default_threads(), _MAX_WORKERS, slabs))
         found = np.reshape(spans, (-1, len(self.axes), 2))
         lows = found[..., 0].min(0, initial=math.inf)
@@ -321,7 +321,7 @@ class WarpPlan(Plan):
         for low, high, length, width, halo in zip(
             lows, highs, self._lengths, self._binding.sampler.widths, self._halos, strict=True
         ):
-            half_window = math.ceil(self.spec.filter.window // 2 * width)
+            half_window = math.ceil(self.spec.filter.sampling_taps // 2 * width)
             margin = half_window + _ROUNDING_MARGIN + length // _SAMPLES_PER_EXTRA_MARGIN
             clipped = (min(max(end, -halo), length + halo - 1) for end in (min(low, high), high))
             low, high = map(math.floor, clipped)
@@ -345,7 +345,7 @@ class WarpPlan(Plan):
         self, source: Array, region: Region, out: Array | None = None, threads: int | None = None
     ) -> Array:
         """Compute a region. ``source`` holds its source region, or else the whole spatial axes."""
-        if source.shape == self.in_shape and extent(region) == self.out_shape:
+        if source.shape == self.in_shape and region_shape(region) == self.out_shape:
             return self.run_whole(source, out, threads)
         return self._run_region(source, region, out, threads)
 
@@ -368,16 +368,16 @@ class WarpPlan(Plan):
             whole_pixels = with_all_samples(region, self._pixel_axis, self.out_shape)
             if whole_pixels != region or (out is not None and not is_packed(out, out.ndim - 1)):
                 pixels = self._run_region(source, whole_pixels, None, threads)
-                return copy_into(out, pixels[within(region, whole_pixels)])
+                return copy_into(out, pixels[relative_to(region, whole_pixels)])
             if not is_packed(source, source.ndim - 1):
                 source = np.ascontiguousarray(source, self.dtype)
         spatial = self._spatial(region)
         is_whole = self._spatial(source.shape) == self._lengths
         loaded = whole(self._lengths) if is_whole else self._spatial(self.source_region(region))
-        result = dtypes.allocate(extent(region), self.out_dtype) if out is None else out
+        result = dtypes.allocate(region_shape(region), self.out_dtype) if out is None else out
         # The kernels trust these, and would read or write outside the arrays.
-        assert source.shape == self._with_spatial(extent(region), extent(loaded))
-        assert result.shape == extent(region) and dtypes.native(source.dtype) == self.dtype
+        assert source.shape == self._with_spatial(region_shape(region), region_shape(loaded))
+        assert result.shape == region_shape(region) and dtypes.native_dtype(source.dtype) == self.dtype
         if not result.size:
             return result
         if self.dtype.hasobject:
@@ -404,7 +404,7 @@ class WarpPlan(Plan):
             windows = tuple(slice(-axis.halo, axis.length + axis.halo) for axis in self._splines)
         needed = self._source_for_windows(windows)
         box = spline.bounding_box(windows, needed)
-        part = self._with_spatial(whole(source.shape), within(needed, loaded))
+        part = self._with_spatial(whole(source.shape), relative_to(needed, loaded))
         source = np.moveaxis(source[part], self.axes, last_axes)
 
         def prefilter(axes: list[spline.SplineAxis]) -> Array:
@@ -422,7 +422,7 @@ class WarpPlan(Plan):
         self._sample(values, box, self._splines, spatial, sums, threads)
         del values
         on_samples = self._on_sample_masks(spatial).reshape(
-            self._with_spatial([1] * out.ndim, extent(spatial))
+            self._with_spatial([1] * out.ndim, region_shape(spatial))
         )
         for bits in range(1, 1 << len(self.axes)):
             if (is_wrong := (on_samples == bits) & ~np.isfinite(sums)).any():
@@ -440,7 +440,7 @@ class WarpPlan(Plan):
         Bit k is for the k-th spatial axis. It is never set if the filter is widened along that
         axis.
         """
-        bits = np.zeros(extent(spatial), np.min_scalar_type(1 << len(self.axes)))
+        bits = np.zeros(region_shape(spatial), np.min_scalar_type(1 << len(self.axes)))
         rounding = np.finfo(self._splines[0].weights.dtype).eps / 2
         widths = self.points.widening(self._lengths)
         for slab in self._slabs(spatial):
@@ -450,7 +450,7 @@ class WarpPlan(Plan):
                 with np.errstate(all="ignore"):
                     position = points[..., -1 - k].astype(np.float64) * axis.scale + axis.centre
                     is_on = (np.abs(position - np.rint(position)) < rounding) & (widths[k] == 1)
-                bits[within(slab, spatial)] |= is_on.astype(bits.dtype) << k
+                bits[relative_to(slab, spatial)] |= is_on.astype(bits.dtype) << k
         return bits
 
     def _sample(
@@ -464,30 +464,30 @@ class WarpPlan(Plan):
     ) -> None:
         """Launch the kernel for a region: at once if it computes the points, else slab by slab."""
         spline_layout = tuple((axis.is_filtered, axis.halo) for axis in splines)
-        sampler = self._binding.sampler._replace(loaded=bounds(loaded), splines=spline_layout)
+        sampler = self._binding.sampler._replace(loaded=region_bounds(loaded), splines=spline_layout)
         kernel_dtype = self.out_dtype
         if not self._stages:
-            kernel_dtype = kernel_out_dtype(self.spec, self.dtype, dtypes.native(result.dtype))
+            kernel_dtype = kernel_out_dtype(self.spec, self.dtype, dtypes.native_dtype(result.dtype))
         sample = functools.partial(sampler.run, source, saturation=self._saturation)
         points = self.points.unlisted(spatial)
         if points and points.ticks and result.dtype == kernel_dtype:
             return sample(points, result, threads)
-        channels = result.size // math.prod(extent(spatial))
+        channels = result.size // math.prod(region_shape(spatial))
         slab_points = max(
             _MIN_SLAB_POINTS, min(SLAB_POINTS, MAX_COPY_BYTES // (channels * kernel_dtype.itemsize))
         )
-        slabs = -(-math.prod(extent(spatial)) // slab_points)
+        slabs = -(-math.prod(region_shape(spatial)) // slab_points)
         # Making the points is most of the work, so threads take whole slabs if there are enough.
         workers = min(threads or default_threads(), slabs, _MAX_WORKERS)
         kernel_threads = 1 if workers > 1 else threads
 
         def sample_slab(slab: Region) -> None:
-            part = result[self._with_spatial(whole(result.shape), within(slab, spatial))]
+            part = result[self._with_spatial(whole(result.shape), relative_to(slab, spatial))]
             can_write = part.dtype == kernel_dtype and point_stride(part, self.axes) is not None
             target = part if can_write else self._allocate_evenly_spaced(part.shape, kernel_dtype)
             sample(self.points.for_kernel(slab), target, kernel_threads)
             if not can_write:
-                part[...] = dtypes.convert(target, dtypes.native(result.dtype))
+                part[...] = dtypes.convert(target, dtypes.native_dtype(result.dtype))
 
         for_each(sample_slab, self._slabs(spatial, slab_points), workers)
 

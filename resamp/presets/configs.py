@@ -11,9 +11,9 @@ from collections.abc import Mapping
 from pathlib import Path
 from typing import Any
 
-from resamp.core.arguments import flag, whole_number
+from resamp.core.arguments import check_flag, check_whole_number
 from resamp.core.errors import ResampError
-from resamp.core.fractions import real_number
+from resamp.core.fractions import check_real_number
 
 # A parsed config, or the keywords that are made from it.
 Config = dict[str, Any]
@@ -137,7 +137,7 @@ def _from_timm(given: Mapping[str, Any]) -> Config:
     shape, interpolation = given["input_size"], given.get("interpolation") or "bicubic"
     if not isinstance(shape, list | tuple) or len(shape) != 3 or shape[0] not in (1, 3):
         raise _unsupported_error("input_size", shape)
-    extent = tuple(whole_number("input_size", side) for side in shape[:0:-1])
+    extent = tuple(check_whole_number("input_size", side) for side in shape[:0:-1])
     crop_mode = given.get("crop_mode") or "center"
     if crop_mode not in ("center", "squash"):
         raise _unsupported_error("crop_mode", crop_mode)
@@ -171,7 +171,7 @@ def _from_transformers(given: Mapping[str, Any], model_type: str | None) -> Conf
         is_default_layout = (key, value) == ("data_format", "channels_first")
         is_off = value is None or value is False or is_default_layout
         if key in settings and value is not None:
-            settings[key] = flag(key, value) if isinstance(settings[key], bool) else value
+            settings[key] = check_flag(key, value) if isinstance(settings[key], bool) else value
         elif not (key in _IGNORED_KEYS or is_off):
             raise _unsupported_error(key, value)
 
@@ -220,7 +220,7 @@ def _resize_keywords(settings: Config) -> Config:
     known = {"shortest_edge"} if "crop_pct" in settings else {"shortest_edge", "longest_edge"}
     if "shortest_edge" not in edges or edges.keys() - known:
         raise _unsupported_error("size", size)
-    side = whole_number("shortest_edge", edges["shortest_edge"])
+    side = check_whole_number("shortest_edge", edges["shortest_edge"])
     if "crop_pct" not in settings:
         longest = {"max_side": edges["longest_edge"]} if "longest_edge" in edges else {}
         return {"size": (side, side), "fit": "outside", **longest, **mode}
@@ -237,7 +237,7 @@ def _read_width_and_height(key: str, size: Any) -> tuple[int, int]:
         sides = size["height"], size["width"]
     if not isinstance(sides, list | tuple) or len(sides) != 2:
         raise _unsupported_error(key, size)
-    return whole_number(key, sides[1]), whole_number(key, sides[0])
+    return check_whole_number(key, sides[1]), check_whole_number(key, sides[0])
 
 
 def _normalise_keywords(settings: Config) -> Config:
@@ -256,11 +256,11 @@ def _normalise_keywords(settings: Config) -> Config:
 def _read_numbers(key: str, value: Any) -> tuple[float, ...]:
     """Read one number, or a list of them, as a tuple."""
     return tuple(
-        real_number(key, n) for n in (value if isinstance(value, list | tuple) else [value])
+        check_real_number(key, n) for n in (value if isinstance(value, list | tuple) else [value])
     )
 
 
 def _read_positive(key: str, value: Any) -> float:
-    if not 0 < (number := real_number(key, value)) < math.inf:
+    if not 0 < (number := check_real_number(key, value)) < math.inf:
         raise ResampError(f"{key} must be above 0, but is {value!r}")
     return number

@@ -23,7 +23,7 @@ NNUNET = Convention(
     "nnunet",
     scaled_length=rules.LengthRule(rules.rounded_length, keeps_scale=False),
     fitted_lengths=rules.FITTED_AS_SIZES,
-    clamps=True,
+    clamps_to_input_range=True,
 )
 # Every call has SciPy's nearest indices, since z may use nearest while x and y use another filter.
 WITH_SCIPY_NEAREST = NNUNET._replace(nearest_indices=rules.NearestRule(nearest))

@@ -6,7 +6,7 @@ import numpy as np
 from numpy import float32, float64
 from numpy.typing import NDArray
 
-from resamp.core.coordinates import untouched
+from resamp.core.coordinates import untouched_map
 from resamp.core.spec import AxisMap, Convention, ResizeSpec
 from resamp.presets import rules
 from resamp.presets.rules import Axis, Call, Numbers, Preset, Ratio
@@ -31,7 +31,7 @@ def skip_axes(maps: Sequence[AxisMap], spec: ResizeSpec) -> Sequence[AxisMap]:
     These are the axes of scale 1, whatever their roi, and with antialias any that keeps its length.
     """
     maps = [
-        untouched(axis.length)
+        untouched_map(axis.length)
         if axis.ratio == (1, 1) or (spec.antialias and axis.out_length == axis.length)
         else axis
         for axis in maps
@@ -91,7 +91,7 @@ RUNTIME = Convention(
     scaled_length=rules.LengthRule(scaled_length),
     fitted_lengths=rules.FitRule(fitted_length),
     adjust_maps=skip_axes,
-    plain_modes=rules.PLAIN_MODES,
+    unadjusted_modes=rules.PLAIN_MODES,
     nearest_indices=rules.NearestRule(nearest),
     outside=outside,
 )

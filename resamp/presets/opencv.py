@@ -30,7 +30,7 @@ OPENCV = Convention(
     scaled_length=rules.LengthRule(rules.rounded_length),
     fitted_lengths=rules.FITTED_AS_SIZES,
     adjust_maps=rules.copy_when_shape_is_kept,
-    plain_modes=rules.PLAIN_MODES,
+    unadjusted_modes=rules.PLAIN_MODES,
 )
 
 PRESET = Preset(
@@ -54,7 +54,7 @@ PRESET = Preset(
         Call(
             "cv2.resize(INTER_AREA)",
             {"mode": "area", "exclude_outside": True},
-            OPENCV._replace(adjust_maps=area_maps, plain_modes=()),
+            OPENCV._replace(adjust_maps=area_maps, unadjusted_modes=()),
         ),
     ),
     rounds=True,

@@ -5,16 +5,16 @@ from __future__ import annotations
 import importlib
 from typing import TYPE_CHECKING, Any
 
-from resamp.core.arguments import choice
+from resamp.core.arguments import check_choice
 from resamp.core.bindings import cached
-from resamp.core.choices import LIBRARIES, PIPELINES
+from resamp.core.choices import LIBRARIES, PREPROCESSING_LIBRARIES
 from resamp.core.errors import ResampError
 from resamp.core.spec import ResizeSpec, resize_spec
 
 if TYPE_CHECKING:
     from resamp.presets.rules import Call, Preset
 
-_PRESET_LOCATIONS = LIBRARIES | PIPELINES
+_PRESET_LOCATIONS = LIBRARIES | PREPROCESSING_LIBRARIES
 # The attributes that choose among a library's calls for one mode.
 _SELECTORS = ("antialias", "coordinate_transformation_mode")
 
@@ -26,7 +26,7 @@ def preset(like: str | None) -> Preset:
     Its module is imported only when it is asked for, to keep start-up short.
     """
     module, name = _PRESET_LOCATIONS[
-        choice("like", "onnx" if like is None else like, _PRESET_LOCATIONS)
+        check_choice("like", "onnx" if like is None else like, _PRESET_LOCATIONS)
     ]
     found: Preset = getattr(importlib.import_module(f"resamp.presets.{module}"), name)
     return found

@@ -16,9 +16,9 @@ from typing import Any
 import numpy as np
 from numpy.typing import NDArray
 
-from resamp.core.coordinates import binding_side, untouched
+from resamp.core.coordinates import limiting_side, untouched_map
 from resamp.core.filters import ONNX_MODES
-from resamp.core.spec import AxisMap, Convention, ResizeSpec, Scaled
+from resamp.core.spec import AxisMap, Convention, ResizeSpec, LengthAndScale
 
 # A NumPy array or scalar, or a value in a graph under construction.
 Numbers = Any
@@ -63,7 +63,7 @@ class LengthRule:
     formula: Callable[[Numbers, np.float64], Numbers]
     keeps_scale: bool = True
 
-    def __call__(self, length: int, scale: Fraction) -> Scaled:
+    def __call__(self, length: int, scale: Fraction) -> LengthAndScale:
         if max(length, 1) * scale >= _INT64_LIMIT:
             return int(length * scale), scale  # the caller refuses it
         out_length = int(self.formula(np.int64(length), np.float64(scale)))
@@ -103,7 +103,7 @@ class FitRule:
     max_side: int | None = None
     shrinks_only: bool = False
 
-    def __call__(self, lengths: Sequence[int], sizes: Sequence[int], policy: str) -> list[Scaled]:
+    def __call__(self, lengths: Sequence[int], sizes: Sequence[int], policy: str) -> list[LengthAndScale]:
         """Compute each output length, with the scale that enters its coordinates."""
         fitted, ratio = self.sizes(lengths, sizes, policy)
         return [
@@ -115,7 +115,7 @@ class FitRule:
         self, lengths: Sequence[int], box: Sequence[int], policy: str
     ) -> tuple[list[int], tuple[int, int]]:
         """Compute the output lengths, and the ratio that they were made with."""
-        size, binding_length = binding_side(lengths, box, policy)
+        size, binding_length = limiting_side(lengths, box, policy)
         if self.shrinks_only:
             size = min(size, binding_length)
         if max(lengths) * max(size, self.max_side or 0) >= _MAX_FIT_PRODUCT:
@@ -255,7 +255,7 @@ def copy_when_shape_is_kept(maps: Sequence[AxisMap], spec: ResizeSpec) -> Sequen
     A length of 4 at a scale of 1.1 stays 4, and some libraries then only copy.
     """
     if all(axis.out_length == axis.length for axis in maps):
-        return [untouched(axis.length) for axis in maps]
+        return [untouched_map(axis.length) for axis in maps]
     return maps
 
 

@@ -6,8 +6,8 @@ from fractions import Fraction
 import numpy as np
 from numpy import float32, float64
 
-from resamp.core.coordinates import untouched
-from resamp.core.spec import AxisMap, Convention, ResizeSpec, line_of
+from resamp.core.coordinates import untouched_map
+from resamp.core.spec import AxisMap, Convention, ResizeSpec, to_integer_line
 from resamp.presets import rules
 from resamp.presets.rules import Axis, Call, Numbers, Preset
 
@@ -38,12 +38,12 @@ def adjust_map(axis: AxisMap, spec: ResizeSpec) -> AxisMap:
     if axis.untouched or spec.crops or spec.mode == "nearest":
         return axis
     if axis.out_length == axis.length and (spec.antialias or spec.mode != "cubic"):
-        return untouched(axis.length)
+        return untouched_map(axis.length)
     if spec.antialias and spec.coordinate_transformation_mode == "align_corners":
         # The antialiased kernels take align_corners' step, and half_pixel's start.
         step = axis.step if axis.out_length > 1 else Fraction(0)
         ratio = (1 / max(step, Fraction(1))).as_integer_ratio()
-        return axis._replace(ratio=ratio, line=line_of((step - 1) / 2, step))
+        return axis._replace(ratio=ratio, line=to_integer_line((step - 1) / 2, step))
     return axis
 
 
@@ -63,7 +63,7 @@ TORCH = Convention(
     scaled_length=rules.LengthRule(scaled_length),
     fitted_lengths=rules.FITTED_AS_SIZES,
     adjust_maps=adjust_maps,
-    plain_modes=rules.PLAIN_MODES,
+    unadjusted_modes=rules.PLAIN_MODES,
 )
 
 PRESET = Preset(

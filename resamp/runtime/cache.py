@@ -18,7 +18,7 @@ from typing import Any
 from resamp import kernels
 from resamp.core import filters
 from resamp.core.errors import ResampError, warn
-from resamp.core.settings import current, note
+from resamp.core.settings import current, report_note
 from resamp.kernels.compiler import cpu
 from resamp.runtime import loader
 
@@ -212,7 +212,7 @@ def _compile_and_store(
         folder = None
         _warn_once(str(refusal))
     kept = "; it is kept for later runs" if folder else ""
-    note("resamp: compiling a kernel for this CPU" + kept)
+    report_note("resamp: compiling a kernel for this CPU" + kept)
     code = _compile(name, options, target, symbol)
     try:
         if folder:

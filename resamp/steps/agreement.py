@@ -2,7 +2,7 @@
 
 import numpy as np
 
-from resamp.core.arguments import one_of
+from resamp.core.arguments import require_one_of
 from resamp.core.errors import ResampError
 from resamp.options.operations import ResizeOptions
 from resamp.options.values import MEAN
@@ -111,6 +111,6 @@ def _refuse_conflicts(options: ResizeOptions) -> None:
     if options.fill == MEAN and options.mean is None:
         raise ResampError("`fill='mean'` needs `mean`: give that too, or fill with numbers")
     if options.extent and options.multiple:
-        one_of({"extent": True, "multiple": True}, "how to pad")
+        require_one_of({"extent": True, "multiple": True}, "how to pad")
     if options.crop_to is not None and any(axis in "XYZ" for axis, _ in options.crop or ()):
-        one_of({"crop": True, "crop_to": True}, "where to crop")
+        require_one_of({"crop": True, "crop_to": True}, "where to crop")

@@ -7,9 +7,9 @@ from typing import Any
 from resamp.core.arrays import Data
 from resamp.core.errors import ResampError
 from resamp.core.metadata import FIELDS
-from resamp.core.plan import Planned
+from resamp.core.plan import PlannedArray
 from resamp.core.raster import Raster
-from resamp.pipeline.pixels import DECLARED, PixelFormat, bare_format
+from resamp.pipeline.pixels import DECLARED, PixelFormat, bare_pixel_format
 from resamp.pipeline.step import PixelStep, Stage, Step
 from resamp.plans import views
 from resamp.plans.argmax import ArgmaxPlan, label_for_outside
@@ -44,8 +44,8 @@ class Argmax(PixelStep):
         axis = _class_axis(pixels, data.shape) if self.axis is None else self.axis
         if nodata_to_nan := nodata.nan_converter(pixels):
             data = nodata_to_nan.of(data, threads)
-        result = Planned(data, ArgmaxPlan(data.shape, data.dtype, axis, self.no_class), threads)
-        labels = bare_format(result, pixels.axes[:axis] + pixels.axes[axis + 1 :])
+        result = PlannedArray(data, ArgmaxPlan(data.shape, data.dtype, axis, self.no_class), threads)
+        labels = bare_pixel_format(result, pixels.axes[:axis] + pixels.axes[axis + 1 :])
         notes = (NODATA_NOTE,) if nodata_to_nan else ()
         return Stage(self, labels._replace(labels=DECLARED), result, axis, notes)
 
@@ -57,7 +57,7 @@ class Argmax(PixelStep):
         stale |= set(_TIME_KEYS if image.axes[axis] == "T" else ())
         kept = {key: value for key, value in image.metadata.items() if key not in stale}
         scores = Raster(image.data, image.axes, image.geometry, kept)
-        metadata = scores.windowed(one_class, {image.axes[axis]: 0}).metadata | {"labels": True}
+        metadata = scores.with_window(one_class, {image.axes[axis]: 0}).metadata | {"labels": True}
         if image.axes[axis] == "C" and (names := image.metadata.channel_names):
             rows = [{"label-value": label, "name": name} for label, name in enumerate(names)]
             metadata["label_table"] = {"properties": rows}

@@ -20,7 +20,7 @@ class ArrayResize:
     """
 
     def __init__(self, spec: ResizeSpec, dtype: dtypes.DType, rank: int) -> None:
-        self.spec, self.dtype = spec, dtypes.native(dtype)
+        self.spec, self.dtype = spec, dtypes.native_dtype(dtype)
         self._resizer = bind_resizer(spec, self.dtype, self.dtype)
         self.rule = SizeRule(self._resizer.spec, rank)
 

@@ -7,15 +7,15 @@ import os
 from collections.abc import Sequence
 from typing import NamedTuple
 
-from resamp.core.arguments import one_of
+from resamp.core.arguments import require_one_of
 from resamp.core.bindings import cached
-from resamp.core.choices import FITS
+from resamp.core.choices import POLICY_BY_FIT
 from resamp.core.errors import ResampError, warn
 from resamp.core.plan import path_of
 from resamp.formats.files.sources import as_further_file, is_path, kept_for_later
 from resamp.options.geometry import NONZERO, Spans
 from resamp.options.operations import ClipOptions, ResizeOptions
-from resamp.options.values import AUTO, NONE, Modes
+from resamp.options.values import AUTO, NONE, FilterModes
 from resamp.pipeline.step import Operation, Step
 from resamp.presets.resolve import preset
 from resamp.steps.agreement import SIZE_OPTIONS, refuse_inapplicable_options
@@ -113,7 +113,7 @@ def assemble_resize(options: ResizeOptions) -> Operation:
 def require_a_step(options: ResizeOptions) -> None:
     """Refuse options that ask for neither a size nor any other step."""
     if not options.given.keys() & _STEP_OPTIONS:
-        one_of(dict.fromkeys(SIZE_OPTIONS), "how large")
+        require_one_of(dict.fromkeys(SIZE_OPTIONS), "how large")
 
 
 def assemble_steps(options: ResizeOptions) -> Operation:
@@ -138,7 +138,7 @@ def assemble(options: ResizeOptions, may_turn: bool = False) -> Assembly:
     imported only when they are used.
     """
     given_sizes = {name: options.given[name] for name in SIZE_OPTIONS if name in options.given}
-    size_option = one_of(given_sizes, "how large") if given_sizes else None
+    size_option = require_one_of(given_sizes, "how large") if given_sizes else None
     interpolation = _interpolation(options)
     refuse_inapplicable_options(options, size_option, interpolation, may_turn)
     normalises, like, nodata = bool(options.mean or options.std), options.like, options.nodata
@@ -252,14 +252,14 @@ def _interpolation(options: ResizeOptions) -> Interpolation:
     if coordinates is None and options.spacing and not preset(options.like).spaced_length:
         coordinates = "half_pixel_symmetric"  # which keeps the centre
     return Interpolation(
-        modes=options.mode or Modes(),
+        modes=options.mode or FilterModes(),
         like=options.like,
         antialias=options.antialias,
         coordinates=coordinates,
         nearest_mode=options.nearest_mode,
         cubic_a=options.cubic_a,
         exclude_outside=options.exclude_outside,
-        policy=FITS[options.fit or "stretch"],
+        policy=POLICY_BY_FIT[options.fit or "stretch"],
         rounding=options.round,
         roi=options.roi or (),
         is_binning=options.bin is not None,
@@ -274,7 +274,7 @@ def assemble_clip(options: ClipOptions) -> Operation:
 
     # `min` and `max` together count as one way to give the bounds.
     ways = {"min": options.min if options.max is None else None, "max": options.max}
-    one_of(ways | {"percentile": options.percentile, "window": options.window}, "where to clip")
+    require_one_of(ways | {"percentile": options.percentile, "window": options.window}, "where to clip")
     if options.per_channel and options.percentile is None:
         raise ResampError("`per_channel` does not apply here: it needs `percentile`")
     low, high = options.window or (None if n != n else n for n in (options.min, options.max))

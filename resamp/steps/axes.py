@@ -4,7 +4,7 @@ from collections.abc import Collection, Iterable
 from typing import TypeVar
 
 from resamp.core.errors import ResampError
-from resamp.options.sides import Sides
+from resamp.options.sides import AxisValues
 
 T = TypeVar("T")
 
@@ -50,7 +50,7 @@ def values_by_letter(
 
 
 def values_by_axis(
-    option: str, sides: Sides[T], axes: str, is_slice: bool, no_op_values: Collection[T] = ()
+    option: str, sides: AxisValues[T], axes: str, is_slice: bool, no_op_values: Collection[T] = ()
 ) -> dict[int, T]:
     """Return the value that ``sides`` gives for each axis, keyed by the axis's position."""
     if sides.every is not None:

@@ -7,12 +7,12 @@ import numpy as np
 from resamp.core import taps
 from resamp.core.arrays import Array, Data, LazyArray
 from resamp.core.coordinates import resized_axes
-from resamp.core.dtypes import DType, convert, convert_number, scaled
-from resamp.core.plan import Plan, Planned
-from resamp.core.regions import Region, size
+from resamp.core.dtypes import DType, convert, convert_number, apply_scaling
+from resamp.core.plan import Plan, PlannedArray
+from resamp.core.regions import Region, region_size
 from resamp.core.settings import current
 from resamp.core.spec import ResizeSpec
-from resamp.pipeline.stream import blocks
+from resamp.pipeline.stream import iter_blocks
 from resamp.plans.resize_grid import ResizeGrid
 from resamp.steps.filtering import BoundValues
 
@@ -22,7 +22,7 @@ def is_clamped(spec: ResizeSpec) -> bool:
 
     A resize with a roi is not, since its fill may lie outside the input's range.
     """
-    return spec.convention.clamps and spec.filter.overshoots and not spec.crops
+    return spec.convention.clamps_to_input_range and spec.filter.overshoots and not spec.crops
 
 
 def measure_range(source: Data, spec: ResizeSpec, grid: ResizeGrid, values: BoundValues) -> Array:
@@ -44,19 +44,19 @@ def measure_range(source: Data, spec: ResizeSpec, grid: ResizeGrid, values: Boun
     return limits
 
 
-def clamp(result: Data, limits: Array | None, values: BoundValues, threads: int | None) -> Planned:
+def clamp(result: Data, limits: Array | None, values: BoundValues, threads: int | None) -> PlannedArray:
     """Clamp a resize's result, lazily, to the ``limits`` that ``measure_range`` found.
 
     Until those are measured they are None, and nothing is clamped.
     """
     limits = np.array([-np.inf, np.inf]) if limits is None else limits
     if (scaling := values.source.scaling) != values.result.scaling:  # The result is in real units.
-        limits = scaled(scaling, limits)
+        limits = apply_scaling(scaling, limits)
         limits = limits[::-1] if scaling[0] < 0 else limits
     missing = values.missing
     nodata = missing.result if missing and not missing.is_padding else None
     plan = ClampPlan(result.shape, result.dtype, convert(limits, result.dtype), nodata)
-    return Planned(result, plan, threads)
+    return PlannedArray(result, plan, threads)
 
 
 def _min_max(
@@ -67,9 +67,9 @@ def _min_max(
     if isinstance(data, LazyArray) and (address := current().scheduler) is not None:
         from resamp.pipeline import cluster
 
-        parts = cluster.summaries(address, data, measure)
+        parts = cluster.summarise_blocks(address, data, measure)
     else:
-        parts = (measure(*block) for block in blocks(data, copies=2))
+        parts = (measure(*block) for block in iter_blocks(data, copies=2))
     shape = [1 if axis in axes else n for axis, n in enumerate(data.shape)]
     low, high = np.full(shape, np.inf), np.full(shape, -np.inf)
     for target, least, greatest in parts:
@@ -109,7 +109,7 @@ class ClampPlan(Plan):
         return region
 
     def scratch_bytes(self, needed: Region, region: Region, threads: int) -> int:
-        return 0 if self.missing is None else size(region)
+        return 0 if self.missing is None else region_size(region)
 
     def run(
         self, source: Array, region: Region, out: Array | None = None, threads: int | None = None

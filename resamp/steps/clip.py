@@ -12,7 +12,7 @@ import numpy as np
 from resamp.core.arrays import Data
 from resamp.core.dtypes import DType, full_range
 from resamp.core.errors import ResampError, warn
-from resamp.core.plan import Plan, Planned
+from resamp.core.plan import Plan, PlannedArray
 from resamp.core.raster import UNSCALED, Raster
 from resamp.core.regions import whole
 from resamp.pipeline.pixels import PixelFormat
@@ -89,7 +89,7 @@ class Clip(PixelStep):
         return Stage(
             self,
             result if self._keeps_stored_type else result._replace(scaling=UNSCALED),
-            Planned(data, plan, threads),
+            PlannedArray(data, plan, threads),
             ClipDetails(bounds, missing),
             tuple(notes),
             is_pending=self.bounds is None,
@@ -188,7 +188,7 @@ def _with_ordered_values(
     """Refuse values that cannot be clipped, and expand 1-bit values to 0 and 255."""
     if pixels.dtype.kind not in "biuf":
         raise ResampError(f"{pixels.dtype} values have no order, so they cannot be clipped")
-    if pixels.has_unlike_scales:
+    if pixels.has_per_band_scaling:
         raise ResampError(
             "the bands differ in scale or offset, so no one pair of bounds suits them: to clip "
             "their stored values, convert the file to .npy first"

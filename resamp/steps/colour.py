@@ -9,7 +9,7 @@ import numpy as np
 from resamp.core.arrays import Data
 from resamp.core.bindings import cached
 from resamp.core.errors import ResampError
-from resamp.core.metadata import without
+from resamp.core.metadata import drop_fields
 from resamp.core.raster import Raster
 from resamp.formats.common.conversions import with_black_at_zero
 from resamp.pipeline import palettes
@@ -107,7 +107,7 @@ class Colour(PixelStep):
     def describe(self, stage: Stage, image: Raster) -> Raster:
         conversion, metadata = stage.details.conversion, image.with_data(stage.data).metadata
         if conversion.source != self.color:
-            metadata = without(metadata, [] if conversion.profile else ["icc"])
+            metadata = drop_fields(metadata, [] if conversion.profile else ["icc"])
             for key in (
                 "icc",
                 "channel_names",

@@ -6,10 +6,10 @@ from typing import Any
 
 from resamp.core import framing
 from resamp.core.arrays import Data
-from resamp.core.grid_changes import GridChange, Line
+from resamp.core.grid_changes import GridChange, AxisLine
 from resamp.core.raster import Raster
 from resamp.options.geometry import Span, Spans
-from resamp.options.sides import Sides
+from resamp.options.sides import AxisValues
 from resamp.pipeline import palettes
 from resamp.pipeline.pixels import PixelFormat
 from resamp.pipeline.step import PixelStep, Stage
@@ -51,7 +51,7 @@ class Crop(PixelStep):
         region, slices = [slice(0, length) for length in shape], {}
         for letter, span in self.spans_for(axes, shape).items():
             axis = axes.index(letter)
-            region[axis] = slices[letter] = framing.cut(letter, span, shape[axis])
+            region[axis] = slices[letter] = framing.crop_slice(letter, span, shape[axis])
         if not slices:  # It names only axes that the image lacks.
             return None
         if pixels.codes and "S" not in slices:
@@ -69,7 +69,7 @@ class Crop(PixelStep):
 
     def describe(self, stage: Stage, image: Raster) -> Raster:
         slices = stage.details
-        result = image.windowed(stage.data, {letter: part.start for letter, part in slices.items()})
+        result = image.with_window(stage.data, {letter: part.start for letter, part in slices.items()})
         metadata = image.metadata
         if "S" not in slices or (stage.pixels.color is None and stage.pixels.alpha is None):
             return result
@@ -81,7 +81,7 @@ class Crop(PixelStep):
 
     def grid_change(self, stage: Stage) -> GridChange:
         slices = stage.details
-        return GridChange({a: Line(a, part.start) for a, part in slices.items() if a in "XYZ"})
+        return GridChange({a: AxisLine(a, part.start) for a, part in slices.items() if a in "XYZ"})
 
     def attributes(self, stage: Stage) -> dict[str, Any]:
         return {"crop": {a.lower(): [part.start, part.stop] for a, part in stage.details.items()}}
@@ -91,7 +91,7 @@ class Crop(PixelStep):
 class CropToBlocks(Crop):
     """Crops the end of each axis to a whole number of `bin`'s blocks."""
 
-    blocks: Sides[int]
+    blocks: AxisValues[int]
 
     def spans_for(self, axes: str, shape: tuple[int, ...]) -> dict[str, Span]:
         blocks = block_lengths(self.blocks, axes, shape)

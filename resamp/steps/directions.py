@@ -11,8 +11,8 @@ import numpy as np
 
 from resamp.core.arrays import Array
 from resamp.core.errors import ResampError
-from resamp.core.metadata import without
-from resamp.core.plan import Planned
+from resamp.core.metadata import drop_fields
+from resamp.core.plan import PlannedArray
 from resamp.core.raster import Raster
 from resamp.formats.common import vectors
 from resamp.formats.common.conversions import frameless, real_values
@@ -96,7 +96,7 @@ def rotate_vectors(
         return image.with_data(changes[0].of(image.data, threads))
     shape = (*image.shape[:axis], 1, *image.shape[axis + 1 :])
     plan = BatchPlan([PixelwisePlan(shape, change) for change in changes], axis)
-    return image.with_data(Planned(image.data, plan, threads))
+    return image.with_data(PlannedArray(image.data, plan, threads))
 
 
 def rotate_gradients(source: Raster, result: Raster, rotations: Array | None, axis: int) -> Raster:
@@ -105,7 +105,7 @@ def rotate_gradients(source: Raster, result: Raster, rotations: Array | None, ax
     They are dropped if there is no single rotation for each volume.
     """
     is_by_volume = rotations is not None and (len(rotations) == 1 or source.axes[axis] not in "XYZ")
-    metadata = without(result.metadata, [])
+    metadata = drop_fields(result.metadata, [])
     if gradients := source.metadata.gradients:
         # The metadata rules for a new grid know nothing of rotations, and may have dropped them.
         titles = [title for title in metadata.dropped or () if "gradients" not in title]
@@ -118,7 +118,7 @@ def rotate_gradients(source: Raster, result: Raster, rotations: Array | None, ax
             rotated = np.linalg.pinv(new) @ rotations @ old @ np.array(gradients)[..., None]
             metadata["gradients"] = list(map(tuple, rotated[..., 0].round(12).tolist()))
         else:
-            metadata = without(metadata, ["gradients"])
+            metadata = drop_fields(metadata, ["gradients"])
     if any(map(_GRADIENT_KEY.fullmatch, pairs := metadata.pairs or {})):
         frame = vectors.frame(source)
         in_frame = (

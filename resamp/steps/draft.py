@@ -10,10 +10,10 @@ from typing import NamedTuple
 
 from resamp.core import taps
 from resamp.core.arrays import Data
-from resamp.core.coordinates import untouched
+from resamp.core.coordinates import untouched_map
 from resamp.core.description import shape_text
 from resamp.core.levels import Level
-from resamp.core.spec import AxisMap, ResizeSpec, line_of
+from resamp.core.spec import AxisMap, ResizeSpec, to_integer_line
 from resamp.formats.common.reductions import reductions
 from resamp.plans.resize_grid import ResizeGrid
 
@@ -42,7 +42,7 @@ def find_draft(data: Data, spec: ResizeSpec, maps: tuple[AxisMap, ...]) -> Draft
     """
     if spec.crops:
         # The input's pixel centres decide which outputs are filled, and a level has other centres.
-        if any(len(taps.inside(axis, spec)) < axis.out_length for axis in maps):
+        if any(len(taps.interpolated_outputs(axis, spec)) < axis.out_length for axis in maps):
             return None
         spec = spec._replace(coordinate_transformation_mode="half_pixel", roi=None)
     for level in reversed(reductions(data)):
@@ -64,7 +64,7 @@ def _maps_on_level(maps: tuple[AxisMap, ...], level: Level) -> tuple[AxisMap, ..
     """Rewrite the coordinate maps so that they index the level instead of the full image."""
     level_maps = []
     for axis, length, *step_and_first in zip(
-        maps, level.shape, level.steps, level.firsts, strict=True
+        maps, level.shape, level.steps, level.first_centres, strict=True
     ):
         step, first = (
             Fraction(number).limit_denominator(_MAX_DENOMINATOR) for number in step_and_first
@@ -72,9 +72,9 @@ def _maps_on_level(maps: tuple[AxisMap, ...], level: Level) -> tuple[AxisMap, ..
         if (step, first) == (1, 0) and (axis.untouched or length == axis.length):
             level_maps.append(axis)
             continue
-        line = line_of((axis.first - first) / step, axis.step / step)
+        line = to_integer_line((axis.first - first) / step, axis.step / step)
         if line == (0, 1, 1) and length == axis.out_length:
-            level_maps.append(untouched(length))
+            level_maps.append(untouched_map(length))
             continue
         ratio = (axis.scale * step).as_integer_ratio()
         level_maps.append(axis._replace(length=length, ratio=ratio, line=line, untouched=False))

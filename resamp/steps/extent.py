@@ -9,9 +9,9 @@ import numpy as np
 from resamp.core.arrays import Array, Data
 from resamp.core.bindings import cached
 from resamp.core.dtypes import convert
-from resamp.core.grid_changes import GridChange, Line
+from resamp.core.grid_changes import GridChange, AxisLine
 from resamp.core.raster import UNSCALED, Raster
-from resamp.options.sides import Sides
+from resamp.options.sides import AxisValues
 from resamp.pipeline import palettes
 from resamp.pipeline.pixels import PixelFormat
 from resamp.pipeline.step import PixelStep, Stage, Step
@@ -76,7 +76,7 @@ class Extent(PixelStep):
     ``fill`` is in real units. By default the padding is no-data, or transparent, or 0.
     """
 
-    sizes: Sides[int]
+    sizes: AxisValues[int]
     like: str | None
     fill: float | ChannelValues | None
     ignores_nodata: bool
@@ -123,10 +123,10 @@ class Extent(PixelStep):
         return Stage(self, pixels, result, ExtentDetails(bound, starts))
 
     def describe(self, stage: Stage, image: Raster) -> Raster:
-        return image.windowed(stage.data, stage.details.starts)
+        return image.with_window(stage.data, stage.details.starts)
 
     def grid_change(self, stage: Stage) -> GridChange:
-        lines = {letter: Line(letter, start) for letter, start in stage.details.starts.items()}
+        lines = {letter: AxisLine(letter, start) for letter, start in stage.details.starts.items()}
         return GridChange(lines, may_pad=True)
 
     def attributes(self, stage: Stage) -> dict[str, Any]:
@@ -173,9 +173,9 @@ def _find_palette_index(data: Data, pixel: Array) -> Array | None:
 
     Any transparent entry matches a transparent pixel.
     """
-    colours = palettes.colours_behind(data)
+    colours = palettes.find_palette_colours(data)
     assert colours
-    codes = np.arange(len(colours.own["palette"]), dtype=colours.codes.dtype)
-    entries, wanted = np.asarray(palettes.Colours(codes, colours.own)), pixel.ravel()
+    codes = np.arange(len(colours.code_metadata["palette"]), dtype=colours.codes.dtype)
+    entries, wanted = np.asarray(palettes.PaletteColours(codes, colours.code_metadata)), pixel.ravel()
     matches = entries[:, 3] == 0 if wanted[3:].tolist() == [0] else (entries == wanted).all(axis=1)
     return codes[matches][:1] if matches.any() else None

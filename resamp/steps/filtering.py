@@ -68,7 +68,7 @@ class BoundValues(NamedTuple):
         """Return the array that is resampled: the data, or the palette indices behind them."""
         if not self.takes_codes:
             return data
-        codes = palettes.codes_behind(data)
+        codes = palettes.palette_codes_of(data)
         return views.reshaped(codes, (*codes.shape, 1))
 
     def apply(
@@ -80,7 +80,7 @@ class BoundValues(NamedTuple):
         filter.
         """
         mode = self.kernel.mode
-        if (self.source.labels or self.source.has_palette) and FILTERS[mode].mixes:
+        if (self.source.labels or self.source.has_palette) and FILTERS[mode].is_blending:
             warn(
                 f"the input is a label map, and {mode} invents labels between them: "
                 "use `mode='label'`"
@@ -98,7 +98,7 @@ class BoundValues(NamedTuple):
         result = place(palettes.as_codes(image) if self.takes_codes else image)
         if REAL_UNITS in self.notes:
             result = result.with_real_values(result.data)
-        if FILTERS[self.kernel.mode].mixes and result.metadata.looks_like_labels:
+        if FILTERS[self.kernel.mode].is_blending and result.metadata.looks_like_labels:
             result = result.with_metadata(looks_like_labels=False)
         if self.missing and self.missing.is_padding:
             result = result.with_metadata(padding=(self.missing.result,) * 2)
@@ -112,19 +112,19 @@ class BoundValues(NamedTuple):
 @cached
 def bind_values(pixels: PixelFormat, conversion: Conversion, kernel: KernelTraits) -> BoundValues:
     """Choose the conversions that take this pixel format through this kernel."""
-    mixes, dtype = FILTERS[kernel.mode].mixes, conversion.out_dtype(pixels.dtype)
+    is_blending, dtype = FILTERS[kernel.mode].is_blending, conversion.out_dtype(pixels.dtype)
     fill = resolve_fill(conversion.fill, pixels) if kernel.has_outside else None
     takes_codes = kernel.may_take_codes and kernel.keeps_pixels and not isinstance(fill, tuple)
-    codes = pixels.codes if takes_codes and not mixes else None
+    codes = pixels.codes if takes_codes and not is_blending else None
     source = codes._replace(axes=pixels.axes) if codes else pixels
     missing = nodata.find_nodata(source, conversion.nodata)
-    if mixes and missing is None and conversion.nodata is None and source.padding:
+    if is_blending and missing is None and conversion.nodata is None and source.padding:
         value, limit = source.padding
         missing = (
             NoData(value, value, None, limit) if nodata.can_hold(source.dtype, value) else None
         )
     if fill is None:
-        fill = codes.clear_code if codes and missing is None else None
+        fill = codes.transparent_code if codes and missing is None else None
     builder = RouteBuilder(source, kernel, dtype, missing, fill)
     route = builder.build_route(
         conversion.linear_light, conversion.like if kernel.moves else "onnx"
@@ -149,7 +149,7 @@ def _result_format(
     if builder.expands_bits:
         original = original.with_dtype(builder.stored_dtype)
     if labels != DECLARED:
-        is_kept = labels and not builder.mixes
+        is_kept = labels and not builder.is_blending
         labels = GUESSED if is_kept or builder.kernel.mode == "label" else None
     return source.with_dtype(builder.out_dtype)._replace(
         scaling=UNSCALED if is_in_real_units else source.scaling,

@@ -19,7 +19,7 @@ from resamp.pipeline import palettes
 from resamp.pipeline.pixels import PixelFormat, pixel_format
 from resamp.pipeline.planning import apply_steps
 from resamp.pipeline.step import Step
-from resamp.pipeline.summaries import summaries
+from resamp.pipeline.summaries import summarise_blocks
 from resamp.plans import views
 from resamp.plans.points import MatrixPoints
 from resamp.steps import nodata, sizes
@@ -137,7 +137,7 @@ def _find_box(
         axis, region = image.axes.index("S"), list(whole(image.shape))
         region[axis] = slice(pixels.alpha, pixels.alpha + 1)
         alpha = views.window(data, tuple(region))
-        if not all(summaries(alpha, _is_all_nonzero)):
+        if not all(summarise_blocks(alpha, _is_all_nonzero)):
             return _bounding_box(alpha, axes, matrix, [(0, 0)])
         is_last = pixels.alpha == pixels.samples - 1
         region[axis] = (
@@ -163,7 +163,7 @@ def _bounding_box(
     data: Data, axes: tuple[int, ...], matrix: Array, background: Sequence[tuple[float, float]]
 ) -> Array | None:
     """Find the bounding box of the values that lie in none of the ``background`` ranges."""
-    boxes = summaries(data, partial(_block_bounding_box, axes, matrix, background))
+    boxes = summarise_blocks(data, partial(_block_bounding_box, axes, matrix, background))
     if not (found := [box for box in boxes if box is not None]):
         return None
     half_voxel = np.abs(matrix[:-1, :-1]).sum(axis=1) / 2  # from a voxel's centre to its corners

@@ -9,7 +9,7 @@ from resamp.core.bindings import cached
 from resamp.core.errors import ResampError
 from resamp.core.framing import RoundedLength
 from resamp.core.spec import Convention, ResizeSpec
-from resamp.options.values import Modes
+from resamp.options.values import FilterModes
 from resamp.presets.resolve import preset, resolve_spec
 from resamp.presets.rules import FitRule, exactly_fitted
 
@@ -23,7 +23,7 @@ class Interpolation(NamedTuple):
     A field that is None is decided by the image, or by the library in ``like``.
     """
 
-    modes: Modes = Modes()
+    modes: FilterModes = FilterModes()
     like: str | None = None
     antialias: bool | None = None
     coordinates: str | None = None
@@ -93,7 +93,7 @@ class Interpolation(NamedTuple):
         )
         return spec._replace(
             convention=self._with_length_options(spec.convention),
-            keeps_a_pixel=self.policy != "stretch",
+            avoids_empty_axes=self.policy != "stretch",
             votes_by_area=self.is_binning and spec.mode == "label",
         )
 

@@ -8,8 +8,8 @@ from resamp.core.arrays import Data
 from resamp.core.bindings import cached_by_shape
 from resamp.core.description import shape_text
 from resamp.core.errors import ResampError
-from resamp.core.metadata import without
-from resamp.core.plan import Planned
+from resamp.core.metadata import drop_fields
+from resamp.core.plan import PlannedArray
 from resamp.core.raster import Raster
 from resamp.pipeline.pixels import PixelFormat
 from resamp.pipeline.step import PixelStep, Stage
@@ -43,17 +43,17 @@ class Layout(PixelStep):
     def plan(self, pixels: PixelFormat, data: Data, threads: int | None) -> Stage:
         bound = _bind(self, pixels, data.shape)
         if bound.plan:
-            return Stage(self, bound.pixels, Planned(data, bound.plan, threads), bound)
+            return Stage(self, bound.pixels, PlannedArray(data, bound.plan, threads), bound)
         return Stage(self, bound.pixels, views.reshaped(data, bound.out_shape), bound)
 
     def describe(self, stage: Stage, image: Raster) -> Raster:
         metadata = image.metadata
         if image.length("S") > 1 and "S" not in self.axes:  # As channels, samples are plain data.
-            metadata = without(metadata, ["alpha", "alpha_index", "icc"])
+            metadata = drop_fields(metadata, ["alpha", "alpha_index", "icc"])
             if metadata.color in ("rgb", "gray"):
                 del metadata["color"]
         elif image.length("C") > 1 and "C" not in self.axes:
-            metadata = without(metadata, ["color", "planes"])
+            metadata = drop_fields(metadata, ["color", "planes"])
         return Raster(stage.data, self.axes, image.geometry, metadata)
 
     def attributes(self, stage: Stage) -> dict[str, Any]:

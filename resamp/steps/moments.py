@@ -6,7 +6,7 @@ import numpy as np
 
 from resamp.core.arrays import Array, Data
 from resamp.core.regions import Region
-from resamp.pipeline.summaries import summaries
+from resamp.pipeline.summaries import summarise_blocks
 from resamp.plans.statistics import measure_columns
 
 
@@ -17,7 +17,7 @@ def measure_moments(data: Data, axis: int | None, threads: int | None) -> Array:
     """
     count = 1 if axis is None else data.shape[axis]
     totals = np.zeros((3, count))
-    for part in summaries(data, partial(_block_moments, axis, count, threads)):
+    for part in summarise_blocks(data, partial(_block_moments, axis, count, threads)):
         totals = merge_moments(totals, part)
     return totals
 

@@ -9,10 +9,10 @@ import numpy as np
 from resamp.core.arrays import Array
 from resamp.core.description import shape_text
 from resamp.core.errors import ResampError
-from resamp.core.grid_changes import Lengths, for_axes, from_axes
+from resamp.core.grid_changes import Lengths, extract_submatrix, embed_submatrix
 from resamp.core.raster import Raster
 from resamp.options.geometry import Angle
-from resamp.options.sides import Sides
+from resamp.options.sides import AxisValues
 from resamp.pipeline.step import Step
 from resamp.plans.points import MatrixPoints
 from resamp.steps.motions import Motion, identity_motion, motion_from_angles, motion_from_matrices
@@ -36,7 +36,7 @@ class WarpByMotions(Warp):
 
     stacks: Sequence[MatrixStack]
     # The size of the output to whose pixels the matrices refer.
-    size: Sides[int] | None
+    size: AxisValues[int] | None
     deskew: Angle | None
     rotations: tuple[Angle, ...]
     expand: bool
@@ -67,7 +67,7 @@ class WarpByMotions(Warp):
                 "warp twice"
             )
         axes, shape = tuple(map(image.axes.index, letters)), [lengths[a] for a in letters]
-        squares = for_axes(matrices, letters)
+        squares = extract_submatrix(matrices, letters)
         points = [MatrixPoints(each, shape, self.antialias) for each in squares]
         return self.sampling_steps(
             image, axes, points, placement, squares, batch_axes, matrix=drop_single_batch(squares)
@@ -83,7 +83,7 @@ class WarpByMotions(Warp):
         for stack in self.stacks:
             squares = stack.squares
             if squares.shape[-1] <= len(letters):
-                squares = np.array([from_axes(each, "YX") for each in squares])
+                squares = np.array([embed_submatrix(each, "YX") for each in squares])
             product = squares if product is None else product[:, None] @ squares
             product = product.reshape(-1, *squares.shape[1:])
             if len(squares) > 1:

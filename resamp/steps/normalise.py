@@ -14,7 +14,7 @@ from resamp.core.arrays import Array, Data
 from resamp.core.bindings import cached
 from resamp.core.dtypes import is_number
 from resamp.core.errors import ResampError, warn
-from resamp.core.plan import Planned
+from resamp.core.plan import PlannedArray
 from resamp.core.raster import UNSCALED, Raster
 from resamp.options.values import AUTO, PerChannel
 from resamp.pipeline.pixels import PixelFormat
@@ -65,7 +65,7 @@ class Normalise(PixelStep):
         bound = _bind(self, pixels)
         data = bound.nodata_to_nan.of(data, threads) if bound.nodata_to_nan else data
         notes = (NODATA_NOTE,) if bound.nodata_to_nan else ()
-        result = Planned(data, NormalisePlan(data.shape, bound.store, bound.axis), threads)
+        result = PlannedArray(data, NormalisePlan(data.shape, bound.store, bound.axis), threads)
         return Stage(self, bound.result, result, bound, notes, AUTO in (self.mean, self.std))
 
     def measure(self, inputs: Sequence[tuple[PixelFormat, Data]], threads: int | None) -> Normalise:

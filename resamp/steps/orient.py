@@ -11,7 +11,7 @@ import numpy as np
 
 from resamp.core.arrays import Data
 from resamp.core.errors import ResampError
-from resamp.core.grid_changes import GridChange, Line, matrix_of
+from resamp.core.grid_changes import GridChange, AxisLine, matrix_from_lines
 from resamp.core.raster import Raster
 from resamp.options.geometry import DIRECTIONS
 from resamp.pipeline import palettes
@@ -31,7 +31,7 @@ class Permutation(NamedTuple):
     order: tuple[int, ...]
     flips: tuple[int, ...]
     # For each output axis by letter, the input axis and the indices that it reads.
-    lines: dict[str, Line]
+    lines: dict[str, AxisLine]
 
 
 class Permute(PixelStep):
@@ -58,7 +58,7 @@ class Permute(PixelStep):
 
     def describe(self, stage: Stage, image: Raster) -> Raster:
         axes, shape, _, _, lines = stage.details
-        index_map = matrix_of(lines)
+        index_map = matrix_from_lines(lines)
         source = Raster(views.reshaped(image.data, shape), axes, image.geometry, image.metadata)
         if "slice_timing" in image.metadata and not index_map[2, 2]:
             # The slice axis is z by default. It is about to move, so it must be stated.
@@ -80,7 +80,7 @@ class Flip(Permute):
         named = values_by_letter(
             "flip", [(letter, axes.find(letter)) for letter in self.letters], axes
         )
-        lines = {letter: Line(letter, shape[axis] - 1, -1) for letter, axis in named.items()}
+        lines = {letter: AxisLine(letter, shape[axis] - 1, -1) for letter, axis in named.items()}
         return Permutation(axes, shape, (), tuple(named.values()), lines)
 
     def attributes(self, stage: Stage) -> dict[str, Any]:
@@ -126,7 +126,7 @@ def _permutation_towards(code: str, image: Raster) -> Permutation:
     order = tuple(axes.index(sources[a]) if a in sources else k for k, a in enumerate(axes))
     flips = tuple(axes.index(axis) for axis in reversed_axes if axis in axes)
     lines = {
-        axis: Line(old, image.length(old) - 1, -1) if axis in reversed_axes else Line(old)
+        axis: AxisLine(old, image.length(old) - 1, -1) if axis in reversed_axes else AxisLine(old)
         for axis, old in sources.items()
     }
     shape = (*image.shape[:position], *[1] * len(added), *image.shape[position:])

@@ -12,7 +12,7 @@ from resamp.core.coordinates import LONGEST_AXIS
 from resamp.core.dtypes import DType
 from resamp.core.errors import ResampError
 from resamp.core.grid_changes import GridChain, GridChange, Lengths, spatial_lengths
-from resamp.core.metadata import known
+from resamp.core.metadata import declared_fields
 from resamp.core.raster import Raster
 from resamp.pipeline.pixels import PixelFormat
 from resamp.pipeline.planning import Pipeline
@@ -55,7 +55,7 @@ class GeometryOnlyWarp(PixelStep):
         )
 
     def describe(self, stage: Stage, image: Raster) -> Raster:
-        return image if self.reference is None else image.placed_on(stage.data, self.reference)
+        return image if self.reference is None else image.with_grid_of(stage.data, self.reference)
 
     def grid_change(self, stage: Stage) -> GridChange:
         return self.change
@@ -153,7 +153,7 @@ class OutputGrid(NamedTuple):
         step = Upright(resize) if self.is_upright else resize
         steps = [step] if step else []
         lengths = spatial_lengths(result.axes, result.shape)
-        metadata = {rule.key: value for rule, value in known(result.metadata) if rule.of_grid}
+        metadata = {rule.key: value for rule, value in declared_fields(result.metadata) if rule.describes_grid}
         blank = np.broadcast_to(np.uint8(0), [*lengths.values()])
         pipeline = Pipeline(steps, Raster(blank, "".join(lengths), result.geometry, metadata), None)
         return pipeline.grid_chain(), pipeline.outline()

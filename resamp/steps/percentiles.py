@@ -16,7 +16,7 @@ from resamp.core.dtypes import DType
 from resamp.core.errors import ResampError
 from resamp.core.regions import Region
 from resamp.kernels.values.statistics_records import DIGIT_BITS
-from resamp.pipeline.summaries import summaries
+from resamp.pipeline.summaries import summarise_blocks
 from resamp.plans import views
 from resamp.plans.stages import readable
 from resamp.plans.statistics import count_digits
@@ -86,7 +86,7 @@ class _DigitCounter:
 
 def _count_pass(data: Sequence[Array | LazyArray], histogram: _DigitCounter) -> dict[int, Array]:
     """Make one pass over all the arrays, and return the histogram of each prefix."""
-    parts = (part for each in data for part in summaries(each, histogram))
+    parts = (part for each in data for part in summarise_blocks(each, histogram))
     counts = sum(parts, next(parts, np.zeros((1, 1), np.int64)))
     return dict(zip(histogram.prefixes, counts, strict=True))
 

@@ -7,7 +7,7 @@ from typing import TYPE_CHECKING
 import numpy as np
 
 from resamp.core.arrays import Array
-from resamp.core.errors import ResampError, brief
+from resamp.core.errors import ResampError, summarise_error
 from resamp.core.raster import Raster
 
 if TYPE_CHECKING:
@@ -30,7 +30,7 @@ def cmyk_profile(image: Raster) -> bytes | None:
     try:
         _srgb_transform(profile)
     except (ImageCms.PyCMSError, OSError) as error:
-        raise ResampError(f"the CMYK profile cannot be used ({brief(error)}): {remedy}") from error
+        raise ResampError(f"the CMYK profile cannot be used ({summarise_error(error)}): {remedy}") from error
     return profile
 
 

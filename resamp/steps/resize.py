@@ -12,14 +12,14 @@ import numpy as np
 
 from resamp.core.arrays import Array, Data
 from resamp.core.bindings import cached
-from resamp.core.coordinates import named_axes, untouched
+from resamp.core.coordinates import normalise_axes, untouched_map
 from resamp.core.dtypes import DType
-from resamp.core.errors import ResampError, quietly, warn
-from resamp.core.grid_changes import GridChange, Line
+from resamp.core.errors import ResampError, suppress_warnings, warn
+from resamp.core.grid_changes import GridChange, AxisLine
 from resamp.core.plan import Plan
 from resamp.core.raster import Raster
 from resamp.core.spec import AxisMap, ResizeSpec
-from resamp.options.values import Modes
+from resamp.options.values import FilterModes
 from resamp.pipeline.pixels import PixelFormat
 from resamp.pipeline.step import PixelStep, Stage, Step
 from resamp.plans.resize import ResizePlan, Resizer, bind_resizer
@@ -111,7 +111,7 @@ class Resize(PixelStep):
 
     def for_labels(self) -> Resize:
         interpolation = self.interpolation._replace(
-            modes=Modes("label"), cubic_a=None, nearest_mode=None
+            modes=FilterModes("label"), cubic_a=None, nearest_mode=None
         )
         return Resize(self.target, interpolation, self.conversion.for_labels())
 
@@ -153,7 +153,7 @@ class Resize(PixelStep):
         bound, grid = details.filter, details.grid
         spec, values = bound.spec, bound.values
         source, notes = values.kernel_source(data), values.notes
-        if self.draft and spec.filter.mixes:  # A stored level may have blended the labels.
+        if self.draft and spec.filter.is_blending:  # A stored level may have blended the labels.
             from resamp.steps.draft import find_draft
 
             if draft := find_draft(source, spec.for_type(values.route.request.dtype), grid.maps):
@@ -170,7 +170,7 @@ class Resize(PixelStep):
 
     def measure(self, inputs: Sequence[tuple[PixelFormat, Data]], threads: int | None) -> Resize:
         [(pixels, data)] = inputs
-        with quietly():
+        with suppress_warnings():
             details = self.plan(pixels, data, threads).details
         values = details.filter.values
         input_range = clamping.measure_range(
@@ -191,7 +191,7 @@ class Resize(PixelStep):
         spec, lines = details.filter.spec, details.grid.lines()
         return GridChange(
             {
-                a: Line(a, *lines[k])
+                a: AxisLine(a, *lines[k])
                 for k, a in enumerate(stage.pixels.axes)
                 if k in lines and a in "XYZ"
             },
@@ -206,7 +206,7 @@ class Resize(PixelStep):
     def attributes(self, stage: Stage) -> dict[str, Any]:
         spec: ResizeSpec = stage.details.spec
         return {
-            "axes": list(named_axes(spec.axes, len(stage.details.grid.in_shape))),
+            "axes": list(normalise_axes(spec.axes, len(stage.details.grid.in_shape))),
             "sizes": spec.sizes and list(spec.sizes),
             "scales": spec.scales and [float(scale) for scale in spec.scales],
             "roi": spec.roi and [float(end) for end in spec.roi],
@@ -333,7 +333,7 @@ def _roi_skips_antialias(
 def _with_other_samples(grid: ResizeGrid, shape: tuple[int, ...]) -> ResizeGrid:
     """Adapt the grid to an array whose pixels were converted to another number of samples."""
     pairs = zip(grid.maps, shape, strict=True)
-    return ResizeGrid.of_maps([axis if axis.length == n else untouched(n) for axis, n in pairs])
+    return ResizeGrid.of_maps([axis if axis.length == n else untouched_map(n) for axis, n in pairs])
 
 
 def index_map(

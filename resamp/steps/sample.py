@@ -11,11 +11,11 @@ import numpy as np
 
 from resamp.core.arrays import Array, Data
 from resamp.core.errors import ResampError, warn
-from resamp.core.grid_changes import GridChange, Lengths, from_axes
-from resamp.core.metadata import FIELDS, without
+from resamp.core.grid_changes import GridChange, Lengths, embed_submatrix
+from resamp.core.metadata import FIELDS, drop_fields
 from resamp.core.plan import Plan
 from resamp.core.raster import Raster
-from resamp.core.settings import note
+from resamp.core.settings import report_note
 from resamp.core.spec import SampleSpec
 from resamp.options.values import MEAN
 from resamp.pipeline.pixels import PixelFormat
@@ -50,10 +50,10 @@ class Placement(NamedTuple):
     def place(self, image: Raster, data: Data) -> Raster:
         """Return the image with the result's data and geometry."""
         if self.reference is not None:
-            return image.placed_on(data, self.reference)
+            return image.with_grid_of(data, self.reference)
         assert self.index_map is not None
         result = image.resampled(data, self.index_map)
-        return result.placed_on(data, result) if self.moves_content else result
+        return result.with_grid_of(data, result) if self.moves_content else result
 
     def outline(self, image: Raster, lengths: Lengths) -> Raster:
         """Return the result with placeholder values, given the lengths of the axes that change."""
@@ -170,7 +170,7 @@ class Sample(PixelStep):
         has_fill = self.conversion.fill is not None
         for index, outcome in check_inverses(self.points[0], transforms, has_fill):
             names[index] += f", {outcome}"
-            note(names[index])
+            report_note(names[index])
         if self.antialias:
             set_antialias_widths(self.points)
         return replace(self, registration=Registration(transforms, tuple(names), True))
@@ -196,7 +196,7 @@ class Sample(PixelStep):
                 "it, warp the mask in the same way"
             )
         letters = "".join(stage.pixels.axes[axis] for axis in self.axes)
-        return GridChange(matrix=from_axes(self.matrices[0], letters), antialias=self.antialias)
+        return GridChange(matrix=embed_submatrix(self.matrices[0], letters), antialias=self.antialias)
 
     def mode_of(self, stage: Stage) -> str:
         return self.spec.mode
@@ -224,7 +224,7 @@ class Sample(PixelStep):
 
 def _without_voxel_size(image: Raster) -> Raster:
     """Drop the geometry and the metadata of the grid, and record that they were dropped."""
-    metadata = without(image.metadata, [rule.key for rule in FIELDS.values() if rule.of_grid])
+    metadata = drop_fields(image.metadata, [rule.key for rule in FIELDS.values() if rule.describes_grid])
     if image.geometry:
         metadata["dropped"] = [*(metadata.dropped or ()), "the voxel size and the origin"]
     return Raster(image.data, image.axes, None, metadata)

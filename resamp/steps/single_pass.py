@@ -8,11 +8,11 @@ import numpy as np
 from resamp.core.arrays import Array
 from resamp.core.dtypes import DType
 from resamp.core.errors import ResampError
-from resamp.core.grid_changes import GridChange, for_axes, from_axes, moved_axes
+from resamp.core.grid_changes import GridChange, extract_submatrix, embed_submatrix, moved_axes
 from resamp.core.raster import Raster
 from resamp.core.spec import SampleSpec
 from resamp.options.geometry import Angle
-from resamp.options.values import Modes
+from resamp.options.values import FilterModes
 from resamp.pipeline.pixels import PixelFormat, pixel_format
 from resamp.pipeline.planning import Pipeline
 from resamp.pipeline.step import Step
@@ -51,7 +51,7 @@ class Turn(Step):
             rank = len(self.square) - 1
             letters = require_axes(image, "XYZ"[:rank], f"`matrix` is {rank}-D")
             check_invertible(self.square, [image.length(letter) for letter in reversed(letters)])
-            matrix = from_axes(self.square, letters) @ matrix
+            matrix = embed_submatrix(self.square, letters) @ matrix
         return [GeometryOnlyWarp(GridChange(matrix=matrix, antialias=self.antialias))]
 
 
@@ -69,7 +69,7 @@ class SinglePass(Step):
 
     def for_labels(self) -> Step:
         steps = tuple(filter(None, (step.for_labels() for step in self.steps)))
-        interpolation = self.interpolation._replace(modes=Modes("label"))
+        interpolation = self.interpolation._replace(modes=FilterModes("label"))
         return SinglePass(steps, interpolation, self.conversion.for_labels())
 
     def with_dtype(self, dtype: DType) -> Step:
@@ -93,7 +93,7 @@ class SinglePass(Step):
         pairs = zip(image.axes, image.shape, planned.data.shape, strict=True)
         if any(n != m for letter, n, m in pairs if letter not in letters):
             raise ResampError("a warp changes only x, y and z: resize the other axes on their own")
-        square, warp = for_axes(matrix, letters), self._warp_for(pixel_format(image))
+        square, warp = extract_submatrix(matrix, letters), self._warp_for(pixel_format(image))
         points = MatrixPoints(square, [after[letter] for letter in letters], warp.antialias)
         has_reference = any(each.reference for each in warps)
         placement = Placement(planned.outline()) if has_reference else Placement(None, matrix)

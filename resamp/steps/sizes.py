@@ -9,9 +9,9 @@ import numpy as np
 
 from resamp.core.errors import ResampError, warn
 from resamp.core.raster import Raster
-from resamp.core.units import METRES
+from resamp.core.units import METRES_PER_UNIT
 from resamp.options.numbers import Distance
-from resamp.options.sides import ISOTROPIC, Sides
+from resamp.options.sides import ISOTROPIC, AxisValues
 from resamp.presets.resolve import preset
 from resamp.steps.axes import is_single_slice, spatial_axes, values_by_axis, values_by_letter
 
@@ -31,7 +31,7 @@ class SizeTarget(NamedTuple):
 
     # The option that says so: size, shape, scale, bin or spacing.
     option: str
-    sides: Sides[Any] | str
+    sides: AxisValues[Any] | str
 
 
 class AxisTargets(NamedTuple):
@@ -57,7 +57,7 @@ class AxisTargets(NamedTuple):
 def match_target(target: SizeTarget, axes: str, is_slice: bool) -> AxisTargets:
     """Match any target but a spacing to the axes of an image."""
     option, sides = target
-    assert isinstance(sides, Sides)
+    assert isinstance(sides, AxisValues)
     if option == "bin":
         blocks = values_by_axis(option, sides, axes, is_slice, no_op_values=[1]) or {0: 1}
         return AxisTargets("sizes", tuple(blocks.items()), False, are_blocks=True)
@@ -71,7 +71,7 @@ def match_target(target: SizeTarget, axes: str, is_slice: bool) -> AxisTargets:
     return AxisTargets("sizes", (*numbers.items(), (axis, 1)), open_side=(axis, other))
 
 
-def refuse_lone_size(sides: Sides[int], axes: str) -> None:
+def refuse_lone_size(sides: AxisValues[int], axes: str) -> None:
     """Refuse a `size` of one number for a picture, since it does not say which side is meant."""
     if (n := sides.every) is not None and "Y" in axes:
         raise ResampError(
@@ -101,7 +101,7 @@ def _open_side(length: int, other_size: int, other_length: int, like: str | None
     return max(int(side), 1)
 
 
-def block_lengths(blocks: Sides[int], axes: str, shape: tuple[int, ...]) -> dict[int, int]:
+def block_lengths(blocks: AxisValues[int], axes: str, shape: tuple[int, ...]) -> dict[int, int]:
     """Return `bin`'s block length along each axis, refusing one that is longer than its axis."""
     lengths = values_by_axis("bin", blocks, axes, is_single_slice(axes, shape), no_op_values=[1])
     for axis, block in lengths.items():
@@ -113,13 +113,13 @@ def block_lengths(blocks: Sides[int], axes: str, shape: tuple[int, ...]) -> dict
     return lengths
 
 
-def match_spacing(sides: Sides[Distance] | str, image: Raster, like: str | None) -> AxisTargets:
+def match_spacing(sides: AxisValues[Distance] | str, image: Raster, like: str | None) -> AxisTargets:
     """Find the scales, or a library's sizes, that give the image the requested voxel spacing."""
     return _spacing_targets(image, *find_spacings(sides, image), like)
 
 
 def find_spacings(
-    sides: Sides[Distance] | str, image: Raster
+    sides: AxisValues[Distance] | str, image: Raster
 ) -> tuple[dict[int, float], dict[int, float]]:
     """Return the old and the new spacing of each axis that is named, in the image's unit."""
     geometry, axes = image.measured_geometry(), image.axes
@@ -130,7 +130,7 @@ def find_spacings(
         )
     is_isotropic = sides == ISOTROPIC
     if isinstance(sides, str):
-        sides = Sides(every=Distance(Fraction(1), None))
+        sides = AxisValues(every=Distance(Fraction(1), None))
     asked = values_by_axis("spacing", sides, axes, is_single_slice(axes, image.shape))
     unknown = image.metadata.unknown_spacing or ("" if image.geometry else "Z")
     if lacking := [axes[axis].lower() for axis in asked if axes[axis] in unknown]:
@@ -199,10 +199,10 @@ def to_file_unit(option: str, distance: Distance, file_unit: str | None) -> floa
     number, unit = distance
     if unit is None:
         return float(number)
-    if file_unit not in METRES:
+    if file_unit not in METRES_PER_UNIT:
         default_unit = "the file's own unit" if option == "spacing" else "pixels"
         raise ResampError(
             f"`{option}` is in {unit}, but the file's unit is {file_unit or 'not given'}: "
             f"give the number alone, in {default_unit}"
         )
-    return float(number * Fraction(str(METRES[unit])) / Fraction(str(METRES[file_unit])))
+    return float(number * Fraction(str(METRES_PER_UNIT[unit])) / Fraction(str(METRES_PER_UNIT[file_unit])))

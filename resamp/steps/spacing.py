@@ -5,11 +5,11 @@ from dataclasses import dataclass, replace
 
 import numpy as np
 
-from resamp.core.metadata import without
+from resamp.core.metadata import drop_fields
 from resamp.core.raster import Geometry, Raster
 from resamp.core.units import is_length, unit_factor
 from resamp.options.numbers import Distance
-from resamp.options.sides import Sides
+from resamp.options.sides import AxisValues
 from resamp.pipeline.step import ImageStep
 from resamp.steps.axes import is_single_slice, picture_axes
 
@@ -18,7 +18,7 @@ from resamp.steps.axes import is_single_slice, picture_axes
 class SetSpacing(ImageStep):
     """Sets the voxel size. The values, the directions of the axes and the origin are kept."""
 
-    sides: Sides[Distance]
+    sides: AxisValues[Distance]
 
     def apply(self, image: Raster, threads: int | None) -> Raster:
         axes, sides = image.axes, dict(self.sides.named)
@@ -50,7 +50,7 @@ def _with_spacing(image: Raster, sides: Mapping[str, Distance]) -> Raster:
         elif axis in unknown and not old.space:
             affine[:3, k] = direction
 
-    metadata = without(image.metadata, ["thicknesses"] if unit not in (None, old_unit) else [])
+    metadata = drop_fields(image.metadata, ["thicknesses"] if unit not in (None, old_unit) else [])
     for key in ("resolution", "aspect", "pixdim", "unknown_spacing"):
         metadata.pop(key, None)
     if lacking := "".join(a for a in "XYZ" if a in unknown and a in image.axes and a not in sides):

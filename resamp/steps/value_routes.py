@@ -7,7 +7,7 @@ from typing import NamedTuple
 
 from resamp.core.arrays import Data
 from resamp.core.dtypes import DType
-from resamp.core.plan import Plan, Planned
+from resamp.core.plan import Plan, PlannedArray
 from resamp.plans import views
 from resamp.plans.batch import BatchPlan, one_along
 from resamp.plans.saturation import Saturation
@@ -76,7 +76,7 @@ class ValueRoute(NamedTuple):
         for converter in self.before:
             data = converter.of(data, threads)
         if make_plan:
-            data = Planned(data, self._plan(data.shape, make_plan, saturation, {}), threads)
+            data = PlannedArray(data, self._plan(data.shape, make_plan, saturation, {}), threads)
         for converter in self.after:
             is_last = converter is self.after[-1]
             data = converter.counting(saturation if is_last else None).of(data, threads)

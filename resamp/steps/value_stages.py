@@ -78,17 +78,17 @@ class RouteBuilder:
         missing: NoData | None,
         fill: float | ChannelValues | None,
     ) -> None:
-        self.pixels, self.kernel, self.mixes = pixels, kernel, FILTERS[kernel.mode].mixes
-        self.expands_bits = pixels.dtype.kind == "b" and self.mixes
+        self.pixels, self.kernel, self.is_blending = pixels, kernel, FILTERS[kernel.mode].is_blending
+        self.expands_bits = pixels.dtype.kind == "b" and self.is_blending
         self.stored_dtype = _BYTE if self.expands_bits else pixels.dtype
         self.white = 255.0 if self.expands_bits else pixels.full_scale
         self.out_dtype = self.stored_dtype if dtype is None else dtype
         self.gives_real_units = dtype is not None and pixels.scaling != UNSCALED
-        if self.mixes:
+        if self.is_blending:
             dtypes.require_number(self.stored_dtype, kernel.mode)
         elif self.out_dtype != self.stored_dtype:
             require_real_numbers(self.stored_dtype)
-        self.working_dtype = np.dtype(dtypes.real_for(self.stored_dtype, self.out_dtype))
+        self.working_dtype = np.dtype(dtypes.accumulator_type(self.stored_dtype, self.out_dtype))
         exact = np.dtype(np.float64) if self.gives_real_units else self.stored_dtype
         self.counts_saturation = may_saturate(exact, self.out_dtype)
 
@@ -129,7 +129,7 @@ class RouteBuilder:
             _check_linear_light(self.pixels, self.kernel)
         if self.has_colour_labels:
             route = self._colour_label_route()
-        elif not self.mixes:
+        elif not self.is_blending:
             route = self._for_each_fill(self._copy_route)
         elif not linear_light and self._premultiplies_as_pillow(like):
             route = self._pillow_route()
@@ -367,7 +367,7 @@ def _check_linear_light(pixels: PixelFormat, kernel: KernelTraits) -> None:
     """Refuse `linear_light` for an image or a filter to which it does not apply."""
     colour, mode = pixels.color or "gray", kernel.mode
     reasons = {
-        f"`mode={mode!r}`, which mixes no values": not FILTERS[mode].mixes,
+        f"`mode={mode!r}`, which mixes no values": not FILTERS[mode].is_blending,
         "a resize of the colour axis": not kernel.keeps_pixels,
         f"{colour} colour": colour not in ("gray", "rgb"),
         f"{pixels.dtype} values": pixels.dtype.kind not in "buf",

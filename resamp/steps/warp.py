@@ -17,10 +17,10 @@ from resamp.core.coordinates import axis_maps
 from resamp.core.description import shape_text
 from resamp.core.dtypes import DType
 from resamp.core.errors import ResampError
-from resamp.core.grid_changes import GridChain, Lengths, for_axes, moved_axes
+from resamp.core.grid_changes import GridChain, Lengths, extract_submatrix, moved_axes
 from resamp.core.raster import UNSCALED, Raster
 from resamp.core.spec import ResizeSpec, SampleSpec
-from resamp.options.sides import Sides
+from resamp.options.sides import AxisValues
 from resamp.pipeline import palettes
 from resamp.pipeline.pixels import PixelFormat
 from resamp.pipeline.step import ImageStep, Step
@@ -206,7 +206,7 @@ class WarpByTheta(Warp):
     """Warps by AffineGrid's matrices, with one for each batch item."""
 
     theta: Array
-    size: Sides[int] | None
+    size: AxisValues[int] | None
 
     def resolve(self, image: Raster) -> Sequence[Step]:
         theta, align_corners = self.theta, self.spec.align_corners
@@ -226,7 +226,7 @@ class WarpByTheta(Warp):
             regridded = self.regrid(
                 image, placement, dict(zip(letters, shape, strict=True)), letters
             )
-            squares, placement = squares @ for_axes(regridded.matrix, letters), regridded.placement
+            squares, placement = squares @ extract_submatrix(regridded.matrix, letters), regridded.placement
             shape = tuple(regridded.lengths[letter] for letter in letters)
             in_pixels = squares[:, :-1]
         points: list[Points]
@@ -245,7 +245,7 @@ def drop_single_batch(matrices: Array) -> Array:
     return matrices[0] if len(matrices) == 1 else matrices
 
 
-def requested_lengths(size: Sides[int] | None, image: Raster) -> dict[int, int]:
+def requested_lengths(size: AxisValues[int] | None, image: Raster) -> dict[int, int]:
     """Return the output lengths that `size` asks for, by the position of each axis."""
     if size is None:
         return {}

@@ -9,7 +9,7 @@ from typing import Any
 import numpy as np
 
 from resamp.core import settings
-from resamp.core.arguments import one_of
+from resamp.core.arguments import require_one_of
 from resamp.core.errors import ResampError
 from resamp.core.plan import path_of
 from resamp.core.raster import HasRaster
@@ -54,7 +54,7 @@ def assemble_warp(options: WarpOptions) -> Operation:
     common = spec, options.mode, conversion, bool(options.antialias)
     own_size = options.size if _size_belongs_to_map(options) else None
     warp: Warp
-    with settings.using(trust_paths=options.trust_paths):
+    with settings.override(trust_paths=options.trust_paths):
         if method == "reference":
             from resamp.steps.registration import WarpOntoReference
             from resamp.transforms.files import read_chain
@@ -93,7 +93,7 @@ def _output_grid(options: WarpOptions) -> OutputGrid | None:
     }
     target = None
     if any(size_options.values()):
-        option = one_of(size_options, "the output's grid")
+        option = require_one_of(size_options, "the output's grid")
         target = SizeTarget(option, options.given[option])
     return OutputGrid(target, bool(options.upright)) if target or options.upright else None
 
@@ -130,7 +130,7 @@ def _choose_method(options: WarpOptions) -> str:
     for name in [name for name in _MOTIONS if name in given][1:]:
         methods[name] = None
     is_only_upright = options.upright and not given.keys() & methods.keys()
-    method = "upright" if is_only_upright else one_of(methods, "how to warp")
+    method = "upright" if is_only_upright else require_one_of(methods, "how to warp")
     padding, is_onnx = options.padding or "zeros", method in ("grid", "flow", "theta")
     if options.fill == MEAN:
         raise ResampError("`fill='mean'` needs `mean`, which a warp does not take: give numbers")

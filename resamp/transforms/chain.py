@@ -13,9 +13,9 @@ import numpy as np
 
 from resamp.core.arrays import Array
 from resamp.core.errors import ResampError
-from resamp.core.grid_changes import Lengths, for_axes
+from resamp.core.grid_changes import Lengths, extract_submatrix
 from resamp.core.raster import Raster
-from resamp.core.regions import Region, extent, size
+from resamp.core.regions import Region, region_shape, region_size
 from resamp.plans.points import LARGEST_TERM, KernelPoints, MatrixPoints, Points
 from resamp.transforms.displacements import Displacement, room_for
 from resamp.transforms.frames import PlacedField, build_links
@@ -44,7 +44,7 @@ class ChainPoints(Points):
         buffer = room_for(region)
         for step in self.displacements:
             step.move(buffer, region)
-        return buffer[: size(region)].reshape(*extent(region), len(region))
+        return buffer[: region_size(region)].reshape(*region_shape(region), len(region))
 
     def unlisted(self, region: Region) -> KernelPoints | None:
         steps = self.displacements
@@ -82,7 +82,7 @@ def chain_points(
     # The matrix before each field, and after the last. Any of them may be a stack.
     matrices, fields = [order.T], []
     if grid:
-        matrices, shape = [order.T @ for_axes(grid[0], letters)], tuple(grid[1][a] for a in letters)
+        matrices, shape = [order.T @ extract_submatrix(grid[0], letters)], tuple(grid[1][a] for a in letters)
     with np.errstate(all="ignore"):
         for step in [*build_links(transforms, moving, reference, rank), order]:
             if isinstance(step, PlacedField):

@@ -8,7 +8,7 @@ from typing import Any
 import numpy as np
 
 from resamp.core.arrays import Array, LazyArray
-from resamp.core.regions import Region, extent, size, whole
+from resamp.core.regions import Region, region_shape, region_size, whole
 from resamp.kernels.compiler.records import Packed, address
 from resamp.kernels.sample.displace_records import MOST_LANES, SCRATCH_BYTES, DisplaceJob, FieldAxis
 from resamp.runtime.cache import kernel
@@ -58,7 +58,7 @@ class Displacement:
         A chain's first field makes the points itself. For an inverse, return the squared residual
         of each point, in the field's voxels. Otherwise return an empty array.
         """
-        count, absent_axes = size(region), 3 - len(region)
+        count, absent_axes = region_size(region), 3 - len(region)
         residual_words = count + MOST_LANES if self.is_inverse else 0
         box = np.empty(_BOX_WORDS + residual_words, np.int64)
         if self.start is None:
@@ -68,7 +68,7 @@ class Displacement:
             box[:_BOX_WORDS] = (
                 *firsts,
                 *[0] * absent_axes,
-                *extent(region)[::-1],
+                *region_shape(region)[::-1],
                 *[1] * absent_axes,
             )
         if self.is_in_memory():
@@ -165,7 +165,7 @@ class Displacement:
 
 def room_for(region: Region) -> Array:
     """Allocate a buffer for a region's points, with spare rows for the kernel's last vector."""
-    count = size(region)
+    count = region_size(region)
     buffer = np.empty((count + MOST_LANES, len(region)))
     buffer[count:] = 0
     return buffer

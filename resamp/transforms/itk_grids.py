@@ -10,7 +10,7 @@ import numpy as np
 from resamp.core.arrays import Array, LazyArray
 from resamp.core.errors import ResampError
 from resamp.core.raster import Geometry, Raster
-from resamp.core.regions import Region, extent
+from resamp.core.regions import Region, region_shape
 from resamp.transforms.kinds import FieldTransform
 from resamp.transforms.text import require_finite
 from resamp.transforms.vectors import Stored, Vectors
@@ -75,4 +75,4 @@ class _ReshapedArray(LazyArray):
     def read(self, region: Region) -> Array:
         layer, part = math.prod(self.shape[1:]), region[0]
         values = self.flat.read((slice(part.start * layer, part.stop * layer),))
-        return values.reshape(extent(region)[0], *self.shape[1:])[:, *region[1:]]
+        return values.reshape(region_shape(region)[0], *self.shape[1:])[:, *region[1:]]

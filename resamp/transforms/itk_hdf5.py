@@ -8,8 +8,8 @@ from typing import TYPE_CHECKING
 
 from resamp.core import settings
 from resamp.core.arrays import Array, LazyArray
-from resamp.core.dtypes import native
-from resamp.core.extras import optional
+from resamp.core.dtypes import native_dtype
+from resamp.core.extras import import_optional
 from resamp.core.regions import Region
 from resamp.formats.io.refusals import reading
 from resamp.formats.microscopy import hdf5_files
@@ -31,7 +31,7 @@ def read_records(path: str) -> list[ItkRecord] | None:
 
 
 def _open_file(path: str) -> "h5py.File":
-    return optional("h5py", "medical", f"{path}, an HDF5 file,").File(path, "r")
+    return import_optional("h5py", "medical", f"{path}, an HDF5 file,").File(path, "r")
 
 
 def _read_record(group: "h5py.Group", path: str) -> ItkRecord:
@@ -48,7 +48,7 @@ class _LazyDataset(LazyArray):
 
     def __init__(self, dataset: "h5py.Dataset", path: str) -> None:
         self.path, self.key = os.path.abspath(path), dataset.name
-        self.shape, self.dtype = dataset.shape, native(dataset.dtype)
+        self.shape, self.dtype = dataset.shape, native_dtype(dataset.dtype)
         if dataset.ndim != 1 or self.dtype.kind != "f":
             raise ValueError(f"{self.key} is no list of real numbers")
 

@@ -8,7 +8,7 @@ import numpy as np
 
 from resamp.core.arrays import Array
 from resamp.core.errors import ResampError
-from resamp.core.text import file_text
+from resamp.core.text import decode_text_file
 from resamp.formats.io.refusals import reading
 
 # In bytes. A longer file is not taken for a matrix.
@@ -44,7 +44,7 @@ def read_whole(path: str, start: bytes) -> bytes:
 
 def normalise_text(content: bytes) -> str:
     """Decode text, and normalise its spaces, minus signs and line ends."""
-    text = unicodedata.normalize("NFKC", file_text(content))
+    text = unicodedata.normalize("NFKC", decode_text_file(content))
     return re.sub("[\ufeff\u200b]", "", text).replace("\u2212", "-")
 
 

@@ -10,7 +10,7 @@ from resamp.core.forks import ProcessLock
 from resamp.core.regions import Region
 from resamp.pipeline import budget, machine
 from resamp.pipeline.rawfile import Spool
-from resamp.pipeline.stream import blocks, load
+from resamp.pipeline.stream import iter_blocks, load
 
 # An array is held in memory if it takes at most 1/16 of an explicit budget. Without a budget, one
 # that is costly to decode may take 1/4 of the available memory.
@@ -50,10 +50,10 @@ class Stored:
     @staticmethod
     def room(data: LazyArray) -> int:
         """Return the most bytes of this array that are worth holding in memory."""
-        if limit := budget.explicit():
+        if limit := budget.user_limit():
             return limit // _BUDGET_DIVISOR
         needs_decoding = data.sequential or data.chunks or data.overhead
-        return machine.available() // _AVAILABLE_DIVISOR if needs_decoding else budget.SMALL
+        return machine.available_bytes() // _AVAILABLE_DIVISOR if needs_decoding else budget.SMALL_JOB_BYTES
 
     def _prepare(self, data: Array | LazyArray) -> Array | LazyArray:
         """Load the array, spool it, or leave it in its file."""
@@ -64,7 +64,7 @@ class Stored:
         if not data.sequential:
             return data
         spool = Spool(data.shape, data.dtype)
-        for _, block in blocks(data):
+        for _, block in iter_blocks(data):
             spool.append(block)
         return spool
 

@@ -10,7 +10,7 @@ import numpy as np
 
 from resamp.core import display
 from resamp.core.arrays import Array
-from resamp.core.display import Window
+from resamp.core.display import DisplayWindow
 from resamp.core.raster import UNSCALED, Raster
 from resamp.formats.fields.losses import ramps
 from resamp.viewing.layers import is_colour
@@ -81,7 +81,7 @@ def _default_colours(count: int, shown: int) -> Sequence[Colour]:
 
 def choose_windows(
     image: Raster, numbers: Sequence[int], panels: Sequence[Array], trusts_file: bool
-) -> list[Window]:
+) -> list[DisplayWindow]:
     """Choose a window for each channel of the panels: the file's own, or else one from the values.
 
     ``numbers`` are those channels' numbers in the image. The samples of a colour share one window.
@@ -101,7 +101,7 @@ def choose_windows(
     return windows
 
 
-def _window_from_values(image: Raster, panels: Sequence[Array]) -> Window:
+def _window_from_values(image: Raster, panels: Sequence[Array]) -> DisplayWindow:
     """Take percentiles as the window. A picture keeps its full range, unless it would be nearly
     black.
     """
@@ -120,7 +120,7 @@ def _window_from_values(image: Raster, panels: Sequence[Array]) -> Window:
     return low, high
 
 
-def add_channels(values: Array, windows: Sequence[Window], channels: Sequence[Channel]) -> Array:
+def add_channels(values: Array, windows: Sequence[DisplayWindow], channels: Sequence[Channel]) -> Array:
     """Window each channel of rows × columns × channels, and add up their colours.
 
     With no ``channels``, the values are red, green and blue already.

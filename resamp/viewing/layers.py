@@ -10,9 +10,9 @@ from typing import NamedTuple
 import numpy as np
 
 from resamp.core.arrays import Array
-from resamp.core.dtypes import scaled
+from resamp.core.dtypes import apply_scaling
 from resamp.core.errors import ResampError
-from resamp.core.levels import Level, index_map
+from resamp.core.levels import Level, level_index_map
 from resamp.core.raster import UNSCALED, Geometry, Raster
 from resamp.core.regions import whole
 from resamp.formats.common.conversions import real_values
@@ -93,7 +93,7 @@ def _open_volume(layer: Layer, panels: Sequence[Panel], threads: int | None) -> 
     image, from_main = layer.image, layer.from_main
     if level := _level_for(layer, panels):
         image = replace(image, data=level.open())
-        from_main = np.linalg.solve(index_map(level, image.axes), from_main)
+        from_main = np.linalg.solve(level_index_map(level, image.axes), from_main)
     region = list(whole(image.shape))
     for k, axis in enumerate(image.axes):
         if axis in layer.parts:  # Of several unnamed axes, only the first can be named.
@@ -141,7 +141,7 @@ def _as_plain_labels(image: Raster) -> Raster:
 
 def _label_codes(scaling: tuple[float, float], nodata: float | None, stored: Array) -> Array:
     has_label = np.isfinite(stored) & (stored != nodata)
-    real = np.where(has_label, stored if scaling == UNSCALED else scaled(scaling, stored), 0)
+    real = np.where(has_label, stored if scaling == UNSCALED else apply_scaling(scaling, stored), 0)
     if real.dtype.kind == "f":
         # Labels beside a slope were rounded to its steps when they were stored.
         if stored.dtype.kind == "f" and (real != np.rint(real)).any():
@@ -165,7 +165,7 @@ def _level_for(layer: Layer, panels: Sequence[Panel]) -> Level | None:
         return None  # Whatever made its levels may have blended the labels.
     per_pixel = np.max([_voxels_per_pixel(layer.from_main @ p.to_index) for p in panels], axis=0)
     for level in reversed(reductions(layer.image.data)):
-        steps = np.abs(index_map(level, layer.image.axes).diagonal()[:3])
+        steps = np.abs(level_index_map(level, layer.image.axes).diagonal()[:3])
         allowed = per_pixel * (_COARSEST_LEVEL if level.is_stored else 1)
         if (steps <= np.maximum(allowed, 1)).all():
             return level
@@ -183,7 +183,7 @@ def _held_if_read_whole(volume: Volume) -> Volume:
     # Chunks that are slices, or strips of slices, are flat: the planes across them need them all.
     is_flat = tiler.chunks and sum(length > _MOST_SAMPLES for length in tiler.chunks) < 3
     is_read_whole = tiler.sequential or is_flat
-    if is_read_whole and image.data.nbytes <= budget.allowance(0) // 4:
+    if is_read_whole and image.data.nbytes <= budget.request_allowance(0) // 4:
         return volume._replace(image=image.with_data(load(image.data)))
     return volume
 

@@ -11,7 +11,7 @@ from resamp.core.dtypes import is_float
 from resamp.core.raster import Raster
 from resamp.core.regions import Region
 from resamp.pipeline.budget import require_memory
-from resamp.pipeline.stream import blocks
+from resamp.pipeline.stream import iter_blocks
 from resamp.pipeline.tiler import Tiler
 from resamp.runtime.threads import default_threads, for_each
 
@@ -27,7 +27,7 @@ def project(image: Raster, kind: str) -> dict[str, Raster]:
     reducer = _Mean if kind == "mean" else _Extreme
     reducers = {letter: reducer(image, axis) for letter, axis in axes.items()}
     unit = _chunks_of(image)
-    for region, block in blocks(image.data, unit, copies=3 if kind == "mean" else 1):
+    for region, block in iter_blocks(image.data, unit, copies=3 if kind == "mean" else 1):
         for_each(partial(_add_block, region, block), reducers.values(), default_threads())
     return {letter: image.with_data(each.result()) for letter, each in reducers.items()}
 

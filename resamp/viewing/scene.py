@@ -6,8 +6,8 @@ from typing import NamedTuple
 import numpy as np
 
 from resamp.core.arrays import Array
-from resamp.core.description import outline, shape_text
-from resamp.core.display import Window
+from resamp.core.description import array_text, shape_text
+from resamp.core.display import DisplayWindow
 from resamp.core.dtypes import is_number
 from resamp.core.errors import ResampError, warn
 from resamp.core.raster import Raster
@@ -29,7 +29,7 @@ class Scene(NamedTuple):
     # "max" or "mean"; None for planes.
     projection: str | None
     # The window that the user gave, if any.
-    window: Window | None
+    window: DisplayWindow | None
     # The index that is shown of each axis that has more, by its letter.
     position: dict[str, int]
     caption: str
@@ -77,7 +77,7 @@ def plan_scene(
 def _layer(image: Raster, from_main: Array, named: Mapping[str, int], is_labels: bool) -> Layer:
     """Choose the time point and the channels. ``named`` has the indices that the user chose."""
     if not (is_number(image.dtype) or image.dtype.kind in "bc") or 0 in image.shape:
-        raise ResampError(f"there is nothing to view in {outline(image)}: give an image of numbers")
+        raise ResampError(f"there is nothing to view in {array_text(image)}: give an image of numbers")
     image = palettes.as_codes(image) if is_labels else palettes.as_colours(image)
     parts = {axis: slice(named.get(axis, 0), named.get(axis, 0) + 1) for axis in "TCQ"}
     axis = colours.channel_axis(image)
@@ -112,7 +112,7 @@ def _named_indices(image: Raster, at: Sequence[tuple[str, int]]) -> dict[str, in
         if letter == "S" or not -length <= index < length:
             held = f"0 to {length - 1}" if axis in image.axes and letter != "S" else "no such axis"
             asked = f"{letter.lower()}={index}"
-            raise ResampError(f"`at` asks for {asked}, but the input ({outline(image)}) has {held}")
+            raise ResampError(f"`at` asks for {asked}, but the input ({array_text(image)}) has {held}")
         indices[axis] = index % length
     return indices
 

@@ -104,7 +104,7 @@ class _Picture(LazyArray):
         with self._lock:
             if self._pixels is None:
                 # Its caller has budgeted for the picture alone, not for the reads that make it.
-                with settings.using(granted=False):
+                with settings.override(memory_granted=False):
                     self._pixels = draw(self.scene, self.threads)
                 self._pixels.flags.writeable = False
         return self._pixels[region]

@@ -128,8 +128,8 @@ def test_resizes(shell, monkeypatch, seed):
         if "mean" not in steps:
             results["array"] = finish(resamp.resize(before, **attributes), steps, white)
         with monkeypatch.context() as patch:
-            patch.setattr(passes, "BAND", 300)
-            patch.setattr(passes, "_BANDED_FROM", 0)
+            patch.setattr(passes, "BAND_ELEMENTS", 300)
+            patch.setattr(passes, "_BANDING_THRESHOLD_BYTES", 0)
             results["bands"] = image.to_numpy()
         assert_all_same(results, expected, steps)
 

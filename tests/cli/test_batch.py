@@ -83,7 +83,7 @@ def test_files_too_large_to_share_the_memory_take_turns(shell, names, monkeypatc
         return written
 
     monkeypatch.setattr(resamp.api.writing, "write", counted)
-    monkeypatch.setattr("resamp.pipeline.machine.available", lambda: 100_000)
+    monkeypatch.setattr("resamp.pipeline.machine.available_bytes", lambda: 100_000)
     shell("resize --out-dir out --scale 2 --threads 4", *names)
     assert counts == [1] * 4
 

@@ -31,10 +31,10 @@ def test_a_bar_appears_on_a_terminal_and_is_erased(monkeypatch, is_terminal):
     monkeypatch.setattr(sys, "stderr", screen)
     console.reset()
     with console.progress("quick"):
-        settings.report(1, 2)
+        settings.report_progress(1, 2)
     monkeypatch.setattr(console, "BAR_DELAY", 0)
     with console.progress("slow"):
-        settings.report(1, 2)
+        settings.report_progress(1, 2)
         deadline = time.monotonic() + (20 if is_terminal else 0.05)
         while "50%" not in screen.getvalue() and time.monotonic() < deadline:
             time.sleep(0.01)

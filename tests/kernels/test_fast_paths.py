@@ -199,7 +199,7 @@ def test_compiled_taps_are_those_of_numpy(monkeypatch, like):
         given = {"scales": [rng.uniform(0.3, 3)], "mode": mode, "like": like}
         given["antialias"] = None if mode == "nearest" else int(rng.integers(2))
         with monkeypatch.context() as patch:  # even a ratio of 16 digits is worked out natively
-            patch.setattr(taps, "filter_values", None)
+            patch.setattr(taps, "unnormalised_taps", None)
             compiled = resamp.resize(x, **given)
         plan = plan_resize(x.shape, x.dtype, resolve_spec(**given))
         with monkeypatch.context() as patch:

@@ -46,7 +46,7 @@ def test_weights_are_made_in_compiled_code_and_agree_with_numpy(monkeypatch, mod
         resize_spec(mode=mode, sizes=[61, 20]),
     )
     with monkeypatch.context() as patch:
-        patch.delattr(taps, "filter_values")
+        patch.delattr(taps, "unnormalised_taps")
         compiled = resamp.resize(x, mode=mode, sizes=[61, 20])
     monkeypatch.setitem(filters.FILTERS, mode, filters.FILTERS[mode]._replace(is_compiled=False))
     monkeypatch.setattr(plans, "bind_resizer", plans.Resizer)

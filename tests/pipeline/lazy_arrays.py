@@ -1,7 +1,7 @@
 """Lazy arrays for the tests of the tiler, the budget and the cluster."""
 
 from resamp.core.arrays import LazyArray
-from resamp.core.plan import Planned
+from resamp.core.plan import PlannedArray
 from resamp.core.spec import resize_spec
 from resamp.plans.resize import plan_resize
 
@@ -23,4 +23,4 @@ class Watched(LazyArray):
 
 
 def resized(data, **attributes):
-    return Planned(data, plan_resize(data.shape, data.dtype, resize_spec(**attributes)))
+    return PlannedArray(data, plan_resize(data.shape, data.dtype, resize_spec(**attributes)))

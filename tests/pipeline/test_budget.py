@@ -10,7 +10,7 @@ from pipeline.support import noise, refused, succeeds
 from resamp import ResampError, limits
 from resamp.core import settings
 from resamp.pipeline import budget, machine
-from resamp.pipeline.stream import blocks, load
+from resamp.pipeline.stream import iter_blocks, load
 from resamp.runtime import cgroups
 
 MIB = 2**20
@@ -42,23 +42,23 @@ def test_what_is_no_size(text):
 
 
 def test_the_least_budget_that_is_named_would_do(monkeypatch):
-    monkeypatch.setattr(machine, "resident", lambda: 100 * MIB)
+    monkeypatch.setattr(machine, "resident_bytes", lambda: 100 * MIB)
     data = resized(Watched(noise((20, 30, 40))), scales=[2, 2, 2])
     with limits("100M"), pytest.raises(ResampError, match="too small") as refusal:
-        blocks(data, reserve=50 * MIB)
+        iter_blocks(data, reserve=50 * MIB)
     least = int(re.search(r"`max_memory='(\d+)M'`$", str(refusal.value))[1])
     with limits(f"{least}M"):
-        assert list(blocks(data, reserve=50 * MIB))
+        assert list(iter_blocks(data, reserve=50 * MIB))
     with limits(f"{least - 6}M"), pytest.raises(ResampError):
-        blocks(data, reserve=50 * MIB)
+        iter_blocks(data, reserve=50 * MIB)
 
 
 def test_limits_nest_and_end():
     with limits("1G"):
         with limits(scratch="elsewhere"):
-            assert budget.explicit() == 2**30
+            assert budget.user_limit() == 2**30
         assert settings.current().scratch is None
-    assert budget.explicit() is None
+    assert budget.user_limit() is None
 
 
 def system(root, monkeypatch, files):
@@ -96,10 +96,10 @@ def test_the_default_is_half_of_what_the_machine_or_container_has(
     files, free, tmp_path, monkeypatch
 ):
     system(tmp_path, monkeypatch, files)
-    assert budget.allowance(0) == free // 2
-    assert budget.allowance(free) == free
+    assert budget.request_allowance(0) == free // 2
+    assert budget.request_allowance(free) == free
     with pytest.raises(ResampError, match="this machine has"):
-        budget.allowance(free + 1)
+        budget.request_allowance(free + 1)
 
 
 def test_loading_more_than_the_machine_has_is_refused():

@@ -11,7 +11,7 @@ from pipeline.support import TURN, assert_same_bits, noise
 from resamp.core.regions import split, whole
 from resamp.pipeline import stream
 from resamp.pipeline.budget import MIB
-from resamp.pipeline.buffers import Buffers
+from resamp.pipeline.buffers import BufferPool
 from resamp.pipeline.rawfile import RawFile
 from resamp.pipeline.tiler import Tiler
 from resamp.plans import views
@@ -36,7 +36,7 @@ def image(request, tmp_path_factory):
 
 
 def test_memory_is_lent_again_only_when_no_view_is_left():
-    buffers = Buffers()
+    buffers = BufferPool()
     corner = buffers.lend((8, 8), X.dtype)[4:, 4:].T
     address = corner.ctypes.data
     second = buffers.lend((8, 8), X.dtype)
@@ -46,7 +46,7 @@ def test_memory_is_lent_again_only_when_no_view_is_left():
 
 
 def test_a_stream_reads_its_tiles_into_the_same_memory(image, monkeypatch):
-    monkeypatch.setattr(stream, "COMFORTABLE", 5 * MIB)
+    monkeypatch.setattr(stream, "COMFORTABLE_BYTES", 5 * MIB)
     memories, read = [], RawFile.read
 
     def watched(self, region, out=None):
@@ -55,7 +55,7 @@ def test_a_stream_reads_its_tiles_into_the_same_memory(image, monkeypatch):
 
     monkeypatch.setattr(RawFile, "read", watched)
     with resamp.limits("99G"):
-        for _ in stream.blocks(image.resize(scale=(2, 2, 1)).data):
+        for _ in stream.iter_blocks(image.resize(scale=(2, 2, 1)).data):
             pass
     assert len(memories) > 16 and len(set(map(id, memories))) <= 3
     assert all(memory is not None for memory in memories)
@@ -64,10 +64,10 @@ def test_a_stream_reads_its_tiles_into_the_same_memory(image, monkeypatch):
 @pytest.mark.parametrize("keeps", [False, True])
 @pytest.mark.parametrize("job", JOBS)
 def test_blocks_have_the_bits_of_the_whole_even_if_they_are_kept(job, keeps, image, monkeypatch):
-    monkeypatch.setattr(stream, "COMFORTABLE", 8 * MIB)
+    monkeypatch.setattr(stream, "COMFORTABLE_BYTES", 8 * MIB)
     data = JOBS[job](image)
     with resamp.limits("99G"):
-        found = [(at, block if keeps else block.copy()) for at, block in stream.blocks(data)]
+        found = [(at, block if keeps else block.copy()) for at, block in stream.iter_blocks(data)]
     expected = np.asarray(data)
     assert len(found) > 2
     for region, block in found:
@@ -77,7 +77,7 @@ def test_blocks_have_the_bits_of_the_whole_even_if_they_are_kept(job, keeps, ima
 @pytest.mark.parametrize("allowance", [2 * MIB, 3 * MIB, 5 * MIB])
 @pytest.mark.parametrize("job", ["shrink", "steps", "views"])
 def test_what_is_kept_stays_within_the_allowance(job, allowance, image):
-    chain, results = Tiler(JOBS[job](image), threads=1), Buffers()
+    chain, results = Tiler(JOBS[job](image), threads=1), BufferPool()
     regions = list(split(whole(chain.shape), (*chain.shape[:-3], 24, *chain.shape[-2:])))
     block = chain.fill(regions[0], allowance).nbytes
     chain.release()

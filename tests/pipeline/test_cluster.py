@@ -199,7 +199,7 @@ def test_the_scheduler_needs_only_dask(tmp_path):
 
 
 def test_there_is_one_task_for_each_shard(two_workers, tmp_path, monkeypatch):
-    monkeypatch.setattr(cluster, "BATCH", 5)
+    monkeypatch.setattr(cluster, "TASKS_PER_BATCH", 5)
     with distributed.get_task_stream(two_workers.client) as stream:
         job().write("out.zarr", chunks=16, scheduler=two_workers.address)
     tasks = [task for task in stream.data if task["key"].startswith("block")]
@@ -262,12 +262,12 @@ def test_a_killed_worker_changes_nothing(two_workers, tmp_path):
 
 def test_a_result_that_died_with_the_last_worker_is_not_awaited_for_ever(started, monkeypatch):
     started.staff(1)
-    with cluster.connected(started.address) as client:
+    with cluster.connect(started.address) as client:
         monkeypatch.setattr(cluster, "CONNECT_SECONDS", 1)
         future = client.submit(abs, -1)
         assert future.exception(timeout=30) is None
         kill(*started.workers)
-        assert cluster._result(future) is cluster._NOT_YET
+        assert cluster._fetch_result(future) is cluster._NOT_YET
 
 
 @pytest.mark.parametrize("lost", ["workers", "scheduler"])
@@ -293,15 +293,15 @@ def test_a_scheduler_lost_during_a_fetch_or_a_submission_is_no_failed_worker(tmp
     machines = Cluster(tmp_path)
     try:
         machines.staff(1)
-        with cluster.connected(machines.address) as client:
+        with cluster.connect(machines.address) as client:
             future = client.submit(abs, -1)
             assert future.exception(timeout=30) is None
             kill(machines.scheduler)
             with pytest.raises(ResampError, match="scheduler went away"):
-                while cluster._result(future) is cluster._NOT_YET:
+                while cluster._fetch_result(future) is cluster._NOT_YET:
                     pass
         with pytest.raises(ResampError, match="scheduler went away"):
-            cluster.submit(client, SimpleNamespace(key="recipe"), [0])
+            cluster.submit_blocks(client, SimpleNamespace(key="recipe"), [0])
     finally:
         machines.stop()
 
@@ -344,7 +344,7 @@ def test_ten_terabytes_are_few_tasks_and_a_small_recipe():
     data = resized(RawFile("in.raw", 0, (5000, 32768, 32768), "u2"), scales=[1.0] * 3)
     [level] = layout.lay_out(Image(data, "ZYX"), None, None)
     assert 10_000 < level.shard_count < 50_000
-    recipe = cluster.Recipe(
+    recipe = cluster.BlockJob(
         data, level.shard, ShardWriter("out.zarr", level.chunks, level.shard), 4
     )
     assert len(pickle.dumps(recipe)) < 4000

@@ -81,8 +81,8 @@ def test_so_does_a_warp_by_a_grid_in_memory():
 
 @pytest.mark.parametrize("name", ["out.npy", "out.zarr"])
 def test_a_dask_array_is_written_in_blocks(name, tmp_path, monkeypatch):
-    monkeypatch.setattr("resamp.pipeline.budget.SMALL", 0)
-    monkeypatch.setattr("resamp.pipeline.stream.COMFORTABLE", 2**20)
+    monkeypatch.setattr("resamp.pipeline.budget.SMALL_JOB_BYTES", 0)
+    monkeypatch.setattr("resamp.pipeline.stream.COMFORTABLE_BYTES", 2**20)
     monkeypatch.setattr("resamp.formats.zarr.layout.SHARD_CHUNKS", 2)
     x, done = noise((64, 128, 256), "float32"), []
     lazy = resamp.resize(da.from_array(x, (16, 128, 256)), scales=[1, 1, 0.9], mode="linear")

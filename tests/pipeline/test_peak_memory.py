@@ -74,7 +74,7 @@ def test_the_least_budget_holds_and_gives_the_in_memory_bits(job, volume, monkey
     assert peak < volume.nbytes or command == "clip"
 
     # Any job counts as small, and so runs in one piece.
-    monkeypatch.setattr("resamp.pipeline.budget.SMALL", 2**40)
+    monkeypatch.setattr("resamp.pipeline.budget.SMALL_JOB_BYTES", 2**40)
     succeeds(command, source, "whole.npy", *(flag for flag in flags if "levels" not in flag))
     assert_same_bits(resamp.read(out).data, np.load("whole.npy"))
 

@@ -36,8 +36,8 @@ def test_any_tile_and_any_band_has_the_bits_of_the_whole(seed, monkeypatch):
     axes, shape, dtype = [("YXS", (27, 31, 3), "u1"), ("ZCYX", (11, 2, 17, 19), "u2")][seed % 2]
     values, steps = noise(shape, dtype, seed), random_steps(rng, axes)
     expected = resamp.Image(values, axes, GEOMETRY).resize(**steps).to_numpy()
-    monkeypatch.setattr(passes, "BAND", 200)
-    monkeypatch.setattr(passes, "_BANDED_FROM", 200)
+    monkeypatch.setattr(passes, "BAND_ELEMENTS", 200)
+    monkeypatch.setattr(passes, "_BANDING_THRESHOLD_BYTES", 200)
     lazy = resamp.Image(Watched(values), axes, GEOMETRY).resize(**steps)
     assert_same_bits(pickle.loads(pickle.dumps(lazy.data)), expected)
     for _ in range(5):

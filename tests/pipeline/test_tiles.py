@@ -14,13 +14,13 @@ from pipeline.support import (
 )
 from resamp import ResampError, limits
 from resamp.core import settings
-from resamp.core.plan import Planned
+from resamp.core.plan import PlannedArray
 from resamp.core.regions import whole
 from resamp.core.spec import sample_spec
 from resamp.pipeline import budget, disk, rawfile, sequential, stream
 from resamp.pipeline import tiler as chain
 from resamp.pipeline.rawfile import RawFile
-from resamp.pipeline.stream import blocks, load
+from resamp.pipeline.stream import iter_blocks, load
 from resamp.pipeline.tiler import Tiler
 from resamp.plans import warp
 from resamp.plans.clip import ClipPlan
@@ -33,12 +33,12 @@ def tight(monkeypatch):
     """Makes small arrays stream: call it with the bytes that work may hold."""
 
     def allow(nbytes):
-        monkeypatch.setattr(budget, "SMALL", 0)
-        monkeypatch.setattr(chain, "LEAST_TILE", 6000)
-        monkeypatch.setattr(stream, "LEAST_BLOCK", 1500)
+        monkeypatch.setattr(budget, "SMALL_JOB_BYTES", 0)
+        monkeypatch.setattr(chain, "MIN_TILE_BYTES", 6000)
+        monkeypatch.setattr(stream, "MIN_BLOCK_BYTES", 1500)
         monkeypatch.setattr(warp, "POINT_BYTES", 0)
         monkeypatch.setattr(sequential, "PIECE_BYTES", 1024)
-        monkeypatch.setattr(budget, "allowance", lambda least, *_, **__: max(least, nbytes))
+        monkeypatch.setattr(budget, "request_allowance", lambda least, *_, **__: max(least, nbytes))
 
     return allow
 
@@ -54,7 +54,7 @@ def test_a_tiled_resize_has_the_bits_of_the_whole(seed, tight):
     data = resized(source, **attributes)
     tight(x.nbytes // 3)
     found = np.zeros(data.shape, data.dtype)
-    for region, block in blocks(data, (2, 5, 7) if seed % 2 else None):
+    for region, block in iter_blocks(data, (2, 5, 7) if seed % 2 else None):
         found[region] = block
     assert_same_bits(found, resamp.resize(x, **attributes))
     assert len(source.regions) > 1 or source.sizes[0] < x.size // 3
@@ -71,7 +71,7 @@ def test_filters_and_steps_in_tiles_have_the_bits_of_the_whole(method, keywords,
         **keywords
     ).data
     found, count = np.zeros_like(expected), 0
-    for region, block in blocks(data, (1, 9, 13, 11)):
+    for region, block in iter_blocks(data, (1, 9, 13, 11)):
         found[region], count = block, count + 1
     assert_same_bits(found, expected)
     assert count > 1 or len(source.regions) > 1
@@ -80,14 +80,14 @@ def test_filters_and_steps_in_tiles_have_the_bits_of_the_whole(method, keywords,
 def test_blocks_without_a_unit_join_into_the_raw_array(tight):
     x = noise((5, 30, 40))
     tight(2000)
-    parts = [block.tobytes() for _, block in blocks(Watched(x))]
+    parts = [block.tobytes() for _, block in iter_blocks(Watched(x))]
     assert len(parts) > 5
     assert b"".join(parts) == x.tobytes()
 
 
 def test_blocks_are_whole_units(tight):
     tight(6000)
-    regions = [region for region, _ in blocks(Watched(noise((3, 50, 40))), (1, 8, 40))]
+    regions = [region for region, _ in iter_blocks(Watched(noise((3, 50, 40))), (1, 8, 40))]
     assert len(regions) > 3
     for z, y, x in regions:
         assert (z.stop - z.start, y.start % 8, x) == (1, 0, slice(0, 40))
@@ -96,14 +96,14 @@ def test_blocks_are_whole_units(tight):
 
 def test_an_array_in_memory_comes_out_native_and_contiguous():
     x = noise((6, 7, 8)).astype(">u2").T
-    [(_, block)] = blocks(x)
+    [(_, block)] = iter_blocks(x)
     assert block.flags.c_contiguous
     assert_same_bits(block, x.astype("=u2", order="C"))
 
 
 def test_a_small_job_is_one_read():
     source = Watched(noise((20, 30, 40)))
-    assert len(list(blocks(resized(source, scales=[2, 2, 2])))) == 1
+    assert len(list(iter_blocks(resized(source, scales=[2, 2, 2])))) == 1
     assert source.regions == [whole(source.shape)]
 
 
@@ -151,7 +151,7 @@ def test_a_stream_that_is_needed_backwards_is_copied_once(tight, tmp_path):
 
 def warped(source, points, mode="linear", padding="zeros"):
     spec = sample_spec(mode, padding)
-    return Planned(source, WarpPlan(source.shape, source.dtype, (1, 2, 3), points, spec))
+    return PlannedArray(source, WarpPlan(source.shape, source.dtype, (1, 2, 3), points, spec))
 
 
 @pytest.mark.parametrize(
@@ -164,7 +164,7 @@ def test_a_warp_reads_only_what_each_tile_touches(mode, padding, tight):
     expected = np.asarray(warped(source.values, points, mode, padding))
     tight(source.nbytes // 4)
     found = np.zeros_like(expected)
-    for region, block in blocks(warped(source, points, mode, padding)):
+    for region, block in iter_blocks(warped(source, points, mode, padding)):
         found[region] = block
     assert_same_bits(found, expected)
     assert max(source.sizes) <= source.values.size // 4
@@ -196,7 +196,7 @@ def test_a_warps_source_is_read_once_when_it_fits(tight):
     source = Watched(noise((1, 20, 20, 20), "float32"))
     points = AffinePoints(TURN, (60, 60, 60), False)
     tight(4 * source.nbytes)
-    parts = [block.tobytes() for _, block in blocks(warped(source, points))]
+    parts = [block.tobytes() for _, block in iter_blocks(warped(source, points))]
     assert len(parts) > 4
     assert b"".join(parts) == np.asarray(warped(source.values, points)).tobytes()
     assert source.regions == [whole(source.shape)]
@@ -204,7 +204,7 @@ def test_a_warps_source_is_read_once_when_it_fits(tight):
 
 def test_steps_chain(tight):
     x = noise((30, 31, 32), "float32")
-    clipped = Planned(Watched(x), ClipPlan(x.shape, x.dtype, 20, 200))
+    clipped = PlannedArray(Watched(x), ClipPlan(x.shape, x.dtype, 20, 200))
     tight(x.nbytes // 5)
     found = load(resized(clipped, scales=[0.4] * 3, mode="cubic"))
     assert_same_bits(found, resamp.resize(x.clip(20, 200), scales=[0.4] * 3, mode="cubic"))
@@ -213,10 +213,10 @@ def test_steps_chain(tight):
 def test_memory_beyond_comfort_is_used_only_to_save_rereading(tight, monkeypatch):
     x = noise((64, 64, 64))
     tight(100 * x.nbytes)
-    monkeypatch.setattr(stream, "COMFORTABLE", x.nbytes // 2)
+    monkeypatch.setattr(stream, "COMFORTABLE_BYTES", x.nbytes // 2)
     by_plane, at_once = Watched(x, (1, 64, 64)), Watched(x, (64, 16, 16))
     for source in (by_plane, at_once):
-        assert b"".join(block.tobytes() for _, block in blocks(source)) == x.tobytes()
+        assert b"".join(block.tobytes() for _, block in iter_blocks(source)) == x.tobytes()
     assert len(by_plane.regions) > 4
     assert len(at_once.regions) == 1
 
@@ -229,7 +229,7 @@ def test_chunks_that_every_block_needs_are_decoded_once_into_a_copy(tight, tmp_p
     def chunks_decoded():
         source = Watched(x, (32, 16, 16))
         with limits(scratch=tmp_path):
-            found = blocks(resized(source, scales=[1.5] * 3, mode="linear"))
+            found = iter_blocks(resized(source, scales=[1.5] * 3, mode="linear"))
             assert b"".join(block.tobytes() for _, block in found) == expected
         numbers = np.arange(24).reshape(4, 6).repeat(16, 0).repeat(16, 1)
         return sum(len(np.unique(numbers[region[1:]])) for region in source.regions)
@@ -242,7 +242,7 @@ def test_chunks_that_every_block_needs_are_decoded_once_into_a_copy(tight, tmp_p
 def test_blocks_hold_every_element_once(tight):
     x = noise((20, 30, 40))
     tight(10_000)
-    sums = [block.sum() for _, block in blocks(Watched(x))]
+    sums = [block.sum() for _, block in iter_blocks(Watched(x))]
     assert len(sums) > 4
     assert sum(sums) == x.sum()
 
@@ -257,7 +257,7 @@ def test_raw_files_read_any_region(stored, gap, tmp_path, monkeypatch):
     (tmp_path / "raw").write_bytes(b"header" + x.tobytes())
     data = RawFile(tmp_path / "raw", 6, x.shape, stored)
     for region in [whole(x.shape), *(random_region(rng, x.shape) for _ in range(40))]:
-        with settings.using(threads=2):
+        with settings.override(threads=2):
             assert_same_bits(data.read(region), x[region].astype(data.dtype))
 
 

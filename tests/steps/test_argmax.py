@@ -17,8 +17,8 @@ from resamp.pipeline import passes
 def test_arrays_against_the_oracle(seed, monkeypatch):
     rng = np.random.default_rng(seed)
     if seed % 2:
-        monkeypatch.setattr(passes, "BAND", 3000)
-        monkeypatch.setattr(passes, "_BANDED_FROM", 0)
+        monkeypatch.setattr(passes, "BAND_ELEMENTS", 3000)
+        monkeypatch.setattr(passes, "_BANDING_THRESHOLD_BYTES", 0)
     for _ in range(12):
         rank, classes = pick(rng, [2, 2, 3]), pick(rng, [1, 2, 19, 300])
         longest = 40 if rank == 2 and classes < 300 else 8
@@ -67,8 +67,8 @@ def test_the_scores_are_never_held_at_the_outputs_size(way, rng):
 
 @pytest.mark.parametrize("mode", ["linear", "nearest", "bspline"])
 def test_a_warp_is_the_argmax_of_its_scores(mode, rng, monkeypatch):
-    monkeypatch.setattr(passes, "BAND", 2000)
-    monkeypatch.setattr(passes, "_BANDED_FROM", 0)
+    monkeypatch.setattr(passes, "BAND_ELEMENTS", 2000)
+    monkeypatch.setattr(passes, "_BANDING_THRESHOLD_BYTES", 0)
     image = Image(noise(rng, (5, 9, 20, 30), "int16"), "CZYX", None, {"scaling": (-2, 1)})
     for given in ({"rotate": "x=20"}, {"flow": rng.normal(0, 1, (9, 20, 30, 3))}):
         labels = image.warp(**given, mode=mode, argmax=True)

@@ -10,9 +10,9 @@ from typing import TYPE_CHECKING
 import numpy as np
 
 from resamp.core.arrays import Array
-from resamp.core.dtypes import convert, full_range, scaled
+from resamp.core.dtypes import convert, full_range, apply_scaling
 from resamp.core.raster import Geometry, Raster
-from resamp.core.units import METRES
+from resamp.core.units import METRES_PER_UNIT
 from resamp.plans import views
 from resamp.plans.pixelwise import Pixelwise
 
@@ -26,8 +26,8 @@ RAS_TO_LPS = np.diag([-1.0, -1.0, 1.0, 1.0])
 
 
 def in_unit(geometry: Geometry, unit: str) -> Geometry:
-    """Convert the geometry to another unit of length. Both units must be in ``METRES``."""
-    factor = METRES[geometry.unit or ""] / METRES[unit]
+    """Convert the geometry to another unit of length. Both units must be in ``METRES_PER_UNIT``."""
+    factor = METRES_PER_UNIT[geometry.unit or ""] / METRES_PER_UNIT[unit]
     return replace(geometry, affine=np.diag([factor] * 3 + [1.0]) @ geometry.affine, unit=unit)
 
 
@@ -57,7 +57,7 @@ def real_values(image: Raster) -> tuple[Raster, list[str]]:
     if image.scaling == (1, 0):
         return image, []
     dtype = np.result_type(image.dtype, np.float32)
-    data = views.mapped(image.data, partial(scaled, image.scaling), dtype)
+    data = views.mapped(image.data, partial(apply_scaling, image.scaling), dtype)
     note = f"it has no scl_slope, so the real values are stored, as {dtype}"
     result = image.with_real_values(data)
     if (nodata := result.metadata.nodata) is not None:  # Round it as the pixels are rounded.

@@ -5,10 +5,10 @@ from dataclasses import replace
 import numpy as np
 
 from resamp.core.errors import ResampError
-from resamp.core.metadata import Metadata, SourceGrid, regridded
+from resamp.core.metadata import Metadata, SourceGrid, regrid_metadata
 from resamp.core.raster import Raster
 from resamp.core.regrid import Regrid
-from resamp.options.geometry import check_letters, parse_layout
+from resamp.options.geometry import check_axis_letters, parse_layout
 from resamp.plans import views
 
 # An axis of at most this length may be guessed to hold channels.
@@ -44,7 +44,7 @@ def check_axes(axes: str, shape: tuple[int, ...], source: str) -> None:
     if len(axes) != len(shape):
         lengths = "×".join(map(str, shape))
         raise ResampError(f"{source} names {len(axes)} axes, but there are {len(shape)}: {lengths}")
-    check_letters(axes, source)
+    check_axis_letters(axes, source)
 
 
 def with_layout(image: Raster, layout: str) -> Raster:
@@ -65,7 +65,7 @@ def with_layout(image: Raster, layout: str) -> Raster:
         permutation = np.eye(4)[:, [*map("XYZ".index, old_xyz), 3]]
         geometry = replace(image.geometry, affine=image.geometry.affine @ permutation)
         before = result.lengths | {axis: image.length(axis) for axis in "XYZ" if axis in axes}
-        metadata = regridded(metadata, Regrid(before, result.lengths, permutation))
+        metadata = regrid_metadata(metadata, Regrid(before, result.lengths, permutation))
         result = replace(result, geometry=geometry, metadata=metadata)
     return result
 

@@ -7,7 +7,7 @@ from typing import Any
 import numpy as np
 
 from resamp.core.arrays import Array, Data, LazyArray
-from resamp.core.dtypes import native
+from resamp.core.dtypes import native_dtype
 from resamp.core.errors import ResampError
 from resamp.core.regions import Region
 
@@ -23,7 +23,7 @@ def as_data(values: Any) -> Data:
     if hasattr(values, "filled") and np.any(values.mask):
         raise ResampError("the array's mask would be lost: say what is to be there, with .filled()")
     data = np.asarray(values)
-    return data.astype(native(data.dtype), copy=False)
+    return data.astype(native_dtype(data.dtype), copy=False)
 
 
 class _ChunkedArray(LazyArray):
@@ -32,7 +32,7 @@ class _ChunkedArray(LazyArray):
     def __init__(self, array: Any) -> None:
         if any(map(math.isnan, array.shape)):
             raise ResampError("the Dask array's shape is unknown: call its compute_chunk_sizes()")
-        self.array, self.shape, self.dtype = array, tuple(array.shape), native(array.dtype)
+        self.array, self.shape, self.dtype = array, tuple(array.shape), native_dtype(array.dtype)
         self.is_portable = not hasattr(array, "__dask_graph__")
         self.chunks = array.chunks if self.is_portable else getattr(array, "chunksize", None)
 

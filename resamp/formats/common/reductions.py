@@ -4,9 +4,9 @@ import math
 from collections.abc import Callable
 from functools import partial
 
-from resamp.core.levels import Level, levels_of
-from resamp.core.plan import Plan, Planned
-from resamp.core.regions import extent
+from resamp.core.levels import Level, overviews_of
+from resamp.core.plan import Plan, PlannedArray
+from resamp.core.regions import region_shape
 from resamp.plans import views
 from resamp.plans.pixelwise import PixelwisePlan
 
@@ -16,8 +16,8 @@ def reductions(data: views.Data) -> list[Level]:
 
     If the data are a lazy view of a file, apply the same view to each of the file's levels.
     """
-    if levels_of(data) or not isinstance(data, Planned):
-        return levels_of(data)
+    if overviews_of(data) or not isinstance(data, PlannedArray):
+        return overviews_of(data)
     viewed = (_apply_plan(data.plan, level) for level in reductions(data.source))
     return [level for level in viewed if level and all(level.shape)]
 
@@ -25,7 +25,7 @@ def reductions(data: views.Data) -> list[Level]:
 def _apply_plan(plan: Plan, level: Level) -> Level | None:
     """Apply a view's plan to one level of its source. Return None if the level cannot follow it."""
     # For each axis: the level's length, and its pixel size and first centre in full-size pixels.
-    axes = list(zip(level.shape, level.steps, level.firsts, strict=True))
+    axes = list(zip(level.shape, level.steps, level.first_centres, strict=True))
     view: Callable[[views.Data], views.Data]
     if isinstance(plan, views.TransposePlan):
         axes = [axes[k] for k in plan.order]
@@ -49,14 +49,14 @@ def _apply_plan(plan: Plan, level: Level) -> Level | None:
         axes = [
             (length, step, first + level_part.start * step - part.start)
             for length, (_, step, first), level_part, part in zip(
-                extent(region), axes, region, parts, strict=True
+                region_shape(region), axes, region, parts, strict=True
             )
         ]
         view = partial(views.window, region=region)
     else:
         return None
-    shape, steps, firsts = zip(*axes, strict=True)
-    return Level(shape, partial(_open_view, view, level.open), steps, firsts, level.is_stored)
+    shape, steps, first_centres = zip(*axes, strict=True)
+    return Level(shape, partial(_open_view, view, level.open), steps, first_centres, level.is_stored)
 
 
 def _covering_slice(part: slice, length: int, step: float, first: float) -> slice:

@@ -13,7 +13,7 @@ import numpy as np
 from resamp.core import bids
 from resamp.core.arrays import Array
 from resamp.core.raster import Raster
-from resamp.core.text import file_text
+from resamp.core.text import decode_text_file
 from resamp.formats.common.conversions import noting_unread
 from resamp.formats.fields.private_fields import clean_json
 
@@ -147,7 +147,7 @@ def _read_table(path: str) -> Array | None:
 
 def _parse_table(content: bytes) -> Array:
     """Parse rows of numbers with spaces, commas or semicolons between them, and # comments."""
-    lines = (line.partition("#")[0].strip(" \t,;") for line in file_text(content).splitlines())
+    lines = (line.partition("#")[0].strip(" \t,;") for line in decode_text_file(content).splitlines())
     try:
         return np.array([re.split(r"[\s,;]+", line) for line in lines if line], float)
     except ValueError:

@@ -11,7 +11,7 @@ from contextlib import suppress
 
 import numpy as np
 
-from resamp.core.metadata import SourceGrid, densities
+from resamp.core.metadata import SourceGrid, rescale_resolution
 from resamp.core.raster import Raster
 
 # What precedes the EXIF block in a JPEG segment, and in some other files.
@@ -264,7 +264,7 @@ def _regrid_resolution(
         for tag in tags:
             directory.remove(tag)
         return False
-    for tag, dots in zip(tags, densities((x or y, y or x), source.index_map), strict=True):
+    for tag, dots in zip(tags, rescale_resolution((x or y, y or x), source.index_map), strict=True):
         directory.set(tag, dots)
     return True
 

@@ -5,9 +5,9 @@ from collections.abc import Iterable, Sequence
 import numpy as np
 
 from resamp.core.arrays import Array
-from resamp.core.metadata import known
+from resamp.core.metadata import declared_fields
 from resamp.core.raster import Geometry
-from resamp.core.text import in_words
+from resamp.core.text import join_words
 from resamp.formats.contract import Fitted
 from resamp.formats.fields import exif, xmp
 
@@ -23,7 +23,7 @@ def loss_warning(format_name: str, fitted: Fitted) -> str | None:
     luts, colors = image.metadata.luts, image.metadata.channel_colors
     if luts and "channel_colors" in kept and np.array_equal(ramps(colors), luts):
         kept.add("luts")
-    lost = [rule.title for rule, _ in known(image.metadata) if rule.title and rule.key not in kept]
+    lost = [rule.title for rule, _ in declared_fields(image.metadata) if rule.title and rule.key not in kept]
     if image.metadata.color in ("cmyk", "lab") and "color" not in kept:
         lost.insert(0, f"the colour space ({image.metadata['color']})")
     if image.scaling != (1, 0) and "scaling" not in kept:
@@ -33,7 +33,7 @@ def loss_warning(format_name: str, fitted: Fitted) -> str | None:
     if xmp.declares_video(image.metadata.xmp or b""):
         lost.append("the motion photo's video")
     lost = _lost_geometry(image.geometry, fitted) + lost + (image.metadata.unread or [])
-    parts = [f"this {format_name} output does not carry {in_words(lost)}"] if lost else []
+    parts = [f"this {format_name} output does not carry {join_words(lost)}"] if lost else []
     if fitted.notes:
         parts.append(("" if lost else f"{format_name} output: ") + "; ".join(fitted.notes))
     stale = list(image.metadata.dropped or ())
@@ -42,7 +42,7 @@ def loss_warning(format_name: str, fitted: Fitted) -> str | None:
     if "xmp" in kept:
         stale += xmp.dropped_fields(image)
     if stale:
-        parts.append(f"dropped, as untrue of the new grid: {in_words(list(dict.fromkeys(stale)))}")
+        parts.append(f"dropped, as untrue of the new grid: {join_words(list(dict.fromkeys(stale)))}")
     return "; ".join(parts) or None
 
 

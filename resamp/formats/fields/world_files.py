@@ -11,7 +11,7 @@ import numpy as np
 from resamp.core.arrays import Array
 from resamp.core.errors import warn
 from resamp.core.raster import Geometry, Raster
-from resamp.core.text import file_text
+from resamp.core.text import decode_text_file
 from resamp.formats.common.conversions import noting_unread
 
 FORMATS = ("TIFF", "PNG", "JPEG", "BMP", "GIF", "WebP", "JPEG 2000")
@@ -102,7 +102,7 @@ def _parse_affine(content: bytes) -> Array | None:
     """Parse a world file into a 4×4 affine. Return None unless it is finite and invertible."""
     affine = np.eye(4)
     try:
-        words = file_text(content).replace(",", ".").split()[:6]
+        words = decode_text_file(content).replace(",", ".").split()[:6]
         affine[_STORED_ENTRIES] = np.array(words, float).reshape(3, 2).T
     except ValueError:
         return None

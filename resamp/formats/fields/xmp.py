@@ -4,7 +4,7 @@ import re
 
 import numpy as np
 
-from resamp.core.metadata import densities
+from resamp.core.metadata import rescale_resolution
 from resamp.core.raster import Raster
 from resamp.formats.fields.exif import source_grid
 
@@ -86,7 +86,7 @@ def _update_xmp(image: Raster) -> tuple[bytes, list[str]]:
         if source.index_map is None:
             stale.append(name % b"[XY]")
         elif x > 0 and y > 0:
-            new = densities((x, y), source.index_map)
+            new = rescale_resolution((x, y), source.index_map)
             packet = _scale_properties(packet, name % b"X", new[0] / x)
             packet = _scale_properties(packet, name % b"Y", new[1] / y)
     packet = remove_properties(packet, b"xmp:Thumbnails")[0]

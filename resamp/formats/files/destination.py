@@ -7,10 +7,10 @@ from dataclasses import replace
 
 from resamp.core import settings
 from resamp.core.errors import ResampError, warn
-from resamp.core.metadata import Metadata, counted
+from resamp.core.metadata import Metadata, drop_mismatched_lists
 from resamp.core.plan import paths_of
 from resamp.core.raster import Raster
-from resamp.core.text import in_words
+from resamp.core.text import join_words
 from resamp.formats.common.conversions import noting_unread
 from resamp.formats.contract import Fitted, WriteOptions, Writer
 from resamp.formats.fields.losses import loss_warning
@@ -39,7 +39,7 @@ _ICC_COLOUR_SPACE_FIELD = slice(16, 20)
 def _unsupported_option_message(name: str, option: str) -> str:
     """Say that a format does not take an option, and which formats do."""
     cause = "cannot hold a pyramid" if option == "levels" else "has no use for it"
-    suffixes = in_words(writable_suffixes(option), "or")
+    suffixes = join_words(writable_suffixes(option), "or")
     return f"`{option}` does not apply to {name}, which {cause}: drop it, or write {suffixes}"
 
 
@@ -117,7 +117,7 @@ class Destination:
         if len(files := paths_of(image.data)) > 1:
             refuse_replacing(self.options.path, files)
         image = Raster(
-            image.data, image.axes, image.geometry, counted(image.metadata, image.lengths)
+            image.data, image.axes, image.geometry, drop_mismatched_lists(image.metadata, image.lengths)
         )
         if not self.keeps_private:
             image = without_private(image)
@@ -169,14 +169,14 @@ class Destination:
         options, data = self.options, fitted.image.data
         if not options.resume:
             assume_compressible = options.overwrite or options.mode == "label"
-            disk.require_compressed(options.path, data.nbytes, assume_compressible)
+            disk.require_disk_compressed(options.path, data.nbytes, assume_compressible)
         with ExitStack() as stack:
             if options.scheduler is not None:
                 from resamp.pipeline import cluster
 
                 cluster.check_source(data)
-                client = stack.enter_context(cluster.connected(options.scheduler))
-                stack.enter_context(settings.using(client=client))
+                client = stack.enter_context(cluster.connect(options.scheduler))
+                stack.enter_context(settings.override(client=client))
             if self.writer.save:
                 self._save_files(fitted)
             elif self.writer.save_folder:

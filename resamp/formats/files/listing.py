@@ -4,8 +4,8 @@ import os
 from collections.abc import Mapping, Sequence
 from typing import IO, Any
 
-from resamp.core.errors import ResampError, quietly
-from resamp.core.text import file_text
+from resamp.core.errors import ResampError, suppress_warnings
+from resamp.core.text import decode_text_file
 from resamp.formats.common.series import SeveralSeries
 from resamp.formats.fields.private_fields import without_patient
 from resamp.formats.files import trees
@@ -26,7 +26,7 @@ def read_file_list(source: FileList) -> list[str]:
                 content: bytes | str = file.read(_MAX_LIST_BYTES + 1)
         else:
             content = source.read(_MAX_LIST_BYTES + 1)
-    text = content if isinstance(content, str) else file_text(content)
+    text = content if isinstance(content, str) else decode_text_file(content)
     if len(content) > _MAX_LIST_BYTES or "\0" in text:
         raise ResampError(
             f"{name} is no list of files: `files_from` takes up to 256 MB of text, with a path on "
@@ -81,7 +81,7 @@ def _split_series(entry: trees.Entry) -> list[trees.Entry]:
     An input that cannot be opened stays one entry, so that it fails when its turn comes.
     """
     try:
-        with quietly():
+        with suppress_warnings():
             open_source(entry.path, **entry.reading)
     except SeveralSeries as several:
         options_by_series = ({**entry.reading, "series": key} for key in several.keys)
@@ -96,6 +96,6 @@ def read_description(entry: trees.Entry) -> str:
 
     The name of a stage position counts as a scene's.
     """
-    with quietly():
+    with suppress_warnings():
         metadata = open_source(entry.path, **entry.reading).metadata
     return without_patient(metadata.series_description or metadata.name or "", metadata)

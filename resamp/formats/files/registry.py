@@ -7,7 +7,7 @@ from contextlib import suppress
 
 from resamp.core import settings
 from resamp.core.errors import ResampError
-from resamp.core.levels import at_level, stored_levels
+from resamp.core.levels import open_overview, stored_levels
 from resamp.core.raster import Raster
 from resamp.formats.common.layout import with_layout
 from resamp.formats.contract import Format, ReadOptions, Writer
@@ -152,7 +152,7 @@ def picked_level(image: Raster, level: int | str | None, path: str) -> Raster:
     if text not in map(str, range(len(levels) + 1)):
         available = f"levels 0 to {len(levels)}" if levels else "no pyramid, only level 0"
         raise ResampError(f"there is no `level={level!r}`: {path} has {available}")
-    return at_level(image, levels[int(text) - 1]) if int(text) else image
+    return open_overview(image, levels[int(text) - 1]) if int(text) else image
 
 
 def open_image(

@@ -15,8 +15,8 @@ import numpy as np
 from resamp.core import settings
 from resamp.core.arrays import LazyArray
 from resamp.core.errors import ResampError
-from resamp.core.levels import offering
-from resamp.core.plan import Planned
+from resamp.core.levels import attach_overviews
+from resamp.core.plan import PlannedArray
 from resamp.core.raster import Raster
 from resamp.formats.common.layout import check_axes, guess_axes, with_layout
 from resamp.formats.common.other_arrays import as_data
@@ -85,7 +85,7 @@ def open_source(
     copy = _TemporaryCopy(start, rest)
     try:
         # The copy is alone in its folder, so an untrusted header can name no other file.
-        with settings.using(trust_paths=False):
+        with settings.override(trust_paths=False):
             image = open_image(copy.path, options._replace(trust_paths=False), layout, level)
     except OutsideFolder:
         raise ResampError(
@@ -110,7 +110,7 @@ def open_source(
         )
         for level_number, level in enumerate(reductions(image.data))
     )
-    return offering(replace(image, data=full), levels)
+    return attach_overviews(replace(image, data=full), levels)
 
 
 def _read_start(source: Any) -> tuple[bytes, IO[bytes] | None]:
@@ -119,7 +119,7 @@ def _read_start(source: Any) -> tuple[bytes, IO[bytes] | None]:
         return bytes(source), None
     with suppress(AttributeError, OSError):  # A pipe is read from where it is.
         source.seek(0)
-    parts, room = [], _BUFFER_BYTES if budget.explicit() is None else _BUFFER_BYTES_UNDER_BUDGET
+    parts, room = [], _BUFFER_BYTES if budget.user_limit() is None else _BUFFER_BYTES_UNDER_BUDGET
     while room > 0 and (part := source.read(min(room, budget.MIB))):
         parts.append(part)
         room -= len(part)
@@ -210,7 +210,7 @@ class _TemporaryCopy:
                 shutil.copyfileobj(rest, file)
 
 
-class _TemporaryCopyArray(Planned):
+class _TemporaryCopyArray(PlannedArray):
     """An array that is read from a temporary copy, and keeps the copy alive while it is needed.
 
     It pickles as the file's bytes. ``level_number`` is its place among the file's reduced versions,

@@ -12,7 +12,7 @@ from resamp.core.arrays import Array, LazyArray
 from resamp.formats.contract import ZLIB_LEVELS, WriteOptions
 from resamp.formats.io.byte_reading import PIECE
 from resamp.pipeline import disk
-from resamp.pipeline.stream import blocks
+from resamp.pipeline.stream import iter_blocks
 from resamp.runtime.threads import ordered_map
 
 # The memory that a writer's queue of pieces may hold, compressed copies included.
@@ -40,7 +40,7 @@ def byte_runs(data: Array | LazyArray, reserve: int = 0) -> Iterator[memoryview]
     Each run of bytes is valid only until the next is asked for. ``reserve`` is how many bytes of
     the memory budget to leave to the caller.
     """
-    for _, block in blocks(data, reserve=reserve):
+    for _, block in iter_blocks(data, reserve=reserve):
         yield block.reshape(-1).view(np.uint8).data
         del block
 

@@ -3,14 +3,14 @@
 from collections.abc import Sequence
 
 from resamp.core.errors import ResampError
-from resamp.options.sides import Sides
+from resamp.options.sides import AxisValues
 
 # The default lengths of a chunk, by axis letter. Any other axis gets 1.
 VOLUME_CHUNK = {"Z": 32, "Y": 128, "X": 128}
 PICTURE_CHUNK = {"Y": 512, "X": 512}
 
 
-def chunk_shape(chunks: Sides[int] | None, axes: str, shape: Sequence[int]) -> tuple[int, ...]:
+def chunk_shape(chunks: AxisValues[int] | None, axes: str, shape: Sequence[int]) -> tuple[int, ...]:
     """Return a chunk's length along each axis. Those that ``chunks`` leaves out get the default."""
     is_volume = "Z" in axes and shape[axes.index("Z")] > 1
     lengths = dict(VOLUME_CHUNK if is_volume else PICTURE_CHUNK)
@@ -19,7 +19,7 @@ def chunk_shape(chunks: Sides[int] | None, axes: str, shape: Sequence[int]) -> t
     return tuple(lengths.get(letter, 1) for letter in axes)
 
 
-def _given_lengths(chunks: Sides[int], axes: str) -> dict[str, int]:
+def _given_lengths(chunks: AxisValues[int], axes: str) -> dict[str, int]:
     """Return the lengths that the user gave, by axis letter."""
     if chunks.every:
         return dict.fromkeys("XYZ", chunks.every)

@@ -5,7 +5,7 @@ from collections.abc import Iterator
 from contextlib import contextmanager
 from typing import Any
 
-from resamp.core.errors import ResampError, ResampWarning, brief
+from resamp.core.errors import ResampError, ResampWarning, summarise_error
 
 # Formats that users bring but we do not read as images. Each has a pattern for its first bytes, and
 # the suffixes that identify it if no pattern matches.
@@ -32,7 +32,7 @@ class Damaged(ResampError):
     """A file is corrupt or truncated: it does not hold what its header says."""
 
     def __init__(self, path: str, cause: object) -> None:
-        self.path, self.cause = path, brief(cause)
+        self.path, self.cause = path, summarise_error(cause)
         super().__init__(f"{path} is damaged or cut short ({self.cause}); get a fresh copy")
 
     def __reduce__(self) -> tuple[Any, ...]:
@@ -52,7 +52,7 @@ def reading(path: str) -> Iterator[None]:
         lacks_code = isinstance(error, NotImplementedError | ImportError)
         if lacks_code or _UNSUPPORTED_MESSAGE.search(str(error)):
             raise ResampError(
-                f"{path} declares a feature that resamp does not read ({brief(error)}); "
+                f"{path} declares a feature that resamp does not read ({summarise_error(error)}); "
                 "export it again in a plainer form"
             ) from error
         raise Damaged(path, error) from error

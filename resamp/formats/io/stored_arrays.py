@@ -13,8 +13,8 @@ from typing import Any, BinaryIO
 import numpy as np
 
 from resamp.core.arrays import Array, LazyArray
-from resamp.core.dtypes import native
-from resamp.core.regions import Region, extent, slab_shape, split, within
+from resamp.core.dtypes import native_dtype
+from resamp.core.regions import Region, region_shape, slab_shape, split, relative_to
 from resamp.formats.io.byte_reading import (
     DEFLATE_RATIO,
     PIECE,
@@ -50,7 +50,7 @@ def stored_array(
         require_bytes(path, needed - skip, available - skip)
         if isinstance(path, MemoryFile):
             decode = partial(_read_from_memory, dtype, shape, start + skip)
-            return Decoded(path, decode, shape, native(dtype), copies=1)
+            return Decoded(path, decode, shape, native_dtype(dtype), copies=1)
         return RawFile(os.path.abspath(path), start + skip, shape, dtype)
     if encoding != "bzip2":
         require_bytes(path, needed, available * DEFLATE_RATIO)
@@ -63,7 +63,7 @@ def stored_array(
 def _read_from_memory(
     dtype: np.dtype[Any], shape: tuple[int, ...], offset: int, file: str
 ) -> Array:
-    return np.frombuffer(read_file(file), dtype, math.prod(shape), offset).astype(native(dtype))
+    return np.frombuffer(read_file(file), dtype, math.prod(shape), offset).astype(native_dtype(dtype))
 
 
 def _read_gzip_length(path: str) -> int:
@@ -134,7 +134,7 @@ class CompressedArray(LazyArray):
         self.dtype = self.stored.newbyteorder("=")
 
     def read(self, region: Region) -> Array:
-        out = np.empty(extent(region), self.dtype)
+        out = np.empty(region_shape(region), self.dtype)
         if out.size == 0:
             return out
         # What lies between the region's rows has to be decoded anyway: take short rows whole.
@@ -158,17 +158,17 @@ class CompressedArray(LazyArray):
         max_piece = slab_shape(self.shape, PIECE // self.dtype.itemsize)
         # A piece must be contiguous in the stream, so it has length 1 on the axes before this one.
         last_partial_axis = max(
-            (a for a, n in enumerate(extent(rows)) if n != self.shape[a]), default=0
+            (a for a, n in enumerate(region_shape(rows)) if n != self.shape[a]), default=0
         )
         for piece in split(rows, (1,) * last_partial_axis + max_piece[last_partial_axis:]):
             if rows == region:
-                run = out[within(piece, region)]
+                run = out[relative_to(piece, region)]
             else:
-                run = np.empty(extent(piece), self.dtype)
+                run = np.empty(region_shape(piece), self.dtype)
             if not decoder.read_into(run, self._offset(piece)):
                 raise Damaged(self.path, "its data end early")
             if rows != region:
-                out[within(piece[:-1], region[:-1])] = run[..., region[-1]]
+                out[relative_to(piece[:-1], region[:-1])] = run[..., region[-1]]
 
     def _offset(self, region: Region) -> int:
         """Return the offset of the region's first element in the decompressed stream."""

@@ -9,9 +9,9 @@ from typing import TYPE_CHECKING, Any
 import numpy as np
 
 from resamp.core.arrays import Array
-from resamp.core.dtypes import native
+from resamp.core.dtypes import native_dtype
 from resamp.core.errors import warn
-from resamp.core.extras import optional
+from resamp.core.extras import import_optional
 from resamp.core.raster import UNSCALED, Raster
 from resamp.formats.common.conversions import real_values
 from resamp.formats.contract import WriteOptions
@@ -38,7 +38,7 @@ def to_raster(image: Any) -> Raster:
         data, axes = structured_to_unstructured(data), axes + "S"
     extensions = [(each.get_code(), each.content) for each in nibabel_header.extensions]
     result = nifti.build_raster(
-        data.astype(native(data.dtype), copy=False), axes, header, extensions
+        data.astype(native_dtype(data.dtype), copy=False), axes, header, extensions
     )
     result.metadata.pop("scaling", None)
     if scaling != UNSCALED:
@@ -74,7 +74,7 @@ def from_raster(image: Raster) -> Nifti1Image:
 
     It holds real values, since nibabel applies a slope only to what it loads from a file.
     """
-    nibabel = optional("nibabel", None, "to_nibabel")
+    nibabel = import_optional("nibabel", None, "to_nibabel")
     fitted = nifti.fit(real_values(image)[0], WriteOptions("image.nii"))
     if message := loss_warning("NIfTI", fitted):
         warn(message)

@@ -7,7 +7,7 @@ from typing import TYPE_CHECKING
 import numpy as np
 
 from resamp.core.errors import ResampError, warn
-from resamp.core.extras import optional
+from resamp.core.extras import import_optional
 from resamp.core.raster import Raster
 from resamp.formats.fields.losses import loss_warning
 from resamp.formats.io.refusals import cannot_hold
@@ -32,7 +32,7 @@ def to_raster(image: SimpleITK.Image) -> Raster:
 
 def from_raster(image: Raster) -> SimpleITK.Image:
     """Make the image that SimpleITK would read from a MetaImage file of this one."""
-    sitk = optional("SimpleITK", None, "to_sitk")
+    sitk = import_optional("SimpleITK", None, "to_sitk")
     fitted = itk_images.fit_to_itk(image)
     image, is_vector = fitted.image, itk_images.has_components(fitted.image)
     if image.dtype.kind not in ("iuf" if is_vector else "iufc"):

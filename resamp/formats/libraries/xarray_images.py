@@ -14,9 +14,9 @@ import numpy as np
 
 from resamp.core.arrays import Array
 from resamp.core.errors import ResampError, warn
-from resamp.core.extras import optional
+from resamp.core.extras import import_optional
 from resamp.core.raster import Geometry, Raster
-from resamp.core.units import in_one_unit
+from resamp.core.units import unify_units
 from resamp.formats.common.conversions import real_values
 from resamp.formats.common.layout import guess_axes
 from resamp.formats.common.other_arrays import as_data
@@ -130,7 +130,7 @@ def _time_metadata(ticks: _Ticks | None) -> dict[str, Any]:
 
 def _read_geometry(ticks: list[_Ticks | None], attrs: dict[str, Any]) -> tuple[Geometry, str]:
     """Return the geometry from the ticks along x, y and z, and the axes of unknown spacing."""
-    unit, factors, unknown = in_one_unit([each and each.unit for each in ticks])
+    unit, factors, unknown = unify_units([each and each.unit for each in ticks])
     affine = np.eye(4)
     for k, each in enumerate(ticks):
         if each is not None:
@@ -147,7 +147,7 @@ def _read_geometry(ticks: list[_Ticks | None], attrs: dict[str, Any]) -> tuple[G
 
 def from_raster(image: Raster, values_of: Callable[[Raster], Any]) -> xarray.DataArray:
     """Make a DataArray of the real values. ``values_of`` gives those as a NumPy or Dask array."""
-    xarray = optional("xarray", None, "to_xarray")
+    xarray = import_optional("xarray", None, "to_xarray")
     image = real_values(image)[0]
     metadata, source_names = image.metadata, image.metadata.get("xarray", {})
     names = {letter: letter.lower() for letter in "XYZTCS"} | source_names.get("dims", {})

@@ -7,7 +7,7 @@ import numpy as np
 
 from resamp.core.errors import warn
 from resamp.core.raster import Geometry, Raster
-from resamp.core.text import in_words
+from resamp.core.text import join_words
 from resamp.formats.contract import Format, ReadOptions
 from resamp.formats.io.byte_reading import decoded_head, encoding_of, open_stream
 from resamp.formats.medical import nifti_header
@@ -65,7 +65,7 @@ def open_image(path: str, options: ReadOptions) -> Raster:
     # Programs disagree on how to apply these, so the image claims no directions at all.
     if orientation_sources:
         spacing_only = Geometry(np.diag([*nifti_header.read_spacing(header), 1]), "mm")
-        title = f"the directions that the Analyze input gives by {in_words(orientation_sources)}"
+        title = f"the directions that the Analyze input gives by {join_words(orientation_sources)}"
         return replace(image, geometry=spacing_only).with_metadata(forms={}, unread=[title])
     warn(
         f"{path} is Analyze, which does not say which side is left: its axes are taken as LAS; "

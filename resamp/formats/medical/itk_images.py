@@ -10,7 +10,7 @@ import numpy as np
 
 from resamp.core.arrays import Array, Data
 from resamp.core.raster import Geometry, Raster
-from resamp.core.units import SECONDS
+from resamp.core.units import SECONDS_PER_UNIT
 from resamp.formats.common import vectors
 from resamp.formats.common.conversions import RAS_TO_LPS, WIDER, frameless, real_values, widened
 from resamp.formats.common.layout import arranged, squeezed
@@ -58,7 +58,7 @@ def fit_to_itk(image: Raster) -> Fitted:
     image, vector_notes = vectors.in_lps(image)
     image, unit_notes = convert_to_millimetres(image)
     kept = {"geometry", "origin", "direction", "resolution"}
-    if image.metadata.get("time_unit", "s") in SECONDS:
+    if image.metadata.get("time_unit", "s") in SECONDS_PER_UNIT:
         kept |= {"time_step", "time_origin"}
     if vectors.is_plain_vector(image):
         kept.add("intent")
@@ -95,7 +95,7 @@ def itk_grid(image: Raster) -> ItkGrid:
     if geometry:
         steps[:spatial_rank, :spatial_rank] = geometry.affine[:spatial_rank, :spatial_rank].T
         origin[:spatial_rank] = geometry.origin[:spatial_rank]
-    if rank > 3 and (seconds := SECONDS.get(image.metadata.get("time_unit", "s"))):
+    if rank > 3 and (seconds := SECONDS_PER_UNIT.get(image.metadata.get("time_unit", "s"))):
         steps[3, 3] = image.metadata.get("time_step", 1 / seconds) * seconds
         origin[3] = image.metadata.get("time_origin", 0) * seconds
     steps = np.where(steps.any(axis=1, keepdims=True), steps, np.eye(rank))

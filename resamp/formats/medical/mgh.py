@@ -15,7 +15,7 @@ import numpy as np
 from resamp.core.arrays import LazyArray
 from resamp.core.errors import ResampError, warn
 from resamp.core.raster import Geometry, Raster
-from resamp.core.units import SECONDS
+from resamp.core.units import SECONDS_PER_UNIT
 from resamp.formats import contract
 from resamp.formats.common.conversions import WIDER, in_ras, real_values, widened
 from resamp.formats.common.layout import arranged, squeezed
@@ -140,7 +140,7 @@ def fit(image: Raster, options: WriteOptions) -> Fitted:
     notes = scaling_notes + dtype_notes + unit_notes
     kept = {"geometry", "origin", "direction", "resolution"}
     other_axes = [axis for axis in image.axes if axis not in "XYZ"]
-    if other_axes == ["T"] and image.metadata.get("time_unit", "s") in SECONDS:
+    if other_axes == ["T"] and image.metadata.get("time_unit", "s") in SECONDS_PER_UNIT:
         kept.add("time_step")
     elif len(other_axes) == 1 and other_axes != ["T"]:
         notes.append(f"the axis {other_axes[0]} becomes its frames")
@@ -166,7 +166,7 @@ def save(file: BinaryIO, image: Raster, options: WriteOptions) -> None:
     header = _HEADER.pack(0, 1, *lengths, code, mgh_fields.get("freedom", 0), 1, *geometry_fields)
     repetition_ms, *others = mgh_fields.get("parameters", (0, 0, 0, 0))
     if lengths[3] > 1:
-        seconds = SECONDS.get(image.metadata.get("time_unit", "s"), 0)
+        seconds = SECONDS_PER_UNIT.get(image.metadata.get("time_unit", "s"), 0)
         repetition_ms = image.metadata.get("time_step", 0) * seconds * 1000
     footer = _PARAMETERS.pack(repetition_ms, *others, max(spacing * lengths[:3]))
     is_compressed = not options.path.lower().endswith(".mgh")

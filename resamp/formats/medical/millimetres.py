@@ -6,7 +6,7 @@ ITK and FreeSurfer both do.
 from dataclasses import replace
 
 from resamp.core.raster import Raster
-from resamp.core.units import METRES
+from resamp.core.units import METRES_PER_UNIT
 from resamp.formats.common.conversions import in_unit
 
 
@@ -14,7 +14,7 @@ def convert_to_millimetres(image: Raster) -> tuple[Raster, list[str]]:
     """Convert the geometry to mm. Also return notes on a unit or a spacing that will be wrong."""
     if (geometry := image.measured_geometry()) is None or geometry.unit is None:
         return image, []
-    if geometry.unit not in METRES:
+    if geometry.unit not in METRES_PER_UNIT:
         return image, [f"it has no unit {geometry.unit!r}"]
     return replace(image, geometry=in_unit(geometry, "mm")), invented_spacing_notes(image)
 

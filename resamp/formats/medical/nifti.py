@@ -13,8 +13,8 @@ import numpy as np
 from resamp.core.arrays import Array, Data
 from resamp.core.errors import ResampError
 from resamp.core.raster import Geometry, Raster
-from resamp.core.text import decoded_text
-from resamp.core.units import METRES, SECONDS
+from resamp.core.text import decode_text
+from resamp.core.units import METRES_PER_UNIT, SECONDS_PER_UNIT
 from resamp.formats import contract
 from resamp.formats.common import vectors
 from resamp.formats.common.conversions import WIDER, in_ras, in_unit, widened
@@ -102,7 +102,7 @@ def _read_header(path: str) -> tuple[Array, list[tuple[int, bytes]]]:
 
 def _field_text(field: Array) -> str:
     """Decode a text field up to its first null byte."""
-    return decoded_text(field.item().partition(b"\0")[0])
+    return decode_text(field.item().partition(b"\0")[0])
 
 
 def _read_metadata(header: Array, extensions: list[tuple[int, bytes]], axes: str) -> dict[str, Any]:
@@ -186,9 +186,9 @@ def fit(image: Raster, options: WriteOptions) -> Fitted:
         geometry = Geometry(np.diag([1, aspect[0] / aspect[1], 1, 1]))
     if geometry and metadata.get("forms") != {}:
         geometry = in_ras(geometry)
-    if geometry and geometry.unit in METRES and geometry.unit not in _LENGTH_UNITS.values():
-        geometry = in_unit(geometry, "um" if METRES[geometry.unit] < 1e-6 else "mm")
-    elif geometry and geometry.unit and geometry.unit not in METRES:
+    if geometry and geometry.unit in METRES_PER_UNIT and geometry.unit not in _LENGTH_UNITS.values():
+        geometry = in_unit(geometry, "um" if METRES_PER_UNIT[geometry.unit] < 1e-6 else "mm")
+    elif geometry and geometry.unit and geometry.unit not in METRES_PER_UNIT:
         notes.append(f"it has no unit {geometry.unit!r}")
     if geometry and geometry.unit:
         notes += invented_spacing_notes(image)
@@ -203,7 +203,7 @@ def fit(image: Raster, options: WriteOptions) -> Fitted:
             "its axes are sheared, as by a gantry tilt, which ITK and ANTs do not read: "
             "resize with `upright` to straighten it"
         )
-    if (unit := metadata.time_unit) and unit not in (*SECONDS, *_TIME_UNITS.values()):
+    if (unit := metadata.time_unit) and unit not in (*SECONDS_PER_UNIT, *_TIME_UNITS.values()):
         notes.append(f"it has no unit {unit!r}")
     kept = {"geometry", "origin", "direction", "resolution", "time_step", "time_origin", "scaling"}
     if not image.geometry:
@@ -331,8 +331,8 @@ def _set_time(header: Array, image: Raster) -> None:
     step, unit = image.metadata.get("time_step", 1.0), image.metadata.time_unit
     codes = {name: code for code, name in _TIME_UNITS.items()}
     factor = 1.0
-    if unit not in codes and unit in SECONDS:
-        factor, unit = SECONDS[unit], "s"
+    if unit not in codes and unit in SECONDS_PER_UNIT:
+        factor, unit = SECONDS_PER_UNIT[unit], "s"
     header["pixdim"][4] = step * factor
     header["toffset"] = image.metadata.get("time_origin", 0) * factor
     header["xyzt_units"] |= codes.get(unit or "", 0)

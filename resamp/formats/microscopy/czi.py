@@ -17,9 +17,9 @@ from typing import TYPE_CHECKING, Any
 import numpy as np
 
 from resamp.core.errors import ResampError
-from resamp.core.extras import optional
+from resamp.core.extras import import_optional
 from resamp.core.raster import Raster
-from resamp.core.regions import Region, extent
+from resamp.core.regions import Region, region_shape
 from resamp.formats.common.layout import squeezed
 from resamp.formats.common.series import Series, chosen, parse_shared
 from resamp.formats.contract import Format, ReadOptions
@@ -74,13 +74,13 @@ class _Scene(instruments.PlaneArray):
 
     def footprint(self, region: Region) -> int:
         """Add two copies of a plane's part: the library composes it, and then copies it."""
-        pixels = math.prod(extent(region)[3:5]) * math.prod(self.shape[5:])
+        pixels = math.prod(region_shape(region)[3:5]) * math.prod(self.shape[5:])
         return super().footprint(region) + 2 * pixels * self.dtype.itemsize
 
     def read_planes(self, targets: instruments.PlaneTargets, part: Region) -> None:
         rows, columns, *samples = part
         left, top = self.corner
-        box = left + columns.start, top + rows.start, *extent((columns, rows))
+        box = left + columns.start, top + rows.start, *region_shape((columns, rows))
         with _open_czi(self.path) as file:
             for index, out in targets:
                 plane = {
@@ -97,7 +97,7 @@ class _Scene(instruments.PlaneArray):
 
 def _open_czi(path: str) -> AbstractContextManager[CziReader]:
     purpose = "on Python 3.13 or earlier, reading Zeiss CZI"
-    return optional("pylibCZIrw.czi", "microscopy", purpose).open_czi(path)
+    return import_optional("pylibCZIrw.czi", "microscopy", purpose).open_czi(path)
 
 
 def _read_header(path: str) -> tuple[list[_Scene], list[Series], Element]:

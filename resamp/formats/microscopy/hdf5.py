@@ -8,11 +8,11 @@ from typing import TYPE_CHECKING, Any
 
 import numpy as np
 
-from resamp.core.dtypes import native
+from resamp.core.dtypes import native_dtype
 from resamp.core.errors import ResampError
 from resamp.core.raster import Raster
 from resamp.core.regions import Region
-from resamp.core.units import SECONDS, in_one_unit
+from resamp.core.units import SECONDS_PER_UNIT, unify_units
 from resamp.formats.common.layout import guess_axes
 from resamp.formats.common.series import Series, chosen
 from resamp.formats.contract import Format, ReadOptions
@@ -39,7 +39,7 @@ class _DatasetArray(instruments.PlaneArray):
     """One dataset as a lazy array."""
 
     def __init__(self, path: str, dataset: h5py.Dataset) -> None:
-        self.stored_dtype = native(dataset.dtype)
+        self.stored_dtype = native_dtype(dataset.dtype)
         super().__init__(path, dataset.shape, _value_type(dataset), 0)
         self.name, self.chunks = dataset.name, hdf5_files.require_readable(dataset).chunks
 
@@ -59,7 +59,7 @@ def _bigdataviewer_setup(dataset: h5py.Dataset) -> h5py.Group | None:
 
 def _value_type(dataset: h5py.Dataset) -> np.dtype[Any]:
     """Return the values' dtype. BigDataViewer stores uint16 as int16, unless it says int16."""
-    dtype, setup = native(dataset.dtype), _bigdataviewer_setup(dataset)
+    dtype, setup = native_dtype(dataset.dtype), _bigdataviewer_setup(dataset)
     if dtype != np.int16 or setup is None:
         return dtype
     return dtype if hdf5_files.attribute_text(setup, "dataType") == "int16" else np.dtype(np.uint16)
@@ -123,7 +123,7 @@ def _build_raster(data: _DatasetArray, dataset: h5py.Dataset) -> Raster:
         if any(steps.values())
         else {}
     )
-    unit, factors, unitless = in_one_unit([units.get(axis) for axis in "xyz"])
+    unit, factors, unitless = unify_units([units.get(axis) for axis in "xyz"])
     spacing = {
         a: steps.get(a, 0) * k for a, k in zip("XYZ", factors, strict=True) if a not in unitless
     }
@@ -131,7 +131,7 @@ def _build_raster(data: _DatasetArray, dataset: h5py.Dataset) -> Raster:
         sizes = np.ravel(dataset.attrs["element_size_um"]).astype(str).astype(float)
         spacing, unit = dict(zip("XYZ", sizes[::-1].tolist(), strict=False)), "um"
     fields: dict[str, Any] = {} if named else {"axes_guessed": True}
-    if steps.get("T", 0) > 0 and (time_unit := units.get("t", "").replace("sec", "s")) in SECONDS:
+    if steps.get("T", 0) > 0 and (time_unit := units.get("t", "").replace("sec", "s")) in SECONDS_PER_UNIT:
         fields |= {"time_step": steps["T"], "time_unit": time_unit}
     if others := sorted(set(dataset.attrs) - _KNOWN_ATTRIBUTES):
         fields["unread"] = [f"the dataset's attributes ({', '.join(others[:_MAX_LISTED])})"]

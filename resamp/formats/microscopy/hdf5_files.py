@@ -9,8 +9,8 @@ from typing import TYPE_CHECKING, Any
 import numpy as np
 
 from resamp.core.errors import ResampError
-from resamp.core.extras import optional
-from resamp.core.text import decoded_text
+from resamp.core.extras import import_optional
+from resamp.core.text import decode_text
 from resamp.formats.io.folders import check_named_file
 
 if TYPE_CHECKING:
@@ -21,13 +21,13 @@ MAGIC = b"\x89HDF\r\n\x1a\n"
 
 def open_file(path: str, format_name: str = "HDF5") -> h5py.File:
     """Open a file for reading. ``format_name`` is for the message if h5py is not installed."""
-    return optional("h5py", "microscopy", f"reading {format_name}").File(path, "r")
+    return import_optional("h5py", "microscopy", f"reading {format_name}").File(path, "r")
 
 
 def attribute_text(node: h5py.HLObject, attribute: str) -> str:
     """Read an attribute that is a string or an array of characters. An absent one gives ""."""
     parts = np.ravel(node.attrs.get(attribute, ""))
-    return decoded_text(b"".join(p if isinstance(p, bytes) else str(p).encode() for p in parts))
+    return decode_text(b"".join(p if isinstance(p, bytes) else str(p).encode() for p in parts))
 
 
 def check_reach(path: str, file: h5py.File, trust_paths: bool) -> None:

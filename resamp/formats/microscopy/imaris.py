@@ -10,10 +10,10 @@ from typing import TYPE_CHECKING
 import numpy as np
 
 from resamp.core.errors import ResampError
-from resamp.core.levels import Level, offering
+from resamp.core.levels import Level, attach_overviews
 from resamp.core.raster import Raster
 from resamp.core.regions import Region
-from resamp.core.units import in_one_unit
+from resamp.core.units import unify_units
 from resamp.formats.common.conversions import noting_unread
 from resamp.formats.common.layout import squeezed
 from resamp.formats.contract import Format, ReadOptions
@@ -66,7 +66,7 @@ def open_image(path: str, options: ReadOptions) -> Raster:
             image = noting_unread(image, "the Imaris scene, with its surfaces and spots")
         if "DataSet1" in file:
             image = noting_unread(image, "the further images in the Imaris file")
-    return offering(image, (_pyramid_level(data, image) for data in reduced))
+    return attach_overviews(image, (_pyramid_level(data, image) for data in reduced))
 
 
 def _pyramid_level(data: _LevelArray, image: Raster) -> Level:
@@ -96,7 +96,7 @@ def _build_raster(data: _LevelArray, info: h5py.Group) -> Raster:
         np.array([float(attribute_text(info["Image"], f"Ext{end}{k}") or 0) for k in range(3)])
         for end in ("Min", "Max")
     )
-    unit, (factor,), _ = in_one_unit([attribute_text(info["Image"], "Unit") or "um"])
+    unit, (factor,), _ = unify_units([attribute_text(info["Image"], "Unit") or "um"])
     steps = (high - low) * factor / lengths[::-1]
     channels = [info.get(f"Channel {k}", info) for k in range(channel_count)]
     colors = [np.array(attribute_text(each, "Color").split(), float) for each in channels]

@@ -11,10 +11,10 @@ import numpy as np
 from numpy.typing import DTypeLike
 
 from resamp.core.arrays import Array, LazyArray
-from resamp.core.dtypes import native
+from resamp.core.dtypes import native_dtype
 from resamp.core.errors import warn
 from resamp.core.raster import Geometry, Raster
-from resamp.core.regions import Region, extent
+from resamp.core.regions import Region, region_shape
 from resamp.formats.io.refusals import reading
 from resamp.plans import views
 
@@ -33,10 +33,10 @@ class PlaneArray(LazyArray):
     The file is open only during a read, so the array pickles small and survives a fork.
     """
 
-    takes_out = True
+    supports_out = True
 
     def __init__(self, path: str, shape: Sequence[int], dtype: DTypeLike, outer_rank: int) -> None:
-        self.path, self.shape, self.dtype = os.path.abspath(path), tuple(shape), native(dtype)
+        self.path, self.shape, self.dtype = os.path.abspath(path), tuple(shape), native_dtype(dtype)
         self.outer_rank = outer_rank
 
     @abstractmethod
@@ -44,11 +44,11 @@ class PlaneArray(LazyArray):
         """Read this part of each plane into its target array."""
 
     def read(self, region: Region, out: Array | None = None) -> Array:
-        out = np.empty(extent(region), self.dtype) if out is None else out
+        out = np.empty(region_shape(region), self.dtype) if out is None else out
         outer = region[: self.outer_rank]
         indices = itertools.product(*(range(each.start, each.stop) for each in outer))
         if out.size:
-            targets = zip(indices, (out[k] for k in np.ndindex(extent(outer))), strict=True)
+            targets = zip(indices, (out[k] for k in np.ndindex(region_shape(outer))), strict=True)
             with reading(self.path):
                 self.read_planes(targets, region[self.outer_rank :])
         return out

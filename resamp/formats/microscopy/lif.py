@@ -11,7 +11,7 @@ from typing import TYPE_CHECKING, Any
 import numpy as np
 
 from resamp.core.errors import ResampError
-from resamp.core.extras import optional
+from resamp.core.extras import import_optional
 from resamp.core.raster import Raster
 from resamp.core.regions import whole
 from resamp.core.units import is_length, unit_factor
@@ -42,7 +42,7 @@ _MAX_TILES = 1 << 20
 
 def _read_header(path: str) -> tuple[list[tuple[LifImageABC, int]], list[Series]]:
     """Return each series as a liffile image and a tile's number, and their summaries for a user."""
-    with optional("liffile", "microscopy", "reading Leica LIF").LifFile(path) as file:
+    with import_optional("liffile", "microscopy", "reading Leica LIF").LifFile(path) as file:
         # Raw photon counts are in a coding that Leica does not publish.
         images = [image for image in file.images if not image.is_flim]
         if not images:

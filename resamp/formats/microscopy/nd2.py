@@ -12,9 +12,9 @@ import numpy as np
 
 from resamp.core.arrays import Array
 from resamp.core.errors import ResampError
-from resamp.core.extras import optional
+from resamp.core.extras import import_optional
 from resamp.core.raster import Raster
-from resamp.core.regions import Region, extent
+from resamp.core.regions import Region, region_shape
 from resamp.formats.common.layout import squeezed
 from resamp.formats.common.series import Series, chosen
 from resamp.formats.contract import Format, ReadOptions
@@ -67,8 +67,8 @@ class _PositionArray(instruments.PlaneArray):
     def footprint(self, region: Region) -> int:
         """Add the rows that a read touches: the library maps the file, so they stay in memory."""
         channels, _, width, samples = self.shape[self.outer_rank :]
-        frames = math.prod(extent(region)[: self.outer_rank])
-        rows = 0 if self.is_compressed else frames * extent(region)[-3]
+        frames = math.prod(region_shape(region)[: self.outer_rank])
+        rows = 0 if self.is_compressed else frames * region_shape(region)[-3]
         return super().footprint(region) + rows * channels * width * samples * self.dtype.itemsize
 
     def read_planes(self, targets: instruments.PlaneTargets, part: Region) -> None:
@@ -80,7 +80,7 @@ class _PositionArray(instruments.PlaneArray):
 
 
 def _open_nd2(path: str) -> ND2File:
-    return optional("nd2", "microscopy", "reading Nikon ND2").ND2File(path)
+    return import_optional("nd2", "microscopy", "reading Nikon ND2").ND2File(path)
 
 
 def open_image(path: str, options: ReadOptions) -> Raster:

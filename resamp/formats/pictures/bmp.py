@@ -62,14 +62,14 @@ def _decode(mode: str, path: str) -> Array:
 
 
 def fit(image: Raster, options: WriteOptions) -> Fitted:
-    has_palette_alpha = palettes.is_clear(image)
+    has_palette_alpha = palettes.has_palette_alpha(image)
     image = picture.fit_picture(image, _CAPABILITIES._replace(palette=not has_palette_alpha))
     pixel_bytes = 4 if image.length("S") == 2 else image.length("S")
     row_bytes = image.length("X") * pixel_bytes + 3  # with the most padding that a row can have
     if row_bytes * image.length("Y") > _MAX_DATA_BYTES:
         raise cannot_hold("BMP", "more than 4 GB", "write .tif")
-    notes = ["its palette has no alpha"] if has_palette_alpha and palettes.kept(image) else []
-    return Fitted(image, {"alpha", "resolution", *palettes.kept(image)}, notes)
+    notes = ["its palette has no alpha"] if has_palette_alpha and palettes.kept_keys(image) else []
+    return Fitted(image, {"alpha", "resolution", *palettes.kept_keys(image)}, notes)
 
 
 def save(file: BinaryIO, image: Raster, options: WriteOptions) -> None:
@@ -80,8 +80,8 @@ def save(file: BinaryIO, image: Raster, options: WriteOptions) -> None:
         return
     content = io.BytesIO()  # Given a real file, Pillow would not notice a short write.
     bmp = picture.to_pillow(pixels, image)
-    if (palette := palettes.held(image)) is not None:
-        bmp.putpalette(palettes.padded(palette, 256)[:, :3].tobytes())
+    if (palette := palettes.palette_to_write(image)) is not None:
+        bmp.putpalette(palettes.pad_palette(palette, 256)[:, :3].tobytes())
     bmp.save(content, "BMP", dpi=dpi)
     file.write(content.getbuffer())
 

@@ -11,7 +11,7 @@ import numpy as np
 
 from resamp.core.arrays import Array
 from resamp.core.raster import Raster
-from resamp.core.text import decoded_text
+from resamp.core.text import decode_text
 from resamp.formats.contract import Fitted, Format, ReadOptions, WriteOptions, Writer
 from resamp.formats.io.memory_files import open_file
 from resamp.formats.io.refusals import Damaged, require_bytes
@@ -95,7 +95,7 @@ def open_image(path: str, options: ReadOptions) -> Raster:
                 if label == _CONTROL:
                     control = content.ljust(4, b"\0")
                 elif label == _COMMENT and content:
-                    metadata["description"] = decoded_text(content)
+                    metadata["description"] = decode_text(content)
                 elif label == _APPLICATION and content.startswith(_LOOP_APPLICATION):
                     repeats = int.from_bytes(content[12:14], "little")
                     metadata["loop"] = repeats and repeats + 1  # GIF leaves out the first play.
@@ -119,7 +119,7 @@ def _read_palette(path: str, transparent_index: int | None) -> Array:
         palette = picture.read_palette(_open_with_pillow(file))
     if transparent_index is None:
         return palette
-    palette = palettes.padded(palette, transparent_index + 1)
+    palette = palettes.pad_palette(palette, transparent_index + 1)
     return np.column_stack(
         [palette, (np.arange(len(palette)) != transparent_index) * np.uint8(255)]
     )
@@ -140,7 +140,7 @@ def _transparent_indices(image: Raster) -> list[int]:
 def fit(image: Raster, options: WriteOptions) -> Fitted:
     is_still = image.length("T") == 1  # In an animation each frame gets its own palette.
     image = image if is_still else palettes.as_colours(image)
-    transparent, has_palette_alpha = _transparent_indices(image), palettes.is_clear(image)
+    transparent, has_palette_alpha = _transparent_indices(image), palettes.has_palette_alpha(image)
     capabilities = _CAPABILITIES._replace(palette=is_still and len(transparent) < 2)
     image, notes = picture.fit_picture(image, capabilities), []
     if (count := len(_schedule_frames(image))) < image.length("T"):
@@ -149,9 +149,9 @@ def fit(image: Raster, options: WriteOptions) -> Fitted:
         )
     if (has_palette_alpha or image.length("S") in (2, 4)) and image.metadata.format != "GIF":
         notes.append("it has no partial transparency, so alpha is cut at one half")
-    if len(transparent) > 1 and palettes.kept(image):
+    if len(transparent) > 1 and palettes.kept_keys(image):
         notes.append(f"only one code can be transparent, which is {transparent[0]}")
-    return Fitted(image, {"alpha", "durations", "description", *palettes.kept(image)}, notes)
+    return Fitted(image, {"alpha", "durations", "description", *palettes.kept_keys(image)}, notes)
 
 
 def _schedule_frames(image: Raster) -> list[tuple[int, int]]:
@@ -188,9 +188,9 @@ def save(file: BinaryIO, image: Raster, options: WriteOptions) -> None:
     if comment := image.metadata.get("description", "").encode(errors="replace"):
         parts = (comment[start : start + 255] for start in range(0, len(comment), 255))
         file.write(_EXTENSION + _COMMENT + b"".join(bytes([len(p)]) + p for p in parts) + b"\0")
-    if (palette := palettes.held(image)) is not None:
+    if (palette := palettes.palette_to_write(image)) is not None:
         indexed = picture.to_pillow(np.ascontiguousarray(frames[0]), image)
-        indexed.putpalette(palettes.padded(palette, 256)[:, :3].tobytes())
+        indexed.putpalette(palettes.pad_palette(palette, 256)[:, :3].tobytes())
         transparent = _transparent_indices(image)
         transparency: dict[str, Any] = {"transparency": transparent[0]} if transparent else {}
         file.writelines(GifImagePlugin.getdata(indexed, include_color_table=True, **transparency))

@@ -10,7 +10,7 @@ from typing import TYPE_CHECKING, Any
 import numpy as np
 
 from resamp.core.arrays import Array
-from resamp.core.extras import optional
+from resamp.core.extras import import_optional
 from resamp.core.raster import Raster
 from resamp.formats.common.layout import orient_image
 from resamp.formats.contract import Format, ReadOptions
@@ -38,7 +38,7 @@ def _recognises(path: str, head: bytes) -> bool:
 
 def _parse(content: bytes) -> HeifFile:
     """Parse the boxes. The pixels are decoded on first use, at the depth that the file has."""
-    plugin = optional("pillow_heif", "heic", "reading HEIC")
+    plugin = import_optional("pillow_heif", "heic", "reading HEIC")
     return plugin.open_heif(io.BytesIO(content), convert_hdr_to_8bit=False, hdr_to_16bit=False)
 
 

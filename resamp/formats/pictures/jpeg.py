@@ -25,7 +25,7 @@ from resamp.core.errors import ResampError
 from resamp.core.forks import cached_property
 from resamp.core.levels import Level
 from resamp.core.raster import Raster
-from resamp.core.text import decoded_text
+from resamp.core.text import decode_text
 from resamp.formats.contract import Fitted, Format, ReadOptions, WriteOptions, Writer
 from resamp.formats.fields import exif, xmp
 from resamp.formats.io.decoded import PILLOW_COPIES, Decoded
@@ -312,7 +312,7 @@ def _parse_metadata(found: Mapping[tuple[int, bytes], list[bytes]]) -> dict[str,
         "iptc": iptc[4 : 4 + int.from_bytes(iptc[:4])],
         "unread": [title for title, is_present in unread.items() if is_present],
         "further_pictures": _has_further_pictures(found[_MULTI_PICTURE][0]),
-        "description": "\n".join(decoded_text(text.rstrip(b"\0")) for text in found[_COMMENT]),
+        "description": "\n".join(decode_text(text.rstrip(b"\0")) for text in found[_COMMENT]),
     }
 
 

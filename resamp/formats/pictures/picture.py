@@ -18,7 +18,7 @@ from numpy.typing import DTypeLike
 from resamp.core.arrays import Array
 from resamp.core.errors import ResampError
 from resamp.core.raster import UNSCALED, Raster
-from resamp.core.units import SECONDS
+from resamp.core.units import SECONDS_PER_UNIT
 from resamp.formats.common.conversions import with_black_at_zero
 from resamp.formats.common.layout import arranged, orient_image, squeezed
 from resamp.formats.contract import ReadOptions, WriteOptions
@@ -284,7 +284,7 @@ def frame_ticks(image: Raster, tick_ms: float) -> list[int]:
     frames, metadata = image.length("T"), image.metadata
     times = metadata.get("durations", ())
     if len(times) != frames:
-        unit = SECONDS.get(metadata.get("time_unit", "s"), 1.0)
+        unit = SECONDS_PER_UNIT.get(metadata.get("time_unit", "s"), 1.0)
         times = [metadata.get("time_step", 0) * unit * 1000 or DEFAULT_DURATION_MS] * frames
     return np.diff(np.rint(np.cumsum([0, *times]) / tick_ms)).astype(int).tolist()
 
@@ -313,7 +313,7 @@ def fit_picture(image: Raster, capabilities: Capabilities) -> Raster:
     """
     # A palette would lose a no-data index, whereas the expanded colours show it as alpha.
     if capabilities.palette and "nodata" not in palettes.as_codes(image).metadata:
-        image = palettes.for_format(image)
+        image = palettes.as_codes_if_supported(image)
     elif image.metadata.prefers_colours:
         image = palettes.as_colours(image)
     image = _fit_axes(with_black_at_zero(image), capabilities)

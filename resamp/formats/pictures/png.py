@@ -11,7 +11,7 @@ import numpy as np
 from resamp.core.arrays import Array
 from resamp.core.errors import ResampError
 from resamp.core.raster import Raster
-from resamp.core.text import decoded_text
+from resamp.core.text import decode_text
 from resamp.formats import contract
 from resamp.formats.contract import Fitted, ReadOptions, WriteOptions
 from resamp.formats.fields import exif, xmp
@@ -135,10 +135,10 @@ def _read_metadata(
         keyword, _, rest = content.partition(b"\0")
         if kind == b"iTXt":
             value = rest[2:].split(b"\0", 2)[-1]
-            text[keyword.decode("latin-1")] = decoded_text(_inflate(value) if rest[0] else value)
+            text[keyword.decode("latin-1")] = decode_text(_inflate(value) if rest[0] else value)
         elif kind in (b"tEXt", b"zTXt"):
             value = _inflate(rest[1:]) if kind == b"zTXt" else rest
-            text[keyword.decode("latin-1")] = decoded_text(value)
+            text[keyword.decode("latin-1")] = decode_text(value)
         elif kind == b"iCCP":
             metadata["icc"] = _inflate(rest[1:])
     if b"acTL" in first_by_type:
@@ -205,7 +205,7 @@ def _decode(mode: str, frames: list[apng.FrameControl], path: str) -> Array:
 
 def fit(image: Raster, options: WriteOptions) -> Fitted:
     image, notes = picture.scale_to_depth(picture.fit_picture(image, _CAPABILITIES), 16)
-    return Fitted(image, _KEPT_KEYS | palettes.kept(image), notes)
+    return Fitted(image, _KEPT_KEYS | palettes.kept_keys(image), notes)
 
 
 def save(file: BinaryIO, image: Raster, options: WriteOptions) -> None:
@@ -224,11 +224,11 @@ def _iter_chunks(image: Raster, level: int | None, threads: int | None) -> Itera
         fields, compressed = png_pixels.encode(frame, level, threads)
         header = fields.pack()
         if number == 0:
-            palette = palettes.held(image)
+            palette = palettes.palette_to_write(image)
             yield b"IHDR", header if palette is None else header[:9] + b"\3" + header[10:]
             yield from _iter_metadata_chunks(image)
             if palette is not None:
-                palette = palettes.padded(palette, int(frames.max()) + 1)
+                palette = palettes.pad_palette(palette, int(frames.max()) + 1)
                 yield b"PLTE", palette[:, :3].tobytes()
                 if palette.shape[1] == 4:
                     yield b"tRNS", palette[:, 3].tobytes().rstrip(b"\xff") or b"\xff"
@@ -272,7 +272,7 @@ def _iter_metadata_chunks(image: Raster) -> Iterator[Chunk]:
     if "description" in metadata:
         text["Description"] = metadata["description"]
     if "xmp" in metadata:
-        text[_XMP_KEYWORD] = decoded_text(xmp.build_packet(image))
+        text[_XMP_KEYWORD] = decode_text(xmp.build_packet(image))
     for keyword, value in text.items():
         name = (
             keyword.replace("\0", " ").encode("latin-1", "replace")[:_MAX_KEYWORD_BYTES]

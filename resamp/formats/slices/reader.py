@@ -13,7 +13,7 @@ from resamp.core.errors import ResampError
 from resamp.core.metadata import FIELDS
 from resamp.core.plan import paths_of
 from resamp.core.raster import Geometry, Raster
-from resamp.core.regions import Region, extent, whole
+from resamp.core.regions import Region, region_shape, whole
 from resamp.formats.common.layout import squeezed
 from resamp.formats.contract import ReadOptions
 from resamp.formats.files import registry
@@ -53,7 +53,7 @@ def open_image(path: str, options: ReadOptions) -> Raster:
     if _signature(as_indices := palettes.as_codes(first)) == _signature(palettes.as_codes(last)):
         first = as_indices
     stack = SliceStack(folder, files, first, options)
-    per_file_keys = {rule.key for rule in FIELDS.values() if rule.of_file}
+    per_file_keys = {rule.key for rule in FIELDS.values() if rule.describes_file}
     metadata = {key: value for key, value in first.metadata.items() if key not in per_file_keys}
     is_photo = first.metadata.format == "JPEG" or first.metadata.lossy
     if not files.is_marked and is_photo:
@@ -90,7 +90,7 @@ def _signature(image: Raster) -> str:
     details = "" if image.scaling == (1, 0) else " scaled by {} plus {}".format(*image.scaling)
     palette = image.metadata.palette
     if palette is not None:
-        details += f" with the palette {zlib.crc32(palettes.padded(palette, 256).tobytes()):08x}"
+        details += f" with the palette {zlib.crc32(palettes.pad_palette(palette, 256).tobytes()):08x}"
     if image.metadata.nodata is not None:
         details += f" with no-data {image.metadata.nodata:g}"
     return f"{'×'.join(map(str, image.shape))} {image.dtype}{details}"
@@ -113,8 +113,8 @@ class SliceStack(LazyArray):
         # Reading a slice holds a fixed number of bytes, and some copies of the part that is asked
         # for.
         element = whole((1,) * first.data.ndim)
-        self._fixed_bytes = tiler.overhead + tiler.memory(tiler.trace(element))
-        self._copies = 1 + 2 * len(tiler.steps)
+        self._fixed_bytes = tiler.overhead + tiler.peak_bytes(tiler.trace(element))
+        self._copies = 1 + 2 * len(tiler.links)
 
     def open_slice(self, number: int) -> Raster:
         """Open one slice, and check that it is like the first."""
@@ -129,14 +129,14 @@ class SliceStack(LazyArray):
         return image
 
     def footprint(self, region: Region) -> int:
-        lengths, itemsize = extent(region), self.dtype.itemsize
+        lengths, itemsize = region_shape(region), self.dtype.itemsize
         one_slice = (
             self._fixed_bytes + self._copies * math.prod(lengths[len(self.grid) :]) * itemsize
         )
         return math.prod(lengths) * itemsize + self._threads(region) * one_slice
 
     def read(self, region: Region) -> Array:
-        out = np.empty(extent(region), self.dtype)
+        out = np.empty(region_shape(region), self.dtype)
         outer, inner = region[: len(self.grid)], region[len(self.grid) :]
 
         def read_slice(position: tuple[int, ...]) -> None:
@@ -144,10 +144,10 @@ class SliceStack(LazyArray):
             number = int(np.ravel_multi_index(index, self.grid))
             out[position] = read_region(self.open_slice(number).data, inner)
 
-        positions = itertools.product(*map(range, extent(outer))) if out.size else ()
+        positions = itertools.product(*map(range, region_shape(outer))) if out.size else ()
         for_each(read_slice, positions, self._threads(region))
         return out
 
     def _threads(self, region: Region) -> int:
-        count = math.prod(extent(region)[: len(self.grid)])
+        count = math.prod(region_shape(region)[: len(self.grid)])
         return max(1, min(count, default_threads(), MAX_THREADS))

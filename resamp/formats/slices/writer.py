@@ -19,7 +19,7 @@ from resamp.formats.files.registry import format_for
 from resamp.formats.io.atomic import staging_path
 from resamp.formats.io.byte_writing import QUEUE_BYTES
 from resamp.pipeline import budget, palettes
-from resamp.pipeline.stream import blocks
+from resamp.pipeline.stream import iter_blocks
 from resamp.plans import views
 from resamp.runtime.threads import default_threads, ordered_map
 
@@ -90,10 +90,10 @@ def save_folder(fitted: Fitted, options: WriteOptions) -> None:
     folder, _ = _folder_and_pattern(path)
     data = image.data
     count, slice_bytes = data.shape[0], data.nbytes // data.shape[0]
-    threads = 1 if budget.explicit() and slice_bytes > budget.SMALL // 4 else MAX_THREADS
+    threads = 1 if budget.user_limit() and slice_bytes > budget.SMALL_JOB_BYTES // 4 else MAX_THREADS
     threads = min(threads, options.threads or default_threads())
     reserve = threads * ENCODING_COPIES * slice_bytes + QUEUE_BYTES
-    stream = blocks(data, (1, *data.shape[1:]), reserve=reserve)
+    stream = iter_blocks(data, (1, *data.shape[1:]), reserve=reserve)
     staged = staging_path(folder)
 
     def write(numbered: tuple[int, Array]) -> None:
@@ -110,7 +110,7 @@ def save_folder(fitted: Fitted, options: WriteOptions) -> None:
 
     try:
         os.mkdir(staged)
-        with settings.using(granted=True):
+        with settings.override(memory_granted=True):
             for region, block in stream:
                 for _ in ordered_map(write, enumerate(block[:, None], region[0].start), threads):
                     pass

@@ -9,7 +9,7 @@ from tifffile import COMPRESSION
 
 from resamp.core.errors import ResampError
 from resamp.core.raster import Raster
-from resamp.core.units import METRES, SECONDS
+from resamp.core.units import METRES_PER_UNIT, SECONDS_PER_UNIT
 from resamp.formats.common.conversions import frameless, real_values, widened
 from resamp.formats.common.layout import arranged, squeezed
 from resamp.formats.contract import Fitted, WriteOptions
@@ -94,11 +94,11 @@ def needs_bigtiff(image: Raster, options: WriteOptions) -> bool:
 
 def fit(image: Raster, options: WriteOptions) -> Fitted:
     """Choose the flavour, record it in the "tiff" metadata, and convert the image to suit it."""
-    if (indexed := palettes.as_codes(image)) is not image and not palettes.is_clear(image):
+    if (indexed := palettes.as_codes(image)) is not image and not palettes.has_palette_alpha(image):
         with suppress(ResampError):
             if "palette" in (fitted := fit(indexed, options)).kept:
                 return fitted
-    if image.metadata.prefers_colours and palettes.is_clear(image):
+    if image.metadata.prefers_colours and palettes.has_palette_alpha(image):
         image = palettes.as_colours(image)  # TIFF's palette has no alpha.
     if image.dtype.kind not in "biufc" and image.dtype.name != "bfloat16":
         raise cannot_hold("TIFF", f"{image.dtype} values", "write .npy")
@@ -128,7 +128,7 @@ def fit(image: Raster, options: WriteOptions) -> Fitted:
     _check_compression(image, options)
     image = image.with_metadata(tiff={**image.metadata.get("tiff", {}), "flavour": flavour})
     tile_shape(image, options)  # This raises if `chunks` does not suit TIFF.
-    if "palette" in (kept := kept_keys(image, options)) and palettes.is_clear(image):
+    if "palette" in (kept := kept_keys(image, options)) and palettes.has_palette_alpha(image):
         notes.append("its palette has no alpha")
     return Fitted(image, kept, notes)
 
@@ -228,17 +228,17 @@ def kept_keys(image: Raster, options: WriteOptions) -> set[str]:
         return kept | imagej.KEPT_KEYS | {"scaling"}
     if metadata["tiff"]["flavour"] == OME:
         kept |= ome.KEPT_KEYS
-        if metadata.get("time_unit", "s") not in SECONDS:
+        if metadata.get("time_unit", "s") not in SECONDS_PER_UNIT:
             kept.remove("time_step")
         return kept
     if not tags.is_layout_description(metadata.get("description", "")):
         kept.add("description")
     kept |= {"gdal", "scaling"} | (set() if image.geometry else {"aspect"})
     is_exact = choose_compression(image, options) != "jpeg" and image.axes[-1] == "X"
-    if is_exact and palettes.held(image, _PALETTE_DTYPES) is not None:
+    if is_exact and palettes.palette_to_write(image, _PALETTE_DTYPES) is not None:
         kept.add("palette")
     if packs_bits(image, options):
         kept.add("bits")
-    if has_pyramid(options) and image.geometry and image.geometry.unit in METRES:
+    if has_pyramid(options) and image.geometry and image.geometry.unit in METRES_PER_UNIT:
         kept.add("geometry")  # The spacing is stored as the resolution.
     return kept | _GEOTIFF_KEPT if "geotiff" in metadata else kept

@@ -10,7 +10,7 @@ import numpy as np
 
 from resamp.core.arrays import Array
 from resamp.core.raster import UNSCALED, Geometry, Raster
-from resamp.core.text import decoded_text
+from resamp.core.text import decode_text
 from resamp.formats.tiff.tags import DOUBLE, SHORT, Tag, make_text_tag, read_raw_value
 
 if TYPE_CHECKING:
@@ -63,7 +63,7 @@ def attach_georeferencing(image: Raster, page: TiffPage) -> Raster:
         return tuple(np.ravel(page.tags.valueof(code, ())).tolist())
 
     def read_text(code: int) -> str:
-        return decoded_text((read_raw_value(page, code) or b"").rstrip(b"\0"))
+        return decode_text((read_raw_value(page, code) or b"").rstrip(b"\0"))
 
     keys, scale = read_numbers(_GEO_KEYS), read_numbers(_PIXEL_SCALE)
     points = np.reshape(read_numbers(_TIE_POINTS), (-1, 6)).astype(float)
@@ -94,7 +94,7 @@ def attach_georeferencing(image: Raster, page: TiffPage) -> Raster:
 def attach_gdal_metadata(image: Raster, page: TiffPage) -> Raster:
     """Read GDAL's metadata. A scale and offset that all bands share become the image's scaling."""
     text = _STATISTICS_ITEM.sub(
-        "", decoded_text((read_raw_value(page, _GDAL_METADATA) or b"").rstrip(b"\0"))
+        "", decode_text((read_raw_value(page, _GDAL_METADATA) or b"").rstrip(b"\0"))
     )
     bands = [{"scale": 1.0, "offset": 0.0} for _ in range(page.samplesperpixel)]
     for attributes, role, number in _SCALING_ITEM.findall(text):

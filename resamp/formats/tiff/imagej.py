@@ -12,7 +12,7 @@ import tifffile
 
 from resamp.core.arrays import Array
 from resamp.core.raster import Geometry, Raster
-from resamp.core.units import in_one_unit, length_unit
+from resamp.core.units import unify_units, normalise_length_unit
 from resamp.formats.fields.losses import ramps
 from resamp.formats.tiff import tags
 
@@ -106,7 +106,7 @@ def attach_metadata(image: Raster, fields: dict[str, Any], page: tifffile.TiffPa
 def _read_geometry(fields: dict[str, Any], page: tifffile.TiffPage) -> tuple[Geometry | None, str]:
     """Return the geometry or None, and the axes that have no unit though others do."""
     dots = tags.read_resolution(page)
-    unit = length_unit(_unescape(fields.get("unit", "")))
+    unit = normalise_length_unit(_unescape(fields.get("unit", "")))
     spacing = [1 / d for d in dots or (1, 1)] + [abs(_read_number(fields, "spacing", 1)) or 1]
     if unit in (None, "um") and dots and page.resolutionunit == tifffile.RESUNIT.CENTIMETER:
         # As Bio-Formats and Micro-Manager write it, and as ImageJ reads it.
@@ -120,7 +120,7 @@ def _read_geometry(fields: dict[str, Any], page: tifffile.TiffPage) -> tuple[Geo
         unit = None if dots == (1, 1) else "inch"
     origin_pixels = [_read_number(fields, f"{name}origin", 0) for name in "xyz"]
     units = [_unescape(fields.get(f"{name}unit", unit or "")) for name in "xyz"]
-    unit, factors, unknown_axes = in_one_unit(units)
+    unit, factors, unknown_axes = unify_units(units)
     if unit is None and spacing == [1, 1, 1] and not any(origin_pixels):
         return None, ""
     counts_from_centre = page.software == "resamp" and not _CORNER_MARK.items() <= fields.items()

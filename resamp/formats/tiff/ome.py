@@ -14,7 +14,7 @@ import numpy as np
 
 from resamp.core.arrays import Array
 from resamp.core.raster import Geometry, Raster
-from resamp.core.units import SECONDS, in_one_unit, is_length, length_unit, unit_factor
+from resamp.core.units import SECONDS_PER_UNIT, unify_units, is_length, normalise_length_unit, unit_factor
 
 # The metadata keys that this flavour carries, beyond those of any TIFF.
 KEPT_KEYS = {
@@ -176,7 +176,7 @@ def _read_spacing(pixels: Element, metadata: dict[str, Any]) -> Geometry | None:
     sizes = {axis: _read_number(pixels, f"PhysicalSize{axis}") for axis in "XYZ"}
     given = [axis for axis, size in sizes.items() if 0 < size < np.inf]
     units = [axis in given and pixels.get(f"PhysicalSize{axis}Unit", "µm") for axis in "XYZ"]
-    unit, factors, unitless = in_one_unit(units)
+    unit, factors, unitless = unify_units(units)
     if given and (unknown := "".join(a for a in "XYZ" if a in unitless or a not in given)):
         metadata["unknown_spacing"] = unknown
     spacing = [
@@ -207,9 +207,9 @@ def _read_planes(
             "PositionZ",
         }:
             if name in _TIME_ATTRIBUTES:
-                factor = SECONDS.get(_time_unit(plane, name), 1.0)
+                factor = SECONDS_PER_UNIT.get(_time_unit(plane, name), 1.0)
             else:
-                position_unit = length_unit(plane.get(name + "Unit", "reference frame"))
+                position_unit = normalise_length_unit(plane.get(name + "Unit", "reference frame"))
                 factor = unit_factor(position_unit, unit)
                 if not is_length(position_unit):
                     metadata["ome"]["position_unit"] = plane.get(name + "Unit")
@@ -341,7 +341,7 @@ def _build_pixels(image: Raster, planar: bool, storage: Element, image_number: i
             size = geometry.spacing["XYZ".index(axis)]
             pixels.set(f"PhysicalSize{axis}", f"{size:.15g}")
             pixels.set(f"PhysicalSize{axis}Unit", _length_spelling(geometry.unit))
-    if "time_step" in metadata and (unit := metadata.get("time_unit", "s")) in SECONDS:
+    if "time_step" in metadata and (unit := metadata.get("time_unit", "s")) in SECONDS_PER_UNIT:
         pixels.set("TimeIncrement", f"{metadata['time_step']:.15g}")
         pixels.set("TimeIncrementUnit", _UNIT_SPELLINGS.get(unit, unit))
     pixels.extend(_build_channels(image, image_number))

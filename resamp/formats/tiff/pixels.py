@@ -13,7 +13,7 @@ import numpy as np
 from tifffile import COMPRESSION, TiffFrame, TiffPage, TiffPageSeries
 
 from resamp.core.arrays import Array, LazyArray
-from resamp.core.regions import Region, extent, overlap, within
+from resamp.core.regions import Region, region_shape, overlap, relative_to
 from resamp.formats.io.byte_reading import DEFLATE_RATIO, PIECE
 from resamp.formats.io.decoded import Decoded
 from resamp.formats.io.refusals import Damaged, reading, require_bytes
@@ -141,7 +141,7 @@ class PageArray(LazyArray):
     samples, y, x and interleaved samples.
     """
 
-    takes_out = True
+    supports_out = True
 
     def __init__(self, path: str, choice: SeriesChoice, series: Any) -> None:
         self.path, self.choice = os.path.abspath(path), choice
@@ -172,7 +172,7 @@ class PageArray(LazyArray):
             self.overhead = _SEGMENTS_IN_FLIGHT * segment_bytes if self.threaded else 0
 
     def read(self, region: Region, out: Array | None = None) -> Array:
-        out = np.empty(extent(region), self.dtype) if out is None else out
+        out = np.empty(region_shape(region), self.dtype) if out is None else out
         if out.size == 0:
             return out
         with reading(self.path):
@@ -199,7 +199,7 @@ class PageArray(LazyArray):
         if is_contiguous and _is_plain(page.keyframe):
             stored_dtype = self.dtype.newbyteorder(page.keyframe.parent.byteorder)
             values = RawFile(page.path, page.offsets[0], self.shape[-4:], stored_dtype)
-            out[within(page_region, region[:-4])] = values.read(region[-4:])
+            out[relative_to(page_region, region[:-4])] = values.read(region[-4:])
         else:
             self._decode_into(out, region, list(self._iter_segments(page, page_region, region)))
 
@@ -240,10 +240,10 @@ class PageArray(LazyArray):
                 shared = overlap(segment.region, region)
                 values = _decode_segment(file, segment)
                 if values.ndim:
-                    values = values[within(shared, segment.region)[-4:]]
-                    if values.shape != extent(shared)[-4:]:
+                    values = values[relative_to(shared, segment.region)[-4:]]
+                    if values.shape != region_shape(shared)[-4:]:
                         raise Damaged(self.path, "a strip or tile is smaller than declared")
-                out[within(shared, region)] = values
+                out[relative_to(shared, region)] = values
 
 
 def _segment_size(keyframe: TiffPage) -> tuple[int, int]:

@@ -6,7 +6,7 @@ from typing import Any, NamedTuple
 
 from tifffile import RESUNIT, TiffPageSeries
 
-from resamp.core.levels import Level, offering
+from resamp.core.levels import Level, attach_overviews
 from resamp.core.raster import Raster
 from resamp.formats.common.layout import orient_image
 from resamp.formats.contract import ReadOptions
@@ -79,7 +79,7 @@ def open_image(path: str, options: ReadOptions) -> Raster:
             for index, level in levels.find_reduced(tiff, series).items()
             if not is_masked or len(pages.find_masks(tiff, level)) == 1
         ]
-    return offering(image, overviews)
+    return attach_overviews(image, overviews)
 
 
 def _open_stored_values(path: str, choice: SeriesChoice, series: Any) -> views.Data:

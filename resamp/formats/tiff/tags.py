@@ -10,7 +10,7 @@ from typing import TYPE_CHECKING, Any, BinaryIO
 import tifffile
 
 from resamp.core.raster import Raster
-from resamp.core.text import decoded_text
+from resamp.core.text import decode_text
 from resamp.formats.fields import exif, xmp
 from resamp.formats.pictures import picture
 
@@ -62,7 +62,7 @@ def is_layout_description(description: str) -> bool:
 
 def read_metadata(page: Any) -> dict[str, Any]:
     """Read the metadata that any TIFF page may have, whatever its flavour."""
-    description = decoded_text((read_raw_value(page, _DESCRIPTION) or b"").rstrip(b"\0"))
+    description = decode_text((read_raw_value(page, _DESCRIPTION) or b"").rstrip(b"\0"))
     metadata: dict[str, Any] = {
         "icc": read_raw_value(page, _ICC),
         "xmp": read_raw_value(page, _XMP),

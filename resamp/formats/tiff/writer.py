@@ -11,16 +11,16 @@ import numpy as np
 import tifffile
 
 from resamp.core.arrays import Array
-from resamp.core.dtypes import native
+from resamp.core.dtypes import native_dtype
 from resamp.core.raster import Raster
 from resamp.core.regions import split, whole
-from resamp.core.units import METRES
+from resamp.core.units import METRES_PER_UNIT
 from resamp.formats.contract import WriteOptions
 from resamp.formats.io import byte_reading
 from resamp.formats.io.byte_writing import QUEUE_BYTES, byte_runs, even_pieces
 from resamp.formats.tiff import colors, flavours, geotiff, imagej, ome, tags
 from resamp.pipeline import disk, palettes
-from resamp.pipeline.stream import blocks
+from resamp.pipeline.stream import iter_blocks
 from resamp.plans import views
 from resamp.runtime.threads import ordered_map
 
@@ -52,9 +52,9 @@ def save(file: BinaryIO, image: Raster, options: WriteOptions) -> None:
     with ExitStack() as stack:
         arrays = [image.data]
         if flavours.has_pyramid(options):
-            from resamp.pipeline.pyramid import stored_levels
+            from resamp.pipeline.pyramid import compute_tiff_levels
 
-            levels = stored_levels(image, options.levels, options.pyramid, options.mode)
+            levels = compute_tiff_levels(image, options.levels, options.pyramid, options.mode)
             arrays = stack.enter_context(levels)
         writer = tifffile.TiffWriter(
             file, bigtiff=flavours.needs_bigtiff(image, options), ome=False
@@ -62,7 +62,7 @@ def save(file: BinaryIO, image: Raster, options: WriteOptions) -> None:
         shared_arguments = _sample_arguments(image, encoder.compression) | encoder.arguments()
         if "palette" in kept:
             count = 256**image.dtype.itemsize
-            colormap = palettes.padded(image.metadata["palette"], count)[:count, :3].T
+            colormap = palettes.pad_palette(image.metadata["palette"], count)[:count, :3].T
             shared_arguments |= {
                 "photometric": "palette",
                 "colormap": colormap.astype(np.uint16) * _PALETTE_SCALE,
@@ -153,8 +153,8 @@ def _resolution_arguments(image: Raster, shape: tuple[int, ...]) -> dict[str, An
         dots, unit = [1 / (step or 1) for step in geometry.spacing[:2]], "none"
     elif "resolution" in image.metadata:
         dots, unit = image.metadata["resolution"], "inch"
-    elif geometry and geometry.unit in METRES and "geotiff" not in image.metadata:
-        per_cm = METRES["cm"] / METRES[geometry.unit or ""]
+    elif geometry and geometry.unit in METRES_PER_UNIT and "geotiff" not in image.metadata:
+        per_cm = METRES_PER_UNIT["cm"] / METRES_PER_UNIT[geometry.unit or ""]
         dots, unit = [per_cm / (step or 1) for step in geometry.spacing[:2]], "centimeter"
     elif "aspect" in image.metadata and flavour == flavours.PLAIN:
         dots, unit = image.metadata["aspect"], "none"
@@ -174,7 +174,7 @@ def _iter_segment_values(
     # Copies, since a segment may wait in the queue when its block's turn is over.
     return (
         block[region].copy()
-        for _, block in blocks(data, segment_shape, reserve=reserve)
+        for _, block in iter_blocks(data, segment_shape, reserve=reserve)
         for region in split(whole(block.shape), segment_shape)
     )
 
@@ -238,7 +238,7 @@ class _SegmentEncoder:
 
     def _encode(self, values: Array) -> bytes:
         """Encode one segment: pad a tile, pack the bits, apply the predictor, and compress."""
-        values = np.ascontiguousarray(values.reshape(values.shape[-3:]), native(values.dtype))
+        values = np.ascontiguousarray(values.reshape(values.shape[-3:]), native_dtype(values.dtype))
         if self.tile and values.shape[:2] != self.tile:
             margins = [(0, n - length) for n, length in zip(self.tile, values.shape, strict=False)]
             values = np.pad(values, [*margins, (0, 0)], mode="edge")

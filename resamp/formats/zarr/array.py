@@ -10,10 +10,10 @@ from typing import Any
 import numpy as np
 
 from resamp.core.arrays import Array, LazyArray
-from resamp.core.errors import Interrupted, ResampError, brief, warn
-from resamp.core.extras import optional
+from resamp.core.errors import Interrupted, ResampError, summarise_error, warn
+from resamp.core.extras import import_optional
 from resamp.core.forks import cached_property
-from resamp.core.regions import Region, extent, slab_shape, within
+from resamp.core.regions import Region, region_shape, slab_shape, relative_to
 from resamp.formats.io.folders import UNFINISHED, is_url
 from resamp.formats.zarr.direct import DirectReader
 from resamp.pipeline.budget import MIB
@@ -36,7 +36,7 @@ _REQUEST_COPIES = 4
 
 def import_zarr() -> Any:
     """Import zarr, or raise an error that says how to install it."""
-    return optional("zarr", "zarr", "Zarr")
+    return import_optional("zarr", "zarr", "Zarr")
 
 
 def read_error(location: str, error: Exception, is_damage: bool = True) -> ResampError:
@@ -46,12 +46,12 @@ def read_error(location: str, error: Exception, is_damage: bool = True) -> Resam
     not called damage, and neither is anything else unless ``is_damage``.
     """
     if isinstance(error, OSError) and error.errno is not None:
-        return Interrupted(f"cannot read {location} ({brief(error)})")
+        return Interrupted(f"cannot read {location} ({summarise_error(error)})")
     lacks_code = isinstance(error, ImportError | NotImplementedError)
     if is_damage and not lacks_code and type(error).__name__ != "UnknownCodecError":
-        return ResampError(f"{location} is damaged ({brief(error)}): get a sound copy")
+        return ResampError(f"{location} is damaged ({summarise_error(error)}): get a sound copy")
     return ResampError(
-        f"{location} has something that the zarr package cannot read here ({brief(error)}): "
+        f"{location} has something that the zarr package cannot read here ({summarise_error(error)}): "
         "install a newer zarr or the codec's package, or save the image in a plainer form"
     )
 
@@ -60,7 +60,7 @@ class ZarrArray(LazyArray):
     """The array at ``key`` in a store. The store is opened anew wherever this is unpickled."""
 
     chunks: tuple[int, ...]
-    takes_out = True
+    supports_out = True
     _has_warned = False
 
     def __init__(self, location: str, key: str, opened: Any) -> None:
@@ -86,10 +86,10 @@ class ZarrArray(LazyArray):
             working_bytes = _REQUEST_COPIES * max(
                 self._chunk_bytes, min(MAX_REQUEST_BYTES, self.nbytes)
             )
-        return math.prod(extent(region)) * self.dtype.itemsize + working_bytes
+        return math.prod(region_shape(region)) * self.dtype.itemsize + working_bytes
 
     def read(self, region: Region, out: Array | None = None) -> Array:
-        out = np.empty(extent(region), self.dtype) if out is None else out
+        out = np.empty(region_shape(region), self.dtype) if out is None else out
         if not out.size:
             return out
         try:
@@ -98,7 +98,7 @@ class ZarrArray(LazyArray):
             else:
                 wrap = import_zarr().core.buffer.default_buffer_prototype().nd_buffer
                 for request in self._split_into_requests(region):
-                    target = wrap.from_numpy_array(out[within(request, region)])
+                    target = wrap.from_numpy_array(out[relative_to(request, region)])
                     self._open_array().get_basic_selection(request, out=target)
         except (MemoryError, ResampError):
             raise

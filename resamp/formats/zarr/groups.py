@@ -9,7 +9,7 @@ from collections.abc import Iterable, Iterator
 from contextlib import contextmanager
 from typing import TYPE_CHECKING, Any
 
-from resamp.core.errors import ResampError, brief
+from resamp.core.errors import ResampError, summarise_error
 from resamp.formats.io.folders import UNFINISHED, ZARR_MARKERS, is_url
 from resamp.formats.zarr import ome, stores
 from resamp.formats.zarr.array import import_zarr, read_error
@@ -34,7 +34,7 @@ def explained(path: str) -> Iterator[None]:
         if isinstance(error, OSError) or _is_from_zarr(error):
             raise read_error(path, error, is_damage=False) from error
         raise ResampError(
-            f"the OME metadata of {path} are not understood ({brief(error)}): "
+            f"the OME metadata of {path} are not understood ({summarise_error(error)}): "
             "convert it to OME-Zarr 0.4 or 0.5"
         ) from error
 

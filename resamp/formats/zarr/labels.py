@@ -10,11 +10,11 @@ from typing import Any
 import numpy as np
 
 from resamp.core.arrays import Array
-from resamp.core.description import outline
+from resamp.core.description import array_text
 from resamp.core.errors import ResampError
-from resamp.core.levels import at_level, stored_levels
+from resamp.core.levels import open_overview, stored_levels
 from resamp.core.raster import Geometry, Raster
-from resamp.core.units import METRES
+from resamp.core.units import METRES_PER_UNIT
 from resamp.formats.common.conversions import in_unit
 from resamp.formats.common.layout import arranged, squeezed
 from resamp.formats.contract import ReadOptions, WriteOptions
@@ -22,7 +22,7 @@ from resamp.formats.io.atomic import lock
 from resamp.formats.zarr import groups, ome, reader, stores
 from resamp.formats.zarr.array import import_zarr
 from resamp.formats.zarr.layout import Part, plan_levels_on_grids
-from resamp.options.sides import Sides
+from resamp.options.sides import AxisValues
 from resamp.pipeline import palettes
 from resamp.plans import views
 from resamp.plans.picking import picked
@@ -47,7 +47,7 @@ def on_grid_of(image: Raster, name: str) -> tuple[Raster, dict[str, int]]:
     image_level = next((each for each in _all_levels(full) if each.shape == image.shape), None)
     axes, label_axes = full.axes.replace("S", "C"), label.axes
     if image_level is None or len(set(axes)) < len(axes) or not set("YX") <= set(label_axes):
-        raise ResampError(f"{outline(label)} does not suit the image")
+        raise ResampError(f"{array_text(label)} does not suit the image")
     if all(label.length(axis) == full.length(axis) for axis in "YX"):
         label = replace(label, geometry=full.geometry)  # Many programs write no scale for labels.
     label_levels = _all_levels(label)
@@ -66,7 +66,7 @@ def on_grid_of(image: Raster, name: str) -> tuple[Raster, dict[str, int]]:
         elif axis in "XYZ":
             index_tables.append(_nearest_indices(label, image_level, axis))
         else:
-            raise ResampError(f"{outline(label)} does not suit the image")
+            raise ResampError(f"{array_text(label)} does not suit the image")
     label = replace(label, data=picked(label.data, index_tables), axes=letters)
     return _with_geometry_of(image, label), repeated
 
@@ -81,7 +81,7 @@ def unrepeated(label: Raster, repeated: Mapping[str, int]) -> Raster:
 def _all_levels(image: Raster) -> list[Raster]:
     """List the image at each level of its pyramid, the full size first, each with a geometry."""
     plain = replace(image, geometry=image.geometry or Geometry(np.eye(4)))
-    return [plain, *(at_level(plain, level) for level in stored_levels(image))]
+    return [plain, *(open_overview(plain, level) for level in stored_levels(image))]
 
 
 def _nearest_indices(label: Raster, image: Raster, axis: str) -> Array:
@@ -92,7 +92,7 @@ def _nearest_indices(label: Raster, image: Raster, axis: str) -> Array:
     label_geometry, image_geometry = (
         each.geometry or Geometry(np.eye(4)) for each in (label, image)
     )
-    if label_geometry.unit in METRES and image_geometry.unit in METRES:
+    if label_geometry.unit in METRES_PER_UNIT and image_geometry.unit in METRES_PER_UNIT:
         label_geometry = in_unit(label_geometry, image_geometry.unit or "")
     row = "XYZ".index(axis)
     step, first = (np.linalg.inv(label_geometry.affine) @ image_geometry.affine)[row, [row, 3]]
@@ -124,7 +124,7 @@ def beside(label: Raster, image: Part) -> Part:
         (tuple(map(min, on_label_axes(level.shape), label.shape)), on_label_axes(level.factors))
         for level in image.levels
     ]
-    levels = plan_levels_on_grids(label, grids, Sides(listed=on_label_axes(image.levels[0].chunks)))
+    levels = plan_levels_on_grids(label, grids, AxisValues(listed=on_label_axes(image.levels[0].chunks)))
     return Part(_with_geometry_of(image.image, label), levels, "label")
 
 
@@ -136,7 +136,7 @@ def _check_lengths(label: Raster, image: Raster) -> None:
     lengths = {axis.replace("S", "C"): length for axis, length in image.lengths.items()}
     for axis, label_length in zip(label.axes, label.shape, strict=True):
         if label_length != lengths.get(axis, 1) and (label_length != 1 or axis in "YX"):
-            raise ResampError(f"{outline(label)} does not lie on the image's {outline(image)}")
+            raise ResampError(f"{array_text(label)} does not lie on the image's {array_text(image)}")
 
 
 def lay_out_for_stored_image(

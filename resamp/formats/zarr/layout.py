@@ -15,9 +15,9 @@ from resamp.core.errors import ResampError
 from resamp.core.raster import Raster
 from resamp.core.regions import Region, block_region, grid_shape, slab_shape
 from resamp.formats.io.chunks import chunk_shape
-from resamp.options.sides import Sides
+from resamp.options.sides import AxisValues
 from resamp.pipeline.budget import MIB
-from resamp.pipeline.pyramid import halvings
+from resamp.pipeline.pyramid import plan_halvings
 
 # The most bytes in a chunk. Blosc takes less than 2 GB at a time.
 MAX_CHUNK_BYTES = 1024 * MIB
@@ -102,11 +102,11 @@ class Contents(NamedTuple):
 
 
 def lay_out(
-    image: Raster, levels: int | str | None, chunks: Sides[int] | None, pyramid: str | None = None
+    image: Raster, levels: int | str | None, chunks: AxisValues[int] | None, pyramid: str | None = None
 ) -> list[LevelLayout]:
     """Plan an image's pyramid, in which each level halves some axes of the one before it."""
     shape, factors, grids = image.shape, (1,) * len(image.shape), []
-    for halved in [(), *halvings(image, levels, pyramid)]:
+    for halved in [(), *plan_halvings(image, levels, pyramid)]:
         steps = [min(n, 2) if k in halved else 1 for k, n in enumerate(shape)]
         shape = tuple(n // step for n, step in zip(shape, steps, strict=True))
         factors = tuple(factor * step for factor, step in zip(factors, steps, strict=True))
@@ -117,7 +117,7 @@ def lay_out(
 def plan_levels_on_grids(
     image: Raster,
     grids: Iterable[tuple[tuple[int, ...], tuple[float, ...]]],
-    chunks: Sides[int] | None,
+    chunks: AxisValues[int] | None,
 ) -> list[LevelLayout]:
     """Choose the chunks and shards for levels with these shapes and reduction factors."""
     wanted, levels = chunk_shape(chunks, image.axes, image.shape), []

@@ -7,10 +7,10 @@ from typing import Any
 import numpy as np
 
 from resamp.core.arrays import Array, LazyArray
-from resamp.core.display import DISTINCT_COLOURS, RGB, WHITE, Window, stated_windows
+from resamp.core.display import DISTINCT_COLOURS, RGB, WHITE, DisplayWindow, stated_windows
 from resamp.core.dtypes import full_range
 from resamp.core.raster import Geometry, Raster
-from resamp.core.units import in_one_unit
+from resamp.core.units import unify_units
 from resamp.formats.zarr.layout import LevelLayout, Part
 
 # OME-Zarr's name for each of our units.
@@ -69,7 +69,7 @@ def axis_names(axes: str) -> list[str]:
 
 
 def image_attributes(
-    part: Part, version: str, windows: Sequence[Window | None] = (), depth: int = 0
+    part: Part, version: str, windows: Sequence[DisplayWindow | None] = (), depth: int = 0
 ) -> dict[str, Any]:
     """Build the attributes of an image's group.
 
@@ -178,7 +178,7 @@ def lacks_windows(image: Raster) -> bool:
 
 
 def _omero_channels(
-    image: Raster, windows: Sequence[Window | None]
+    image: Raster, windows: Sequence[DisplayWindow | None]
 ) -> tuple[list[dict[str, Any]], list[dict[str, Any]]]:
     """Build the "omero" entry of each channel, and a record of what we chose for each.
 
@@ -308,7 +308,7 @@ def _read_geometry(
     names: str, units: Mapping[str, str], scale: Array, shift: Array, metadata: dict[str, Any]
 ) -> Geometry:
     """Build the geometry, and note in ``metadata`` the axes whose spacing or unit is unknown."""
-    affine, (unit, factors, unitless) = np.eye(4), in_one_unit(list(map(units.get, "XYZ")))
+    affine, (unit, factors, unitless) = np.eye(4), unify_units(list(map(units.get, "XYZ")))
     for row, letter in enumerate("XYZ"):
         if letter in names:
             affine[row, row] = scale[names.index(letter)] * factors[row] or 1.0

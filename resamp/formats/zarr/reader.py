@@ -13,7 +13,7 @@ from typing import TYPE_CHECKING, Any
 import numpy as np
 
 from resamp.core.errors import ResampError
-from resamp.core.levels import Level, offering
+from resamp.core.levels import Level, attach_overviews
 from resamp.core.raster import Raster
 from resamp.formats.common.conversions import noting_unread
 from resamp.formats.common.layout import guess_axes
@@ -120,7 +120,7 @@ def _open_multiscale(location: str, group: zarr.Group, series: int | str | None)
     levels = [str(dataset.get("path")) for each in multiscales for dataset in each["datasets"]]
     for name in groups.unlisted_nodes(location, [*levels, "labels"]):
         image = noting_unread(image, f"the store's {name}/")
-    return offering(image, _reduced_levels(location, group, multiscales[number], image))
+    return attach_overviews(image, _reduced_levels(location, group, multiscales[number], image))
 
 
 def _reduced_levels(
@@ -139,10 +139,10 @@ def _reduced_levels(
                 return
             level_scale, level_shift = ome.compose_transforms(rank, dataset)
             steps = np.where(level_scale == 0, 1, level_scale / scale)
-            firsts = (level_shift - shift) / scale
+            first_centres = (level_shift - shift) / scale
             level = Level(data.shape, partial(copy.copy, data))
             if (steps != 1).any():  # Before 0.4 a level had no scale.
-                level = level._replace(steps=tuple(steps.tolist()), firsts=tuple(firsts.tolist()))
+                level = level._replace(steps=tuple(steps.tolist()), first_centres=tuple(first_centres.tolist()))
             yield level
 
 

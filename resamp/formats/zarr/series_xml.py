@@ -8,7 +8,7 @@ from xml.etree import ElementTree
 from xml.etree.ElementTree import Element
 
 from resamp.core.raster import Raster
-from resamp.core.units import METRES
+from resamp.core.units import METRES_PER_UNIT
 from resamp.formats.fields.private_fields import clean_ome
 from resamp.formats.tiff.ome import TYPES, document_without_pixels
 
@@ -86,8 +86,8 @@ def _update_pixels_element(pixels: Element, old: Raster, new: Raster) -> None:
         pixels.attrib.pop("SignificantBits", None)
     for k, axis in enumerate("XYZ"):
         key = f"PhysicalSize{axis}"
-        if new.geometry and new.geometry.unit in METRES and axis in new.calibrated_axes:
-            size = new.geometry.spacing[k] * float(METRES[new.geometry.unit or ""] / METRES["um"])
+        if new.geometry and new.geometry.unit in METRES_PER_UNIT and axis in new.calibrated_axes:
+            size = new.geometry.spacing[k] * float(METRES_PER_UNIT[new.geometry.unit or ""] / METRES_PER_UNIT["um"])
             pixels.attrib |= {key: f"{size:.15g}", f"{key}Unit": "µm"}
         elif new.geometry and old.geometry:
             _scale_attribute(pixels, key, new.geometry.spacing[k] / old.geometry.spacing[k])

@@ -13,7 +13,7 @@ from collections.abc import Callable, Collection, Iterable, Iterator
 from pathlib import Path
 
 from resamp.core.errors import Interrupted, ResampError
-from resamp.core.text import in_words
+from resamp.core.text import join_words
 from resamp.formats.contract import WriteOptions
 from resamp.formats.io.atomic import appeared, check_name, lock
 from resamp.formats.io.folders import JOURNAL, UNFINISHED, ZARR_MARKERS, refuse_unfinished
@@ -140,7 +140,7 @@ def refuse_deleting(out: str, new_groups: Collection[str]) -> None:
             else [*names[:MAX_LISTED], f"{len(names) - MAX_LISTED} more"]
         )
         raise ResampError(
-            f"replacing {out} would delete {in_words(listed, 'and')} in it: "
+            f"replacing {out} would delete {join_words(listed, 'and')} in it: "
             f"move or delete {'them' if len(names) > 1 else 'that'} first, or write elsewhere"
         )
 

@@ -15,7 +15,7 @@ from urllib.parse import quote, unquote
 from zarr.abc.store import RangeByteRequest, Store, SuffixByteRequest
 from zarr.storage import FsspecStore, LocalStore, WrapperStore
 
-from resamp.core.errors import Interrupted, ResampError, brief
+from resamp.core.errors import Interrupted, ResampError, summarise_error
 from resamp.core.extras import install_hint
 from resamp.formats.io.folders import ZARR_MARKERS, is_url
 
@@ -169,7 +169,7 @@ class RemoteStore(TrackingStore):
                 # fsspec calls a file that it cannot describe absent, whatever the cause.
                 error = (isinstance(raised, FileNotFoundError) and raised.__cause__) or raised
                 status = getattr(error, "status", None)
-                cause = f"the server answers {status}" if status else brief(error)
+                cause = f"the server answers {status}" if status else summarise_error(error)
                 message = f"cannot read {self.location} ({cause})"
                 if status == 403 or isinstance(error, PermissionError):
                     raise _Forbidden(f"{message}: check your access") from error
@@ -224,6 +224,6 @@ def open_read_only(location: str) -> TrackingStore:
     except (ImportError, ValueError) as error:
         if isinstance(error, ImportError) and (web or error.name == "fsspec"):
             raise ResampError(f"a URL needs fsspec and aiohttp: {install_hint('zarr')}") from error
-        raise ResampError(f"cannot open {location}: {brief(error)}") from error
+        raise ResampError(f"cannot open {location}: {summarise_error(error)}") from error
     store.location = location
     return store

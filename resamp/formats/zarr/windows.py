@@ -6,7 +6,7 @@ from collections.abc import Iterator, Sequence
 import numpy as np
 
 from resamp.core.arrays import Array, LazyArray
-from resamp.core.display import Window, window_from_sample
+from resamp.core.display import DisplayWindow, window_from_sample
 from resamp.core.raster import Raster
 from resamp.core.regions import block_region, grid_shape
 from resamp.pipeline.budget import MIB
@@ -24,7 +24,7 @@ _GOLDEN_FRACTION = (math.sqrt(5) - 1) / 2
 _BRIGHT_UINT8 = 127
 
 
-def choose_windows(image: Raster, pyramids: Sequence[Sequence[LazyArray]]) -> list[Window | None]:
+def choose_windows(image: Raster, pyramids: Sequence[Sequence[LazyArray]]) -> list[DisplayWindow | None]:
     """Choose a window for each channel, from the stored levels of all these images together.
 
     None means the type's whole range. The samples of a colour picture share one window.
@@ -41,7 +41,7 @@ def choose_windows(image: Raster, pyramids: Sequence[Sequence[LazyArray]]) -> li
     return windows * image.length("S")
 
 
-def _channel_window(image: Raster, channel: int, arrays: Sequence[LazyArray]) -> Window | None:
+def _channel_window(image: Raster, channel: int, arrays: Sequence[LazyArray]) -> DisplayWindow | None:
     """Choose one channel's window from a sample of these arrays' finite values, without no-data."""
     extremes, sample = [], []
     for array in arrays:

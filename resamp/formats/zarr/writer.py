@@ -10,8 +10,8 @@ from typing import Any
 
 import numpy as np
 
-from resamp.core.arguments import choice
-from resamp.core.display import Window
+from resamp.core.arguments import check_choice
+from resamp.core.display import DisplayWindow
 from resamp.core.errors import ResampError
 from resamp.core.raster import Raster
 from resamp.formats.common.conversions import frameless, real_values, widened
@@ -37,7 +37,7 @@ def fit(image: Raster, options: WriteOptions) -> Fitted:
     An output named IMAGE/labels/NAME takes the levels and the version of IMAGE.
     """
     import_zarr()
-    version = choice("zarr_version", str(options.zarr_version or "0.5"), COMPRESSIONS)
+    version = check_choice("zarr_version", str(options.zarr_version or "0.5"), COMPRESSIONS)
     notes: list[str] = []
     if parent_image := host_of(options.path):
         from resamp.formats.zarr import labels
@@ -101,7 +101,7 @@ def save_folder(fitted: Fitted, options: WriteOptions) -> None:
     parts, version = contents.parts, contents.version
     if len(parts) > 1 and not options.resume:
         total = sum(part.image.data.nbytes for part in parts.values() if part.mode != "label")
-        disk.require_compressed(options.path, total, options.overwrite)
+        disk.require_disk_compressed(options.path, total, options.overwrite)
     jobs = {
         path: (part.image.data, part.levels, ome.image_attributes(part, version))
         for path, part in parts.items()
@@ -175,7 +175,7 @@ def _create_level(
 
 def _windows(
     contents: Contents, stored: dict[str, list[BlockStore]]
-) -> dict[str, list[Window | None]]:
+) -> dict[str, list[DisplayWindow | None]]:
     """Choose display windows for the images that have none, by their paths.
 
     The fields of a plate share theirs, so that wells can be compared.
@@ -186,7 +186,7 @@ def _windows(
             channels = image.axes, image.length("C"), image.length("S"), image.dtype
             key = (channels, str(image.metadata.channel_names)) if contents.is_plate else path
             paths_by_group[key].append(path)
-    windows_by_path: dict[str, list[Window | None]] = {}
+    windows_by_path: dict[str, list[DisplayWindow | None]] = {}
     for paths in paths_by_group.values():
         pyramids = [[store.stored for store in stored[path]] for path in paths]
         windows_by_path |= dict.fromkeys(

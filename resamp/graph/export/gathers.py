@@ -119,7 +119,7 @@ def _outside_mask(
 ) -> Numbers:
     """Return a mask of the outputs along one axis that fall outside the input."""
     if isinstance(geometry, AxisMap):
-        inside, i = taps.inside(geometry, spec), np.arange(geometry.out_length)
+        inside, i = taps.interpolated_outputs(geometry, spec), np.arange(geometry.out_length)
         return (i < inside.start) | (i >= inside.stop)
     numerators, denominator = geometry.positions(
         graph.arange(geometry.out_length), spec.coordinate_transformation_mode

@@ -89,11 +89,11 @@ def axis_geometries(
                 m, keeps_scale = rule.formula(n, np.float64(scale)), rule.keeps_scale
             elif isinstance(rule, RoundedLength):
                 p, q = ratio
-                rounding_offset = {"floor": 0, "nearest": q // 2, "ceil": q - 1}[rule.how]
+                rounding_offset = {"floor": 0, "nearest": q // 2, "ceil": q - 1}[rule.rounding]
                 m, keeps_scale = (n * p + rounding_offset) // q, rule.keeps_scale
         elif fit:
             m, ratio, keeps_scale = fitted[k].astype(np.int64), fit, policy.keeps_scale
-            if spec.keeps_a_pixel:
+            if spec.avoids_empty_axes:
                 ratio = np.where(m < 1, np.int64(1), fit[0]), np.where(m < 1, n, fit[1])
                 m = np.maximum(m, 1)
         else:

@@ -6,7 +6,7 @@ from typing import Any
 import numpy as np
 
 from resamp.core.coordinates import axis_maps, pass_order, resized_axes
-from resamp.core.dtypes import convert, real_for
+from resamp.core.dtypes import convert, accumulator_type
 from resamp.core.spec import AxisMap, ResizeSpec
 from resamp.graph.export import gathers, native
 from resamp.graph.export.geometry import AxisGeometry, axis_geometries, formulas_match
@@ -37,7 +37,7 @@ def with_open_side(spec: ResizeSpec, axis: int, rule: FitRule) -> ResizeSpec:
     return spec._replace(
         sizes=tuple(box),
         keep_aspect_ratio_policy="not_larger",
-        keeps_a_pixel=True,
+        avoids_empty_axes=True,
         convention=spec.convention._replace(fitted_lengths=rule),
     )
 
@@ -119,7 +119,7 @@ class ResizeExport:
             pairs = zip(geometries, sizings, strict=True)
             is_safe = all(native.nearest_agrees(each, sizing, spec) for each, sizing in pairs)
             return sizings if is_safe and dtype.name in native.NEAREST_TYPES else None
-        if real_for(dtype, self.out_dtype) == "float64":
+        if accumulator_type(dtype, self.out_dtype) == "float64":
             return None
         if self.rounds_each_pass and not (
             len(geometries) == 2 and all(geometry.is_sized for geometry in geometries)
@@ -155,7 +155,7 @@ class ResizeExport:
         else:
             passes = [(geometry.axis, geometry) for geometry in geometries]
         if spec.mode != "nearest":
-            x = x.astype("float64" if self.rounds_each_pass else real_for(x.dtype, self.out_dtype))
+            x = x.astype("float64" if self.rounds_each_pass else accumulator_type(x.dtype, self.out_dtype))
         for axis, where in passes:
             if spec.mode == "nearest":
                 x = gathers.gather_nearest(x, axis, where, spec)
@@ -167,6 +167,6 @@ class ResizeExport:
         if not spec.crops:
             return x
         if spec.mode == "nearest" and self.out_dtype != x.dtype:
-            x = x.astype(real_for(x.dtype, self.out_dtype))
+            x = x.astype(accumulator_type(x.dtype, self.out_dtype))
         fill = convert(spec.extrapolation_value, x.dtype)
         return gathers.fill_outside(x, rank, passes, spec, fill)

@@ -5,7 +5,7 @@ from collections.abc import Sequence
 import numpy as np
 
 from resamp.core.arrays import Array
-from resamp.core.dtypes import real_for
+from resamp.core.dtypes import accumulator_type
 from resamp.core.errors import ResampError, warn
 from resamp.graph.export.tensors import ChannelsFirst, StepTrace, symbolic_lengths, unsqueeze_along
 from resamp.graph.export.values import GraphBuilder, GraphValue
@@ -50,7 +50,7 @@ def trace_sample(x: GraphValue, applied: AppliedStage, step: Sample) -> StepTrac
     # them.
     types = (applied.source.dtype, applied.result.dtype)
     needs_exact_points = mode == "nearest" or (types[1].kind in "iu" and types[1].itemsize > 1)
-    float_type = real_for(*types, points.dtype) if needs_exact_points else real_for(*types)
+    float_type = accumulator_type(*types, points.dtype) if needs_exact_points else accumulator_type(*types)
     if step.grid is None:
         is_safe = mode != "nearest" and 1 not in [out_shape[axis] for axis in axes]
         make_grid = _affine_grid if is_safe else _explicit_affine_grid

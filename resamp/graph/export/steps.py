@@ -7,7 +7,7 @@ from collections.abc import Callable, Mapping, Sequence
 
 import numpy as np
 
-from resamp.core.dtypes import real_for
+from resamp.core.dtypes import accumulator_type
 from resamp.core.errors import ResampError
 from resamp.graph.export.tensors import StepTrace, convert_value, symbolic_lengths, transpose
 from resamp.graph.export.values import GraphValue
@@ -148,7 +148,7 @@ def trace_argmax(x: GraphValue, applied: AppliedStage, step: Argmax) -> StepTrac
     _, names = symbolic_lengths(
         x.graph, applied.source.shape, applied.source.axes, [axis := applied.stage.details]
     )
-    scores = x.astype(real_for(x.dtype))
+    scores = x.astype(accumulator_type(x.dtype))
     labels = x.graph.add_node("ArgMax", scores, dtype=np.int64, axis=axis, keepdims=0)
     return StepTrace(labels, names, [*names[:axis], *names[axis + 1 :]])
 
@@ -159,7 +159,7 @@ def trace_normalise(x: GraphValue, applied: AppliedStage, step: Normalise) -> St
     measured = [
         name for name in ("mean", "std") if name in step.found or getattr(step, name) == AUTO
     ]
-    y: Numbers = x.astype(real_for(x.dtype, applied.result.dtype))
+    y: Numbers = x.astype(accumulator_type(x.dtype, applied.result.dtype))
     if source.scaling != (1, 0):
         y = y * source.scaling[0] + source.scaling[1]
     trailing_axes = 0 if binding.axis is None else len(source.shape) - 1 - binding.axis

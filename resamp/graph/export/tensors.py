@@ -7,7 +7,7 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from resamp.core.dtypes import real_for
+from resamp.core.dtypes import accumulator_type
 from resamp.graph.export.values import GraphBuilder, GraphValue
 from resamp.presets.rules import Numbers
 
@@ -59,8 +59,8 @@ def convert_value(x: Numbers, dtype: np.dtype[Any]) -> GraphValue:
     if dtype.kind not in "iu" or np.can_cast(x.dtype, dtype):
         return x.astype(dtype)
     if x.dtype.kind != "f":
-        return saturate(x.astype(real_for(x.dtype)), dtype).astype(dtype)
-    x = x.astype(real_for(x.dtype, dtype))
+        return saturate(x.astype(accumulator_type(x.dtype)), dtype).astype(dtype)
+    x = x.astype(accumulator_type(x.dtype, dtype))
     if input_dtype.kind == "f":
         x = np.where(np.isnan(x), 0, x)
     return saturate(x.apply("Round"), dtype).astype(dtype)

@@ -11,7 +11,7 @@ import numpy as np
 from resamp.core import description
 from resamp.core.arrays import Array
 from resamp.core.errors import ResampError
-from resamp.core.settings import note
+from resamp.core.settings import report_note
 from resamp.formats.files.sources import open_source
 from resamp.graph.files import tensor_files
 from resamp.graph.loading.tensors import type_name
@@ -134,7 +134,7 @@ class _InputReader:
             yield name, self._read_npy(name, text)
         elif name in self.model.decoded_inputs:
             content = encoded.read_encoded_image(text, wanted)
-            note(f"{name}: {text} → its {content.size} bytes, for ImageDecoder")
+            report_note(f"{name}: {text} → its {content.size} bytes, for ImageDecoder")
             yield name, FittedInput(content)
         else:
             yield name, self._read_image(name, text, self.read_options)
@@ -198,4 +198,4 @@ class _InputReader:
 def _report_fit(name: str, text: str, found: str, fit: FittedInput) -> None:
     """Print a note of how an input was changed. ``found`` describes it as it was read."""
     made = f"{description.shape_text(fit.array.shape)} {type_name(fit.array.dtype)}"
-    note(f"{name}: {text} {found} → {made} ({', '.join(fit.changes) or 'as it is'})")
+    report_note(f"{name}: {text} {found} → {made} ({', '.join(fit.changes) or 'as it is'})")

@@ -11,7 +11,7 @@ from resamp.core import description
 from resamp.core.arrays import Array
 from resamp.core.errors import ResampError, warn
 from resamp.core.raster import Raster
-from resamp.core.settings import note
+from resamp.core.settings import report_note
 from resamp.formats.contract import WriteOptions
 from resamp.formats.files.destination import Destination, is_same_entry
 from resamp.formats.files.ledger import Ledger, identity, shared_ledger, sharing
@@ -150,11 +150,11 @@ class OutputFiles:
         for path, names in self.targets.items():
             for name in names:
                 stored = (
-                    description.summary(pictures[path])
+                    description.summary_text(pictures[path])
                     if path in pictures
                     else _describe(values[name])
                 )
-                note(f"{name}: {_describe(results[name])} → {path} {stored}")
+                report_note(f"{name}: {_describe(results[name])} → {path} {stored}")
 
     def _as_image(self, name: str, array: Array) -> Raster:
         return placement.as_image(name, array, *self.sources[name], self.channels)

@@ -4,7 +4,7 @@ import os
 from collections.abc import Sequence
 from typing import Any
 
-from resamp.core.arguments import choice
+from resamp.core.arguments import check_choice
 from resamp.core.errors import ResampError
 from resamp.formats.contract import WriteOptions
 from resamp.graph.checking.against import Comparison
@@ -47,7 +47,7 @@ def run_on_files(
         raise ResampError(f"`{flag}` does not apply to `dry_run`, which runs nothing")
     if inner := {name for name, _ in outputs}.intersection(model.value_names) - {*model.outputs}:
         model = model.with_extra_outputs(sorted(inner))
-    channels = channels and choice("`channels`", channels, ("first", "last"))
+    channels = channels and check_choice("`channels`", channels, ("first", "last"))
     values = ConvertOptions({"color": color, "dtype": dtype})
     color, dtype = values.color, values.dtype
     read_options = {"layout": layout, "series": series, "auto_orient": auto_orient, "color": color}

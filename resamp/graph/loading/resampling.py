@@ -13,8 +13,8 @@ import numpy as np
 from numpy.typing import NDArray
 
 from resamp.core import spec as specs
-from resamp.core.arguments import flag
-from resamp.core.choices import COORDINATE_MODES, NEAREST_MODES, PADDING_MODES, POLICIES
+from resamp.core.arguments import check_flag
+from resamp.core.choices import COORDINATE_MODES, NEAREST_MODES, PADDING_MODES, ASPECT_POLICIES
 from resamp.core.errors import ResampError
 from resamp.core.filters import ONNX_MODES
 from resamp.core.spec import AxisMap, Convention, ResizeSpec
@@ -47,7 +47,7 @@ def _allowed_values(node: Node) -> dict[str, Sequence[str]]:
             mode for mode in COORDINATE_MODES if exists_at_opset.get(mode, True)
         ],
         "nearest_mode": NEAREST_MODES,
-        "keep_aspect_ratio_policy": POLICIES,
+        "keep_aspect_ratio_policy": ASPECT_POLICIES,
     }
 
 
@@ -94,7 +94,7 @@ def read_attributes(node: Node) -> tuple[dict[str, Any], list[str]]:
         default = {"min": -FLOAT32_MAX, "max": FLOAT32_MAX} if node.version == 6 else {}
         return default | attributes, warnings
     if node.op in ("GridSample", "AffineGrid"):
-        attributes["align_corners"] = flag("align_corners", attributes.get("align_corners", 0))
+        attributes["align_corners"] = check_flag("align_corners", attributes.get("align_corners", 0))
         if node.op == "GridSample":
             mode = attributes.get("mode", "linear")
             attributes["mode"] = _RENAMED_MODES.get(mode, mode)
@@ -102,7 +102,7 @@ def read_attributes(node: Node) -> tuple[dict[str, Any], list[str]]:
     if is_legacy_resize(node):
         attributes |= {"coordinate_transformation_mode": "asymmetric", "nearest_mode": "floor"}
     scales = attributes.pop("scales", None)
-    attributes = specs.resize_attributes(**attributes)
+    attributes = specs.check_resize_attributes(**attributes)
     if scales is not None:
         attributes["scales"] = np.array(scales, np.float32)
     return attributes, warnings

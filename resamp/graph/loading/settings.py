@@ -7,7 +7,7 @@ from typing import Any
 
 import numpy as np
 
-from resamp.core.arguments import choice
+from resamp.core.arguments import check_choice
 from resamp.core.choices import RUNTIMES
 from resamp.core.errors import ResampError
 from resamp.core.spec import Convention
@@ -68,7 +68,7 @@ class ModelSettings:
 
 def convention_of(like: str | None) -> Convention:
     """Return the resize convention that ``like`` names: ONNX's exact one, or onnxruntime's."""
-    if like is None or choice("like", like, RUNTIMES) == "onnx":
+    if like is None or check_choice("like", like, RUNTIMES) == "onnx":
         return Convention()
     from resamp.presets.resolve import preset
 

@@ -14,7 +14,7 @@ from google.protobuf import json_format, text_format
 from google.protobuf.message import DecodeError
 
 from resamp.core.errors import ResampError
-from resamp.core.text import file_text
+from resamp.core.text import decode_text_file
 from resamp.graph.loading.structure import summarise_error
 
 ModelProto = onnx.ModelProto
@@ -47,8 +47,8 @@ def read_model(source: Source) -> tuple[onnx.ModelProto, Path | None]:
         raise ResampError(f"cannot read {path}: {error.strerror}") from None
     if not content.strip():
         raise ResampError(f"{path} is empty: export or copy the model again")
-    is_binary = _CONTROL_CHARACTER.search(file_text(content[:_SNIFFED_BYTES]))
-    model = _parse_binary(content, path) if is_binary else _parse_text(file_text(content), path)
+    is_binary = _CONTROL_CHARACTER.search(decode_text_file(content[:_SNIFFED_BYTES]))
+    model = _parse_binary(content, path) if is_binary else _parse_text(decode_text_file(content), path)
     return _check_complete(model, str(path)), path.parent.absolute()
 
 

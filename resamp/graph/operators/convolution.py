@@ -10,7 +10,7 @@ from numpy.lib.stride_tricks import as_strided
 
 from resamp.core.arrays import Array
 from resamp.core.errors import ResampError
-from resamp.core.regions import Region, size, slab_shape, split, whole
+from resamp.core.regions import Region, region_size, slab_shape, split, whole
 from resamp.graph.loading.structure import Node
 from resamp.graph.loading.tensors import broadcast_along, working_dtype
 from resamp.graph.operators.windows import (
@@ -112,7 +112,7 @@ def _by_lines(
         each_line = first._replace(kernel=1, stride=1)
         taps = window_view(x[batch], [each_line, *axes[1:]], (read, *inner), 0)[:, :, 0]
         taps = np.moveaxis(taps.reshape(len(taps), groups, -1, *taps.shape[2:]), len(axes) + 2, 2)
-        count, points = lines.stop - lines.start, size(tuple(inner))
+        count, points = lines.stop - lines.start, region_size(tuple(inner))
         unfolded = _allocate_aligned((*taps.shape[:3], rows), points, x.dtype)
         unfolded.reshape(taps.shape)[...] = taps
         strides = unfolded.strides

@@ -9,7 +9,7 @@ from collections.abc import Callable, Sequence
 import numpy as np
 
 from resamp.core.arrays import Array
-from resamp.core.coordinates import named_axes
+from resamp.core.coordinates import normalise_axes
 from resamp.graph.loading.structure import Node
 
 Operator = Callable[..., Sequence[Array]]
@@ -24,7 +24,7 @@ def concatenate(node: Node, reference: Operator, *parts: Array) -> Sequence[Arra
     first = parts[0]
     if first.dtype.hasobject or not first.size or not first.ndim:
         return reference(*parts)
-    [axis] = named_axes([node.attributes.get("axis", 1)], first.ndim)
+    [axis] = normalise_axes([node.attributes.get("axis", 1)], first.ndim)
     run_bytes = math.prod(first.shape[axis:]) * first.itemsize
     are_alike = all((part.shape, part.dtype) == (first.shape, first.dtype) for part in parts)
     if run_bytes not in _ITEM_BYTES or not are_alike:

@@ -109,9 +109,9 @@ def padded_source(
     inside = regions.overlap(covered, regions.whole(x.shape[2:]))
     if inside == covered:
         return x[:, :, *inside]
-    source = np.full(x.shape[:2] + regions.extent(covered), fill, x.dtype)
-    if min(regions.extent(inside)) > 0:
-        source[:, :, *regions.within(inside, covered)] = x[:, :, *inside]
+    source = np.full(x.shape[:2] + regions.region_shape(covered), fill, x.dtype)
+    if min(regions.region_shape(inside)) > 0:
+        source[:, :, *regions.relative_to(inside, covered)] = x[:, :, *inside]
     return source
 
 
@@ -121,7 +121,7 @@ def window_view(x: Array, axes: Sequence[WindowAxis], region: regions.Region, fi
     axis_strides = list(zip(axes, source.strides[2:], strict=True))
     return as_strided(
         source,
-        (*x.shape[:2], *(axis.kernel for axis in axes), *regions.extent(region)),
+        (*x.shape[:2], *(axis.kernel for axis in axes), *regions.region_shape(region)),
         (
             *source.strides[:2],
             *(axis.dilation * byte_stride for axis, byte_stride in axis_strides),

@@ -7,7 +7,7 @@ from typing import Any
 
 import onnx
 
-from resamp.core.arguments import choice
+from resamp.core.arguments import check_choice
 from resamp.core.choices import RUNTIMES
 from resamp.core.errors import ResampError
 from resamp.core.spec import ResizeSpec
@@ -49,7 +49,7 @@ class Repair:
         should_rewrite: Callable[[NodeInfo], bool] = lambda node_info: True,
     ) -> None:
         self._should_rewrite = should_rewrite
-        self._like = choice("`like`", like or "onnx", (*RUNTIMES, "torch"))
+        self._like = check_choice("`like`", like or "onnx", (*RUNTIMES, "torch"))
         convention = (
             torch_calls.LENGTH_CONVENTION if self._like == "torch" else convention_of(self._like)
         )

@@ -13,9 +13,9 @@ from fractions import Fraction
 import numpy as np
 
 from resamp.core.coordinates import axis_maps, resized_axes
-from resamp.core.dtypes import convert, real_for
+from resamp.core.dtypes import convert, accumulator_type
 from resamp.core.errors import ResampError
-from resamp.core.spec import WHOLE_SPAN, AxisMap, ResizeSpec
+from resamp.core.spec import FULL_ROI, AxisMap, ResizeSpec
 from resamp.graph.export import gathers
 from resamp.graph.export.geometry import AxisGeometry, axis_geometries
 from resamp.graph.export.tensors import convert_value
@@ -73,7 +73,7 @@ def rewrite_resize(graph: Fragment, node_info: NodeInfo, spec: ResizeSpec | None
         for axis, geometry in passes:
             y = _gather_nearest(y, axis, geometry, _spec_of_axis(node_info, spec, geometry))
     else:
-        y = graph.input.astype(real_for(dtype))
+        y = graph.input.astype(accumulator_type(dtype))
         for axis, geometry in passes:
             y = gathers.filter_axis(y, axis, rank, _with_float_ratio(geometry), spec)
     if spec.crops:
@@ -116,7 +116,7 @@ def _changing_axes(
     changing = []
     for k, axis in enumerate(listed):
         is_kept = spec.scales[k] == 1 if spec.scales else sizes[axis] is lengths[axis]
-        is_cropped = spec.roi and (spec.roi[k], spec.roi[k + len(listed)]) != WHOLE_SPAN
+        is_cropped = spec.roi and (spec.roi[k], spec.roi[k + len(listed)]) != FULL_ROI
         if not is_kept or is_cropped or (sizes and spec.keep_aspect_ratio_policy != "stretch"):
             changing.append(axis)
     return changing

@@ -7,7 +7,7 @@ from collections.abc import Sequence
 
 import numpy as np
 
-from resamp.core.dtypes import convert, real_for
+from resamp.core.dtypes import convert, accumulator_type
 from resamp.core.errors import ResampError
 from resamp.core.spec import SampleSpec, sample_spec
 from resamp.graph.export.gathers import WHERE_TYPES
@@ -36,7 +36,7 @@ def rewrite_grid_sample(graph: Fragment, node_info: NodeInfo) -> GraphValue:
     if node_info.output.shape is None or grid is None:
         raise ResampError("the shape of its grid is unknown or empty: give `input_shapes`")
     spec, rank = sample_spec(**node_info.node.attributes), len(node_info.output.shape) - 2
-    x = graph.input.astype(np.float32 if dtype.kind == "b" else real_for(dtype))
+    x = graph.input.astype(np.float32 if dtype.kind == "b" else accumulator_type(dtype))
     # OpenVINO samples only pictures.
     if rank == 2 and (spec.mode, spec.padding_mode) != ("cubic", "border"):
         legacy_name = {"linear": "bilinear", "cubic": "bicubic"}.get(spec.mode, spec.mode)

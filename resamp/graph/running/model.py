@@ -11,7 +11,7 @@ import onnx
 
 from resamp.core.errors import ResampError, warn
 from resamp.core.raster import HasRaster, Raster
-from resamp.core.settings import using
+from resamp.core.settings import override
 from resamp.formats.files.sources import as_raster, is_path
 from resamp.graph.loading.lowering import LoweredModel
 from resamp.graph.loading.settings import settings_for
@@ -152,7 +152,7 @@ class Model:
     def _run(self, inputs: Any, state: RunState) -> dict[str, Any]:
         """Run the graph. The outputs share memory with no input, constant or other output."""
         feeds = self._prepare_feeds(inputs)
-        with np.errstate(all="ignore"), using(threads=self.settings.threads):
+        with np.errstate(all="ignore"), override(threads=self.settings.threads):
             results = self._program.run(state, feeds)
         outputs: dict[str, Any] = {}
         for name, result in zip(self.graph.outputs, results, strict=True):

@@ -5,7 +5,7 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from resamp.core.arguments import listed, whole_number
+from resamp.core.arguments import check_list, check_whole_number
 from resamp.core.arrays import Array
 from resamp.core.bindings import cached
 from resamp.core.errors import warn
@@ -116,7 +116,7 @@ def _affine_grid_operator(node: Node, graph: Graph, settings: ModelSettings) -> 
 
         def materialise() -> Array:
             settings.limits.check_tensor(shape, theta.dtype)
-            sizes = listed("size", size, whole_number) or ()
+            sizes = check_list("size", size, check_whole_number) or ()
             return make_affine_grid(theta, sizes, align_corners, None, settings.threads)
 
         if (

@@ -8,7 +8,7 @@ import numpy as np
 from numpy.typing import DTypeLike
 
 from resamp.core.arrays import Array
-from resamp.core.coordinates import lengths_and_scales, named_axes, resized_axes
+from resamp.core.coordinates import lengths_and_scales, normalise_axes, resized_axes
 from resamp.core.errors import ResampError
 from resamp.core.spec import Convention, ResizeSpec
 from resamp.graph.loading import resampling
@@ -65,7 +65,7 @@ def infer_resize(
     def with_unknown_lengths(refusal: str | None = None) -> InferredResize:
         if shape is None:
             return InferredResize(None, refusal=refusal)
-        axes = named_axes(attributes["axes"], len(shape))
+        axes = normalise_axes(attributes["axes"], len(shape))
         return InferredResize(
             tuple(new_symbol() if k in axes else n for k, n in enumerate(shape)), None, refusal
         )

@@ -9,7 +9,7 @@ from typing import Any
 import onnx
 from onnx import helper, numpy_helper, shape_inference
 
-from resamp.core.coordinates import named_axes
+from resamp.core.coordinates import normalise_axes
 from resamp.core.errors import ResampError
 from resamp.graph.loading.signatures import check_types
 from resamp.graph.loading.structure import Node, summarise_error
@@ -175,7 +175,7 @@ def _unchanged_lengths(node: Node, inputs: list[ValueInfo]) -> Sequence[Length |
     if shape is None or len(inputs) != len(node.inputs):
         return None
     if node.op == "Slice" and len(inputs) > 3 and inputs[3].data is not None:
-        changed = named_axes(inputs[3].data.tolist(), len(shape))
+        changed = normalise_axes(inputs[3].data.tolist(), len(shape))
     elif node.op == "Pad" and len(inputs) in (2, 3) and (pads := inputs[1].entries) is not None:
         changed = tuple(k % len(shape) for k, pad in enumerate(pads.tolist()) if pad != 0)
     else:

@@ -4,7 +4,7 @@ from fractions import Fraction
 
 import numpy as np
 
-from resamp.core.spec import Convention, ResizeSpec, Scaled
+from resamp.core.spec import Convention, ResizeSpec, LengthAndScale
 from resamp.graph.loading.resampling import is_legacy_resize
 from resamp.graph.loading.structure import Node
 from resamp.presets import torch
@@ -32,7 +32,7 @@ def recover_scale(stored: Fraction) -> Fraction:
     return simple if np.float32(float(simple)) == as_float32 else Fraction(str(as_float32))
 
 
-def _scaled_length(length: int, stored: Fraction) -> Scaled:
+def _scaled_length(length: int, stored: Fraction) -> LengthAndScale:
     assert torch.TORCH.scaled_length
     return torch.TORCH.scaled_length(length, recover_scale(stored))
 

@@ -14,7 +14,7 @@ import pytest
 import resamp
 from resamp import Image, ResampError
 from resamp.core.arrays import LazyArray
-from resamp.core.regions import extent, slab_shape, split, whole
+from resamp.core.regions import region_shape, slab_shape, split, whole
 from resamp.formats.io import stored_arrays
 from resamp.formats.io.byte_writing import _suits_isal
 
@@ -110,7 +110,7 @@ class Ramp(LazyArray):
         self.shape = shape
 
     def read(self, region):
-        out = np.zeros(extent(region), self.dtype)
+        out = np.zeros(region_shape(region), self.dtype)
         for index in np.ogrid[region]:
             out += index.astype(self.dtype)
         return out
@@ -130,8 +130,8 @@ class Ramp(LazyArray):
 )
 def test_both_ways_hold_only_blocks(monkeypatch, name, options, shape):
     """The files are 100 MB, and are written and read in small blocks."""
-    monkeypatch.setattr("resamp.pipeline.budget.SMALL", 0)
-    monkeypatch.setattr("resamp.pipeline.stream.COMFORTABLE", 16 << 20)
+    monkeypatch.setattr("resamp.pipeline.budget.SMALL_JOB_BYTES", 0)
+    monkeypatch.setattr("resamp.pipeline.stream.COMFORTABLE_BYTES", 16 << 20)
     resamp.write(name, np.zeros((8, 8), np.uint16), **options)  # Imports are not counted.
     tracemalloc.start()
     try:

@@ -10,7 +10,7 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from resamp.core.arrays import Array, LazyArray
-from resamp.core.regions import Region, extent
+from resamp.core.regions import Region, region_shape
 from resamp.formats.io.byte_reading import PIECE, discard, open_stream
 from resamp.formats.io.refusals import Damaged, reading
 from resamp.runtime.threads import default_threads, for_each
@@ -90,7 +90,7 @@ class FramePixels(NamedTuple):
         is_colour = self.coding.samples > 1 or (
             self.lookup_table is not None and self.lookup_table.ndim > 1
         )
-        plane = extent(self.tile) if self.tile else self.coding.shape
+        plane = region_shape(self.tile) if self.tile else self.coding.shape
         return (*plane, 3) if is_colour else plane
 
 
@@ -119,7 +119,7 @@ def real_type(frames: Sequence[FramePixels]) -> np.dtype[Any]:
 class FrameStack(LazyArray):
     """A lazy array of frames, in C order of a grid. A frame that is None is all zeros."""
 
-    takes_out = True
+    supports_out = True
 
     def __init__(
         self, path: str, frames: Sequence[FramePixels | None], grid: tuple[int, ...]
@@ -136,14 +136,14 @@ class FrameStack(LazyArray):
 
     def footprint(self, region: Region) -> int:
         decoding = self._threads(region) * self._decoding_bytes
-        return math.prod(extent(region)) * self.dtype.itemsize + decoding
+        return math.prod(region_shape(region)) * self.dtype.itemsize + decoding
 
     def _threads(self, region: Region) -> int:
-        count = math.prod(extent(region)[: len(self.grid)])
+        count = math.prod(region_shape(region)[: len(self.grid)])
         return max(1, min(count, default_threads(), _MAX_THREADS))
 
     def read(self, region: Region, out: Array | None = None) -> Array:
-        out = np.empty(extent(region), self.dtype) if out is None else out
+        out = np.empty(region_shape(region), self.dtype) if out is None else out
         outer, inner = region[: len(self.grid)], region[len(self.grid) :]
         numbers = np.arange(len(self.frames)).reshape(self.grid)[outer]
         # A compressed file is read once for all of its frames, and a mosaic for all of its slices.

@@ -12,7 +12,7 @@ import numpy as np
 
 from resamp.core.dtypes import convert
 from resamp.core.errors import ResampError, warn
-from resamp.core.extras import optional
+from resamp.core.extras import import_optional
 from resamp.core.raster import Geometry, Raster
 from resamp.formats.common.conversions import RAS_TO_LPS
 from resamp.formats.common.series import Series, chosen, parse_shared
@@ -65,7 +65,7 @@ def _is_readable_dicom(path: str) -> bool:
 
 def _read_stacks(path: str, is_shallow: bool) -> list["Stack"]:
     """Read the headers in a file or a folder, and sort their frames into stacks."""
-    optional("pydicom", "medical", "reading DICOM")
+    import_optional("pydicom", "medical", "reading DICOM")
     from resamp.formats.medical.dicom.headers import read_frames
     from resamp.formats.medical.dicom.stacks import sort_into_stacks
 

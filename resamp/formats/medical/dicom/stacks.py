@@ -9,7 +9,7 @@ from typing import Any
 import numpy as np
 
 from resamp.core.arrays import Array
-from resamp.core.text import in_words
+from resamp.core.text import join_words
 from resamp.formats.medical.dicom.headers import Frame
 
 # Frames whose direction cosines and log spacings are closer than this lie alike. Scanners write
@@ -278,7 +278,7 @@ def _describe_uneven_gaps(gaps: Array) -> str:
             after.append("others")
         return (
             f"{missing} of its slices {'is' if missing == 1 else 'are'} missing, after slice "
-            f"{in_words(after)} of {len(gaps) + 1} by position "
+            f"{join_words(after)} of {len(gaps) + 1} by position "
             f"(they are {usual:.4g} mm apart); add the missing files"
         )
     return (

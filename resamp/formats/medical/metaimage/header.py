@@ -7,7 +7,7 @@ import numpy as np
 
 from resamp.core.arrays import Array
 from resamp.core.errors import ResampError
-from resamp.core.text import decoded_text
+from resamp.core.text import decode_text
 from resamp.formats.io.refusals import Damaged
 
 # The NumPy type for each ElementType, without its "MET_". The first match is the one written.
@@ -42,7 +42,7 @@ class MetaImageHeader:
         # The lines whose names MetaIO does not define.
         self.pairs: dict[str, str] = {}
         for line_number, raw in enumerate(iter(lambda: file.readline(_MAX_LINE_BYTES), b""), 1):
-            line = decoded_text(raw).lstrip("\ufeff").strip().rstrip("\0\x1a")
+            line = decode_text(raw).lstrip("\ufeff").strip().rstrip("\0\x1a")
             if "\r" in line and line_number == 1:
                 raise ResampError(f"{path} ends its lines in CR alone; save it with LF or CRLF")
             if line and not line.startswith(("#", "//")):

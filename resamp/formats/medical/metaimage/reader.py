@@ -8,7 +8,7 @@ import numpy as np
 from resamp.core.arrays import LazyArray
 from resamp.core.errors import ResampError
 from resamp.core.raster import UNSCALED, Raster
-from resamp.core.text import decoded_text
+from resamp.core.text import decode_text
 from resamp.formats.contract import ReadOptions
 from resamp.formats.medical import data_files
 from resamp.formats.medical.itk_images import ItkGrid, from_itk_layout
@@ -128,7 +128,7 @@ def _data_file_names(header: MetaImageHeader, file: BinaryIO) -> list[str]:
     slices = lengths[-1]
     if listed := re.fullmatch(r"LIST(?:\s+(\d+)D?)?", value):
         count = int(np.prod(lengths[int(listed[1] or 0) or -1 :]))
-        names = list(filter(None, map(str.strip, decoded_text(file.read()).splitlines())))
+        names = list(filter(None, map(str.strip, decode_text(file.read()).splitlines())))
     elif pattern := re.fullmatch(r"([^%]*%\d{0,2}d[^%]*?)((?:\s+-?\d+){0,3})", value):
         given = list(map(int, pattern[2].split()))
         first = given[0] if given else 1

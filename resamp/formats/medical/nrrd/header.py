@@ -9,7 +9,7 @@ import numpy as np
 
 from resamp.core.arrays import Array
 from resamp.core.errors import ResampError
-from resamp.core.text import decoded_text
+from resamp.core.text import decode_text
 from resamp.formats.io.refusals import Damaged
 
 # The other spellings that NRRD allows for each NumPy type.
@@ -65,7 +65,7 @@ def read_header(path: str, file: BinaryIO) -> NrrdHeader:
     if b"\r" in file.readline(_MAX_LINE_BYTES).rstrip():
         raise ResampError(f"{path} ends its lines in CR alone; save it with LF or CRLF")
     line_number = 1
-    while line := decoded_text(file.readline(_MAX_LINE_BYTES)).strip("\r\n"):
+    while line := decode_text(file.readline(_MAX_LINE_BYTES)).strip("\r\n"):
         line_number += 1
         if not line.strip():
             break

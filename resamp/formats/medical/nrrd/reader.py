@@ -10,7 +10,7 @@ from resamp.core.arrays import Array, LazyArray
 from resamp.core.errors import ResampError
 from resamp.core.raster import Geometry, Raster
 from resamp.core.regrid import axes_along
-from resamp.core.units import in_one_unit
+from resamp.core.units import unify_units
 from resamp.formats.contract import ReadOptions
 from resamp.formats.io.refusals import Damaged
 from resamp.formats.medical import data_files
@@ -109,7 +109,7 @@ def _read_geometry(
     affine[: len(origin), 3] = origin
     if not np.isfinite(affine).all():
         raise Damaged(path, "its space directions are not finite")
-    unit, factors, unitless_rows = in_one_unit(fields.get("space units", ())[:3])
+    unit, factors, unitless_rows = unify_units(fields.get("space units", ())[:3])
     affine[: len(factors)] *= np.reshape(factors, (-1, 1))
     unknown = axes_along(affine, unitless_rows)
     if space := patient_space(fields.get("space", "")):
@@ -119,7 +119,7 @@ def _read_geometry(
 
 def _read_aligned_geometry(spatial: list[dict[str, Any]]) -> GeometryAndUnknownAxes:
     """Read an axis-aligned geometry from the older fields: spacings, or the ends of each axis."""
-    unit, factors, unknown = in_one_unit([axis.get("units") for axis in spatial])
+    unit, factors, unknown = unify_units([axis.get("units") for axis in spatial])
     affine, known = np.eye(4), False
     for column, axis in enumerate(spatial):
         low, high = axis.get("axis mins", np.nan), axis.get("axis maxs", np.nan)

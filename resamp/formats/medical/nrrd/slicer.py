@@ -10,7 +10,7 @@ from resamp.core.raster import Raster
 from resamp.core.regions import Region, slab_shape, split, whole
 from resamp.formats.io.byte_reading import PIECE
 from resamp.formats.io.byte_writing import QUEUE_BYTES
-from resamp.pipeline.stream import blocks
+from resamp.pipeline.stream import iter_blocks
 
 # The extent of a segment with no voxels: the first and last index along x, y and z.
 _EMPTY_EXTENT = "0 -1 0 -1 0 -1"
@@ -53,7 +53,7 @@ class SegmentExtents:
 
     def byte_runs(self) -> Iterator[memoryview]:
         """Yield the voxels' bytes block by block, and measure each block on the way."""
-        for region, block in blocks(self.image.data, reserve=QUEUE_BYTES + 16 * PIECE):
+        for region, block in iter_blocks(self.image.data, reserve=QUEUE_BYTES + 16 * PIECE):
             for piece in split(whole(block.shape), slab_shape(block.shape, PIECE // 4)):
                 self._measure(block[piece], region, piece)
             yield block.reshape(-1).view(np.uint8).data

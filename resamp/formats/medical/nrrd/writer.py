@@ -14,7 +14,7 @@ import numpy as np
 
 from resamp.core.raster import Raster
 from resamp.core.regrid import axes_along
-from resamp.core.units import METRES
+from resamp.core.units import METRES_PER_UNIT
 from resamp.formats.common import vectors
 from resamp.formats.common.conversions import WIDER, in_unit, real_values, widened
 from resamp.formats.common.layout import arranged, squeezed
@@ -64,7 +64,7 @@ def fit(image: Raster, options: WriteOptions) -> Fitted:
     geometry = image.measured_geometry()
     if "nrrd" not in image.metadata:
         image = squeezed(image, keep="XYZ")
-        if geometry and geometry.space and geometry.unit in METRES:
+        if geometry and geometry.space and geometry.unit in METRES_PER_UNIT:
             geometry = in_unit(geometry, "mm")  # ITK and Slicer take a patient's space to be in mm.
     spatial = "".join(axis for axis in image.axes if axis in "XYZ")
     # NRRD knows x, y and z only by their order.

@@ -7,9 +7,9 @@ from typing import Any
 import numpy as np
 
 from resamp.core.arrays import Array
-from resamp.core.extras import optional
+from resamp.core.extras import import_optional
 from resamp.core.raster import Geometry, Raster
-from resamp.core.text import decoded_text
+from resamp.core.text import decode_text
 from resamp.formats.contract import ReadOptions
 from resamp.formats.io import byte_reading
 from resamp.formats.io.refusals import Damaged, require_bytes
@@ -30,7 +30,7 @@ _MRC2014_VERSION = 20140
 
 
 def open_image(path: str, options: ReadOptions) -> Raster:
-    mrcfile = optional("mrcfile", "microscopy", "reading MRC")
+    mrcfile = import_optional("mrcfile", "microscopy", "reading MRC")
     encoding = byte_reading.encoding_of(path)
     layout = mrcfile.dtypes.HEADER_DTYPE
     with byte_reading.open_stream(path, encoding) as stream:
@@ -54,7 +54,7 @@ def open_image(path: str, options: ReadOptions) -> Raster:
             data, [*range(last - 2), *(last - axis_order.index(k) for k in (3, 2, 1))]
         )
     labels = (
-        decoded_text(each).strip("\0 ") for each in header["label"][: max(header["nlabl"], 0)]
+        decode_text(each).strip("\0 ") for each in header["label"][: max(header["nlabl"], 0)]
     )
     unread = []
     if 1 < header["ispg"] % _VOLUME_STACK_OFFSET <= _LAST_SPACE_GROUP:

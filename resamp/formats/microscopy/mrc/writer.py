@@ -8,9 +8,9 @@ from typing import Any, BinaryIO, NamedTuple
 import numpy as np
 
 from resamp.core.arrays import Array
-from resamp.core.extras import optional
+from resamp.core.extras import import_optional
 from resamp.core.raster import Geometry, Raster
-from resamp.core.units import METRES
+from resamp.core.units import METRES_PER_UNIT
 from resamp.formats.common import conversions
 from resamp.formats.common.layout import arranged, squeezed
 from resamp.formats.contract import Fitted, WriteOptions
@@ -46,7 +46,7 @@ _UNKNOWN_STATISTICS = _Statistics(0, -1, -2, -1)
 
 def fit(image: Raster, options: WriteOptions) -> Fitted:
     """Adapt an image's values, axes and units to MRC, and list the metadata that it keeps."""
-    optional("mrcfile", "microscopy", "writing MRC")
+    import_optional("mrcfile", "microscopy", "writing MRC")
     image, scaling_notes = conversions.real_values(image)
     image, dtype_notes = conversions.widened(image, _WIDER)
     if image.dtype.name not in _TYPES:
@@ -65,7 +65,7 @@ def fit(image: Raster, options: WriteOptions) -> Fitted:
     image = arranged(image, "QZYX", squeeze=True)
     if "X" not in image.axes or "Y" not in image.axes:
         image = arranged(image, "QZYX")
-    if (geometry := image.measured_geometry()) and geometry.unit in (None, *METRES):
+    if (geometry := image.measured_geometry()) and geometry.unit in (None, *METRES_PER_UNIT):
         notes += invented_spacing_notes(image)
         geometry = conversions.in_unit(geometry, "angstrom") if geometry.unit else geometry
         image = conversions.frameless(replace(image, geometry=geometry))
