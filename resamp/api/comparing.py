@@ -20,7 +20,7 @@ from resamp.formats.contract import WriteOptions
 from resamp.formats.files.destination import Destination
 from resamp.formats.files.registry import detect
 from resamp.formats.files.sources import as_raster, is_path, is_source, name_of
-from resamp.formats.io.decoded import Decoded
+from resamp.formats.io.decoded import DecodedArray
 from resamp.options.values import parse_threads
 from resamp.pipeline.budget import require_memory
 from resamp.pipeline.stream import load
@@ -154,7 +154,7 @@ def identify(
     made = replace(lazy, data=load(lazy.data))
     is_saved = not (isinstance(result, Image) and history_of(result).calls)
     stored, jpeg = source_of(lazy.data), None
-    if isinstance(stored, Decoded) and is_saved and not result_layout:
+    if isinstance(stored, DecodedArray) and is_saved and not result_layout:
         jpeg = saved_jpeg(stored.file, made)
 
     def attempt(turns: bool) -> tuple[Raster, Report]:

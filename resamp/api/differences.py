@@ -13,7 +13,7 @@ from resamp.core.errors import ResampError
 from resamp.core.raster import UNSCALED, Geometry, Raster
 from resamp.core.regions import Region, slab_shape, split, relative_to
 from resamp.core.units import METRES_PER_UNIT
-from resamp.formats.common.layout import arranged, squeezed
+from resamp.formats.common.layout import arrange_axes, squeeze_axes
 from resamp.pipeline.planning import apply_steps
 from resamp.pipeline.stream import iter_blocks
 from resamp.steps.orient import Orient
@@ -58,15 +58,15 @@ def aligned(a: Raster, b: Raster) -> Raster:
     guesses = sum(bool(image.metadata.axes_guessed) for image in (a, b))
     if a.axes == b.axes or guesses == 2 or (guesses and a.shape == b.shape):
         return b
-    wanted, found = (set(squeezed(image, keep="").axes) for image in (a, b))
+    wanted, found = (set(squeeze_axes(image, keep="").axes) for image in (a, b))
     named = b
     if wanted ^ found == {"C", "S"}:
         # One format's channels are another's samples.
         named = replace(b, axes=b.axes.translate(str.maketrans("CS", "SC")))
-    axes = wanted | set(squeezed(named, keep="").axes)
+    axes = wanted | set(squeeze_axes(named, keep="").axes)
     if "Q" in axes or any(a.length(axis) != named.length(axis) for axis in axes):
         return b
-    return arranged(replace(named, data=Stored(b.data).get()), a.axes)
+    return arrange_axes(replace(named, data=Stored(b.data).get()), a.axes)
 
 
 def reorient_like(a: Raster, b: Raster) -> Raster:

@@ -21,7 +21,7 @@ from resamp.core.extras import import_optional
 from resamp.core.metadata import Metadata
 from resamp.core.plan import source_of
 from resamp.core.raster import Geometry, HasRaster, Raster
-from resamp.formats.common.reductions import reductions
+from resamp.formats.common.reductions import find_reduced_levels
 from resamp.formats.files.sources import Source, as_raster
 from resamp.options.files import OutputOptions
 from resamp.options.operations import ClipOptions, ResizeOptions, WarpOptions
@@ -768,7 +768,7 @@ class Image(HasRaster):
         file = io.BytesIO()
         try:
             data = self.__raster__().data
-            if source_of(data).nbytes > _MOST_READ_FOR_NOTEBOOK and not reductions(data):
+            if source_of(data).nbytes > _MOST_READ_FOR_NOTEBOOK and not find_reduced_levels(data):
                 return None
             with suppress_warnings():
                 picture = PIL.Image.fromarray(self.view().to_numpy())

@@ -11,7 +11,7 @@ from resamp.api.report import Written
 from resamp.api.side_by_side import Done, Work, in_processes, on_threads
 from resamp.core import settings
 from resamp.core.errors import ResampError, edit_warnings
-from resamp.formats.common.series import sharing_headers
+from resamp.formats.common.series import cache_headers
 from resamp.formats.files import trees
 from resamp.formats.files.ledger import Ledger, identity, sharing
 from resamp.formats.files.listing import FileList, find_inputs, read_description, read_file_list
@@ -23,7 +23,7 @@ from resamp.formats.files.naming import (
 )
 from resamp.formats.files.registry import split_suffix
 from resamp.formats.files.sources import is_path
-from resamp.formats.io.folders import JOURNAL, follow_link, is_url
+from resamp.formats.io.folders import JOURNAL_NAME, follow_link, is_url
 from resamp.runtime.threads import default_threads
 
 # From so many files on, processes repay the time that they take to start.
@@ -85,7 +85,7 @@ def for_files(
     template = None if name is None else NameTemplate(name)
     named: Any = [sources] if is_path(sources) else sources
     named = [*named, *(() if files_from is None else read_file_list(files_from))]
-    with sharing_headers():
+    with cache_headers():
         found = find_inputs(named, os.fspath(out_dir), recursive, reading)
         entries = {entry.name: entry for entry in found.images}
         outputs, outcomes = _name_outputs(entries, os.fspath(out_dir), template, suffix)
@@ -120,7 +120,7 @@ def for_files(
             report(len(outcomes), len(attempted))
 
     folders = {os.path.dirname(outputs[source].rstrip(os.sep)) for source in pending}
-    with sharing(ledger), sharing_headers(), _making(folders):
+    with sharing(ledger), cache_headers(), _making(folders):
         if not is_serial:
             paths = {source: outputs[source] for source in pending}
             _run_side_by_side(partial(attempt, is_alone=False), paths, done, threads)
@@ -189,7 +189,7 @@ def _is_finished(out: str) -> bool:
     """Whether an output is complete. A store keeps its journal if its job was killed while tidying
     up.
     """
-    return os.path.exists(out) and not os.path.exists(os.path.join(out, JOURNAL))
+    return os.path.exists(out) and not os.path.exists(os.path.join(out, JOURNAL_NAME))
 
 
 def _clashes(outputs: Mapping[str, str]) -> Iterator[tuple[str, ResampError]]:

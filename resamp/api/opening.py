@@ -13,7 +13,7 @@ from resamp.core.arguments import check_choice
 from resamp.core.errors import ResampError
 from resamp.core.filters import MODES
 from resamp.core.raster import Raster
-from resamp.formats.common.series import SeveralSeries, sharing_headers
+from resamp.formats.common.series import SeveralSeries, cache_headers
 from resamp.formats.files.sources import Source, as_raster, is_path, name_of, open_source
 from resamp.formats.io.folders import is_url
 from resamp.options.files import InputOptions, OutputOptions
@@ -80,7 +80,7 @@ def open_history(source: Source, reading: Mapping[str, Any]) -> History:
         try:
             image = open_source(source, **reading)
         except SeveralSeries as several:
-            image = several.whole(others)
+            image = several.open_as_whole(others)
     if hasattr(source, "get_filename"):  # nibabel's image of a file is judged as that file is.
         return History(with_label_guess(image, source.get_filename()))
     if not is_path(source):
@@ -97,11 +97,11 @@ def _open_all_series(source: Source, reading: Mapping[str, Any]) -> Raster:
 
     if not is_path(source):
         raise ResampError("`series='all'` opens the input once for each series: give its path")
-    with sharing_headers():
+    with cache_headers():
         try:
             return open_source(source, **reading).with_metadata(is_only_series=True)
         except SeveralImages as several:  # A plate stays a plate.
-            return several.whole(reading)
+            return several.open_as_whole(reading)
         except SeveralSeries as several:
             keys = several.keys
         try:

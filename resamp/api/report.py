@@ -6,7 +6,7 @@ from resamp.api.history import History
 from resamp.core import description
 from resamp.core.errors import warn
 from resamp.core.raster import Raster
-from resamp.formats.contract import Fitted
+from resamp.formats.contract import FittedImage
 from resamp.pipeline.planning import Pipeline
 from resamp.pipeline.step import PixelStep
 
@@ -33,7 +33,7 @@ def modes_of(history: History) -> list[str]:
 
 
 def write_report(
-    history: History, path: str, fitted: Fitted, is_dry_run: bool, pyramid_mode: str | None
+    history: History, path: str, fitted: FittedImage, is_dry_run: bool, pyramid_mode: str | None
 ) -> Written:
     """Describe a finished or a dry write. ``fitted`` is the image as its format stores it."""
     source, stored, name = history.start, fitted.image, history.name
@@ -80,7 +80,7 @@ def _operation(pipeline: Pipeline) -> tuple[str | None, dict[str, Any]]:
     return operator, attributes
 
 
-def _remark(source: Raster, fitted: Fitted, bounds: dict[str, Any], is_label_mode: bool) -> str:
+def _remark(source: Raster, fitted: FittedImage, bounds: dict[str, Any], is_label_mode: bool) -> str:
     """Write the end of the line of success: what was guessed, clipped, left out or written
     besides.
     """

@@ -12,7 +12,7 @@ from resamp.core.errors import Interrupted, ResampError, edit_warnings, suppress
 from resamp.core.filters import FILTERS
 from resamp.core.plan import links_of
 from resamp.core.raster import Raster
-from resamp.formats.contract import Fitted
+from resamp.formats.contract import FittedImage
 from resamp.formats.fields import private_fields
 from resamp.formats.fields.losses import loss_warning
 from resamp.formats.files.destination import Destination
@@ -25,12 +25,12 @@ from resamp.plans.batch import BatchPlan
 from resamp.steps.label_maps import with_label_guess
 
 # Gives the steps as they are carried out, and their result as the format stores it.
-Fit = Callable[[History], tuple[History, Fitted]]
+Fit = Callable[[History], tuple[History, FittedImage]]
 
 
 def fit_store(
     history: History, fit: Fit, destination: Destination, is_labels: bool
-) -> tuple[History, Fitted]:
+) -> tuple[History, FittedImage]:
     """Plan a store's contents: the image as ``fit`` gives it, and all else that its source holds.
 
     The first image stands for the whole in the result. An output that ``is_labels`` is added to
@@ -52,7 +52,7 @@ def fit_store(
     return history, fitted
 
 
-def _fit_whole(history: History, fit: Fit, is_labels: bool) -> tuple[History, Fitted]:
+def _fit_whole(history: History, fit: Fit, is_labels: bool) -> tuple[History, FittedImage]:
     """Plan one image with its labels, or every image of the set that the source stands for."""
     source = history.start
     collection: ImageSet
@@ -72,7 +72,7 @@ def _fit_whole(history: History, fit: Fit, is_labels: bool) -> tuple[History, Fi
     return first._replace(name=history.name), fitted
 
 
-def _without_private(fitted: Fitted) -> Fitted:
+def _without_private(fitted: FittedImage) -> FittedImage:
     """Remove the private fields from the store's groups, its OME-XML and its further images."""
     contents: Contents = fitted.layout
     cleaned = contents._replace(
@@ -102,7 +102,7 @@ def _each_warning_once() -> Iterator[None]:
 
 def _all_images(
     collection: ImageSet, images: dict[str, Raster], steps: History, fit: Fit
-) -> tuple[History, Fitted]:
+) -> tuple[History, FittedImage]:
     """Apply the calls of ``steps`` to each image, and gather the results in one store's
     contents.
     """
@@ -161,7 +161,7 @@ def _ome_xml(collection: ImageSet, pairs: dict[str, tuple[Raster, Raster]]) -> d
     return {series_xml.FILE: xml} if xml else {}
 
 
-def _holding(fitted: Fitted, contents: Contents) -> Fitted:
+def _holding(fitted: FittedImage, contents: Contents) -> FittedImage:
     """Replace a planned store's contents, and update what the report says of them."""
     storage = {**fitted.storage, "tasks": contents.task_count}
     if len(contents.parts) > 1:
@@ -169,7 +169,7 @@ def _holding(fitted: Fitted, contents: Contents) -> Fitted:
     return fitted._replace(layout=contents, storage=storage)
 
 
-def _with_labels(history: History, fitted: Fitted) -> tuple[History, Fitted]:
+def _with_labels(history: History, fitted: FittedImage) -> tuple[History, FittedImage]:
     """Add the source's label images to the store's contents, each taken through the same steps."""
     contents, source = fitted.layout, history.start
     if contents.host or "zarr" not in source.metadata:
@@ -183,7 +183,7 @@ def _with_labels(history: History, fitted: Fitted) -> tuple[History, Fitted]:
         except ResampError as error:
             warn(f"the label image {name} is left out, as it cannot follow the image: {error}")
             continue
-        if message := loss_warning("Zarr", Fitted(part.image, fitted.kept)):
+        if message := loss_warning("Zarr", FittedImage(part.image, fitted.kept)):
             warn(f"labels/{name}: {message}")
         contents.parts[f"labels/{name}"] = part
         names.append(name)

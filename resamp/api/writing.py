@@ -13,7 +13,7 @@ from resamp.core.errors import ResampError, warn
 from resamp.core.filters import FILTERS
 from resamp.core.plan import path_of
 from resamp.formats import zarr
-from resamp.formats.contract import Fitted, WriteOptions
+from resamp.formats.contract import FittedImage, WriteOptions
 from resamp.formats.files.destination import Destination
 from resamp.formats.files.ledger import Ledger, identity
 from resamp.formats.io.atomic import atomic_file, check_target
@@ -81,7 +81,7 @@ def _write_path(
     )
 
 
-def _fit(destination: Destination, history: History) -> tuple[History, Fitted]:
+def _fit(destination: Destination, history: History) -> tuple[History, FittedImage]:
     """Convert the result to what the format stores, and return the steps as they will be carried
     out.
 

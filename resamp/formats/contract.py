@@ -52,7 +52,7 @@ class WriteOptions(NamedTuple):
     scheduler: Any = None
 
 
-class Fitted(NamedTuple):
+class FittedImage(NamedTuple):
     """An image converted to what a format can store, and a record of what the file will keep."""
 
     image: Raster
@@ -75,7 +75,7 @@ class Writer(NamedTuple):
     """The functions that write a format, and the options that they take."""
 
     # Converts an image to what the format can store, or raises. It reads no pixels.
-    fit: Callable[[Raster, WriteOptions], Fitted]
+    fit: Callable[[Raster, WriteOptions], FittedImage]
     # Writes the fitted image to an open file, which is renamed into place afterwards.
     save: Callable[[BinaryIO, Raster, WriteOptions], None] | None = None
     # The optional fields of ``WriteOptions`` that it takes. The others are refused.
@@ -86,7 +86,7 @@ class Writer(NamedTuple):
     save_pair: Callable[[BinaryIO, BinaryIO, Raster, WriteOptions], None] | None = None
     # For an output that is a folder: these check the target and write it, instead of ``save``.
     check_folder: Callable[[WriteOptions], None] | None = None
-    save_folder: Callable[[Fitted, WriteOptions], None] | None = None
+    save_folder: Callable[[FittedImage, WriteOptions], None] | None = None
     # Tells from its location whether an output with no known suffix belongs to this format.
     claims: Callable[[str], bool] | None = None
 
@@ -109,10 +109,10 @@ class Format(NamedTuple):
     data_files: Callable[[str], list[str]] | None = None
     # For a format whose images are made of a folder's loose files, as in DICOM. Given a folder and
     # all its files, it returns those of this format, and the files of each image in series order.
-    series_among: Callable[[str, list[str]], tuple[list[str], list[list[str]]]] | None = None
+    group_into_series: Callable[[str, list[str]], tuple[list[str], list[list[str]]]] | None = None
 
 
-def on_use(package: str, name: str) -> Callable[..., Any]:
+def lazy_function(package: str, name: str) -> Callable[..., Any]:
     """Return a stand-in for a package's "module.function" that imports it when it is called."""
     module, _, function = f"{package}.{name}".rpartition(".")
     return lambda *arguments: getattr(importlib.import_module(module), function)(*arguments)

@@ -9,12 +9,12 @@ from numpy.lib import format as npy_format
 
 from resamp.core.errors import ResampError
 from resamp.core.raster import Raster
-from resamp.formats.common.conversions import real_values, widened
+from resamp.formats.common.conversions import convert_to_real_values, widen_dtype
 from resamp.formats.common.layout import guess_axes
-from resamp.formats.contract import Fitted, Format, ReadOptions, WriteOptions, Writer
-from resamp.formats.io.byte_writing import byte_runs, write_raw
-from resamp.formats.io.refusals import Damaged, cannot_hold
-from resamp.formats.io.stored_arrays import stored_array
+from resamp.formats.contract import FittedImage, Format, ReadOptions, WriteOptions, Writer
+from resamp.formats.io.byte_writing import iter_byte_runs, write_raw
+from resamp.formats.io.refusals import DamagedFile, cannot_hold
+from resamp.formats.io.stored_arrays import open_stored_array
 from resamp.pipeline import disk
 from resamp.plans import views
 
@@ -38,8 +38,8 @@ def open_image(path: str, options: ReadOptions) -> Raster:
     if dtype.hasobject or dtype.kind == "V":
         raise ResampError(f"{path} holds Python objects or records; save a plain array instead")
     if min(shape, default=0) < 0:
-        raise Damaged(path, f"its shape is {shape}")
-    data: views.Data = stored_array(
+        raise DamagedFile(path, f"its shape is {shape}")
+    data: views.Data = open_stored_array(
         path, shape[::-1] if fortran_order else shape, dtype, skip=data_offset
     )
     if 0 in shape or not shape:
@@ -49,13 +49,13 @@ def open_image(path: str, options: ReadOptions) -> Raster:
     return Raster(data, guess_axes(shape), metadata={"axes_guessed": True})
 
 
-def fit(image: Raster, options: WriteOptions) -> Fitted:
+def fit(image: Raster, options: WriteOptions) -> FittedImage:
     """Apply any slope and intercept, and widen bfloat16, since .npy can declare neither."""
     if image.dtype.hasobject:
         raise cannot_hold(".npy", "Python objects safely", "convert them to numbers or text")
-    image, scaling_notes = real_values(image)
-    image, dtype_notes = widened(image, {"bfloat16": np.float32})
-    return Fitted(image, (), scaling_notes + dtype_notes)
+    image, scaling_notes = convert_to_real_values(image)
+    image, dtype_notes = widen_dtype(image, {"bfloat16": np.float32})
+    return FittedImage(image, (), scaling_notes + dtype_notes)
 
 
 def save(file: BinaryIO, image: Raster, options: WriteOptions) -> None:
@@ -69,7 +69,7 @@ def save(file: BinaryIO, image: Raster, options: WriteOptions) -> None:
     descriptor = npy_format.dtype_to_descr(data.dtype)
     header = {"descr": descriptor, "fortran_order": False, "shape": shape}
     npy_format.write_array_header_1_0(file, header)
-    write_raw(file, byte_runs(data))
+    write_raw(file, iter_byte_runs(data))
 
 
 FORMAT = Format("npy", lambda path, head: head[:6] == b"\x93NUMPY", open_image, Writer(fit, save))

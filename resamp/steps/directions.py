@@ -15,7 +15,7 @@ from resamp.core.metadata import drop_fields
 from resamp.core.plan import PlannedArray
 from resamp.core.raster import Raster
 from resamp.formats.common import vectors
-from resamp.formats.common.conversions import frameless, real_values
+from resamp.formats.common.conversions import with_lps_geometry, convert_to_real_values
 from resamp.plans.batch import BatchPlan
 from resamp.plans.pixelwise import PixelwisePlan
 
@@ -29,7 +29,7 @@ _SNAP_TOLERANCE = 1e-7
 def has_directions(image: Raster) -> bool:
     """Whether anything in the values or the metadata points somewhere in space."""
     has_pairs = any(map(_GRADIENT_KEY.fullmatch, image.metadata.pairs or ()))
-    return bool(has_pairs or image.metadata.gradients or vectors.declared(image))
+    return bool(has_pairs or image.metadata.gradients or vectors.declared_kind(image))
 
 
 def content_rotations(
@@ -60,13 +60,13 @@ def content_rotations(
 
 def _voxel_edges(image: Raster) -> Array:
     """Return the edge vectors of a voxel in LPS, as columns."""
-    geometry = frameless(image).geometry
+    geometry = with_lps_geometry(image).geometry
     return np.eye(3) if geometry is None else geometry.affine[:3, :3]
 
 
 def changes_values(image: Raster, rotations: Array | None) -> bool:
     """Whether the channels are vectors or tensors that these rotations would change."""
-    return bool(vectors.declared(image)) and (
+    return bool(vectors.declared_kind(image)) and (
         rotations is None or not (rotations == np.eye(3)).all()
     )
 
@@ -79,7 +79,7 @@ def rotate_vectors(
     Several rotations are one for each item along ``axis``. None means that the rotation varies from
     place to place, which is refused, as are tensors.
     """
-    kind = vectors.declared(image)
+    kind = vectors.declared_kind(image)
     varies_by_channel = rotations is not None and len(rotations) > 1 and image.axes[axis] == "C"
     if rotations is None or kind == vectors.TENSORS or varies_by_channel:
         cause = "are not turned" if kind == vectors.TENSORS else "turn only under one matrix"
@@ -87,9 +87,9 @@ def rotate_vectors(
             f"the input's channels are declared {kind}, which {cause}: to move them as plain "
             f"numbers, add `layout={image.axes.replace('C', 'Q')!r}`"
         )
-    image, frame = real_values(image)[0], vectors.frame(image)
+    image, frame = convert_to_real_values(image)[0], vectors.components_to_lps(image)
     changes = [
-        vectors.multiplier(image, np.linalg.pinv(frame) @ rotation @ frame)
+        vectors.make_vector_transform(image, np.linalg.pinv(frame) @ rotation @ frame)
         for rotation in rotations
     ]
     if len(changes) == 1:
@@ -120,7 +120,7 @@ def rotate_gradients(source: Raster, result: Raster, rotations: Array | None, ax
         else:
             metadata = drop_fields(metadata, ["gradients"])
     if any(map(_GRADIENT_KEY.fullmatch, pairs := metadata.pairs or {})):
-        frame = vectors.frame(source)
+        frame = vectors.components_to_lps(source)
         in_frame = (
             np.linalg.pinv(frame) @ rotations @ frame
             if rotations is not None and is_by_volume

@@ -14,7 +14,7 @@ from resamp.core.coordinates import untouched_map
 from resamp.core.description import shape_text
 from resamp.core.levels import Level
 from resamp.core.spec import AxisMap, ResizeSpec, to_integer_line
-from resamp.formats.common.reductions import reductions
+from resamp.formats.common.reductions import find_reduced_levels
 from resamp.plans.resize_grid import ResizeGrid
 
 # The largest denominator of a level's step and offset, so that the taps fit in 64 bits.
@@ -45,7 +45,7 @@ def find_draft(data: Data, spec: ResizeSpec, maps: tuple[AxisMap, ...]) -> Draft
         if any(len(taps.interpolated_outputs(axis, spec)) < axis.out_length for axis in maps):
             return None
         spec = spec._replace(coordinate_transformation_mode="half_pixel", roi=None)
-    for level in reversed(reductions(data)):
+    for level in reversed(find_reduced_levels(data)):
         if all(map(_is_fine_enough, maps, level.steps)):
             return Draft(level.open(), spec, ResizeGrid.of_maps(_maps_on_level(maps, level)))
     return None

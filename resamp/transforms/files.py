@@ -12,7 +12,7 @@ from resamp.core.raster import Raster
 from resamp.formats.files.registry import detect, open_image
 from resamp.formats.files.sources import as_further_file, is_path, kept_for_later, name_of
 from resamp.formats.io.folders import is_url
-from resamp.formats.io.refusals import reading
+from resamp.formats.io.refusals import translate_read_errors
 from resamp.transforms import fields, foreign, freesurfer, fsl, itk, itk_hdf5, text
 from resamp.transforms.kinds import FREESURFER, FSL, HEADERS, AffineTransform, Transform
 
@@ -139,7 +139,7 @@ def _read_file(path: str) -> list[Transform]:
 
 def _read_folder(path: str) -> Transform:
     """Read a folder or a URL, as MCFLIRT's matrices or else as a displacement field."""
-    with reading(path):
+    with translate_read_errors(path):
         motion = None if is_url(path) else fsl.read_mcflirt(path)
     if motion is not None:
         return motion

@@ -10,7 +10,7 @@ from resamp.core.errors import ResampError
 from resamp.core.raster import UNSCALED, Raster
 from resamp.core.regions import Region
 from resamp.formats.common import vectors
-from resamp.formats.common.conversions import frameless
+from resamp.formats.common.conversions import with_lps_geometry
 from resamp.formats.files.registry import open_image
 from resamp.formats.files.sources import as_raster, is_path, kept_for_later, name_of
 from resamp.plans.points import KernelPoints, Points, as_coordinates, is_coordinates
@@ -55,7 +55,7 @@ def _is_physical_field(image: Raster) -> bool:
 
     Its vectors are then lengths in LPS, which differ from steps in voxels.
     """
-    if not (vectors.declared(image) and (geometry := frameless(image).geometry)):
+    if not (vectors.declared_kind(image) and (geometry := with_lps_geometry(image).geometry)):
         return False
     return not np.allclose(geometry.affine[:3, :3], np.eye(3))
 

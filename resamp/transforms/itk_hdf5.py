@@ -11,7 +11,7 @@ from resamp.core.arrays import Array, LazyArray
 from resamp.core.dtypes import native_dtype
 from resamp.core.extras import import_optional
 from resamp.core.regions import Region
-from resamp.formats.io.refusals import reading
+from resamp.formats.io.refusals import translate_read_errors
 from resamp.formats.microscopy import hdf5_files
 from resamp.transforms.itk import ItkRecord
 
@@ -23,7 +23,7 @@ MAGIC = b"\x89HDF"
 
 def read_records(path: str) -> list[ItkRecord] | None:
     """Read the file's records, with lazy parameters. Return None for another kind of HDF5 file."""
-    with reading(path), _open_file(path) as file:
+    with translate_read_errors(path), _open_file(path) as file:
         hdf5_files.check_reach(path, file, settings.current().trust_paths)
         if (groups := file.get("TransformGroup")) is None:
             return None
@@ -53,5 +53,5 @@ class _LazyDataset(LazyArray):
             raise ValueError(f"{self.key} is no list of real numbers")
 
     def read(self, region: Region) -> Array:
-        with reading(self.path), _open_file(self.path) as file:
+        with translate_read_errors(self.path), _open_file(self.path) as file:
             return file[self.key][region].astype(self.dtype, copy=False)

@@ -9,7 +9,7 @@ import numpy as np
 from resamp.core.arrays import Array
 from resamp.core.errors import ResampError
 from resamp.core.text import decode_text_file
-from resamp.formats.io.refusals import reading
+from resamp.formats.io.refusals import translate_read_errors
 
 # In bytes. A longer file is not taken for a matrix.
 MAX_MATRIX_BYTES = 2**20
@@ -27,7 +27,7 @@ def read_head(path: str) -> bytes:
 
     That is all of a matrix file. The extra byte shows that a file is too long to be one.
     """
-    with reading(path), open(path, "rb") as file:
+    with translate_read_errors(path), open(path, "rb") as file:
         content = file.read(MAX_MATRIX_BYTES + 1)
     if not content.strip():
         raise ResampError(f"{path} is empty" if os.path.isfile(path) else f"{path} gives no data")
@@ -38,7 +38,7 @@ def read_whole(path: str, start: bytes) -> bytes:
     """Return the whole file, given what ``read_head`` read of it."""
     if len(start) <= MAX_MATRIX_BYTES:
         return start
-    with reading(path), open(path, "rb") as file:
+    with translate_read_errors(path), open(path, "rb") as file:
         return file.read()
 
 

@@ -12,7 +12,7 @@ from resamp.core import display
 from resamp.core.arrays import Array
 from resamp.core.display import DisplayWindow
 from resamp.core.raster import UNSCALED, Raster
-from resamp.formats.fields.losses import ramps
+from resamp.formats.fields.losses import ramp_luts
 from resamp.viewing.layers import is_colour
 
 Colour = tuple[int, ...]
@@ -60,9 +60,9 @@ def describe_channels(image: Raster, numbers: Sequence[int]) -> list[Channel]:
     """Give each channel the file's lookup table or colour, and else one that tells it apart."""
     metadata, count = image.metadata, image.length(channel_axis(image))
     names = metadata.channel_names if len(metadata.channel_names or ()) == count else None
-    tables = metadata.luts or ramps(metadata.channel_colors)
+    tables = metadata.luts or ramp_luts(metadata.channel_colors)
     if len(tables) != count:
-        tables = ramps(_default_colours(count, len(numbers)))
+        tables = ramp_luts(_default_colours(count, len(numbers)))
     channels = []
     for number in numbers:
         table = np.asarray(tables[number], np.uint8)[:3].T

@@ -15,9 +15,9 @@ from resamp.core.errors import ResampError
 from resamp.core.levels import Level, level_index_map
 from resamp.core.raster import UNSCALED, Geometry, Raster
 from resamp.core.regions import whole
-from resamp.formats.common.conversions import real_values
-from resamp.formats.common.layout import arranged
-from resamp.formats.common.reductions import reductions
+from resamp.formats.common.conversions import convert_to_real_values
+from resamp.formats.common.layout import arrange_axes
+from resamp.formats.common.reductions import find_reduced_levels
 from resamp.options.operations import ResizeOptions, WarpOptions
 from resamp.pipeline import budget
 from resamp.pipeline.planning import apply_steps
@@ -104,11 +104,11 @@ def _open_volume(layer: Layer, panels: Sequence[Panel], threads: int | None) -> 
     elif image.dtype.kind == "b":
         image = image.with_data(views.mapped(image.data, np.asarray, np.uint8))
     if is_colour(image):
-        image = _as_rgb(arranged(image, "ZYXS"), layer.is_labels, threads)
+        image = _as_rgb(arrange_axes(image, "ZYXS"), layer.is_labels, threads)
     elif image.length("S") > 1:
-        image = replace(arranged(image, "SZYX"), axes="CZYX")
+        image = replace(arrange_axes(image, "SZYX"), axes="CZYX")
     else:
-        image = arranged(image, "CZYX")
+        image = arrange_axes(image, "CZYX")
     image = _as_plain_labels(image) if layer.is_labels else _missing_as_nan(image)
     kept = {key: image.metadata[key] for key in ("scaling", "nodata") if key in image.metadata}
     return Volume(Raster(image.data, image.axes, None, kept), from_main)
@@ -164,7 +164,7 @@ def _level_for(layer: Layer, panels: Sequence[Panel]) -> Level | None:
     if layer.is_labels and not layer.image.is_label_map:
         return None  # Whatever made its levels may have blended the labels.
     per_pixel = np.max([_voxels_per_pixel(layer.from_main @ p.to_index) for p in panels], axis=0)
-    for level in reversed(reductions(layer.image.data)):
+    for level in reversed(find_reduced_levels(layer.image.data)):
         steps = np.abs(level_index_map(level, layer.image.axes).diagonal()[:3])
         allowed = per_pixel * (_COARSEST_LEVEL if level.is_stored else 1)
         if (steps <= np.maximum(allowed, 1)).all():
@@ -219,7 +219,7 @@ def _sample(volume: Volume, panel: Panel, is_labels: bool, threads: int | None) 
     has_large_voxels = _voxels_per_pixel(panel.to_index).max() <= 1 / _BLOCK_PIXELS
     mode = "nearest" if is_labels or has_large_voxels else "linear"
     image = _warp(image, to_index, (panel.width, panel.height, 1), mode, is_labels, threads)
-    values = load(real_values(image)[0].data)
+    values = load(convert_to_real_values(image)[0].data)
     return values[0] if image.axes == "ZYXS" else np.moveaxis(values[:, 0], 0, -1)
 
 

@@ -74,7 +74,7 @@ def test_a_child_does_not_wait_for_a_thread_that_was_decoding_in_its_parent():
         return VOLUME
 
     Path("any").write_bytes(b"x")
-    data = picture.Decoded("any", decode, VOLUME.shape, VOLUME.dtype)
+    data = picture.DecodedArray("any", decode, VOLUME.shape, VOLUME.dtype)
     reader = threading.Thread(target=np.asarray, args=[data])
     reader.start()
     is_decoding.wait()

@@ -20,25 +20,25 @@ if TYPE_CHECKING:
     from numpy.typing import DTypeLike
 
 # The dtype to store instead of each that is missing from a format with only C's types.
-WIDER = {"bool": np.uint8, "float16": np.float32, "bfloat16": np.float32}
+WIDER_DTYPES = {"bool": np.uint8, "float16": np.float32, "bfloat16": np.float32}
 # Converts world coordinates between the two patient frames. It is its own inverse.
 RAS_TO_LPS = np.diag([-1.0, -1.0, 1.0, 1.0])
 
 
-def in_unit(geometry: Geometry, unit: str) -> Geometry:
+def geometry_in_unit(geometry: Geometry, unit: str) -> Geometry:
     """Convert the geometry to another unit of length. Both units must be in ``METRES_PER_UNIT``."""
     factor = METRES_PER_UNIT[geometry.unit or ""] / METRES_PER_UNIT[unit]
     return replace(geometry, affine=np.diag([factor] * 3 + [1.0]) @ geometry.affine, unit=unit)
 
 
-def in_ras(geometry: Geometry) -> Geometry:
+def geometry_in_ras(geometry: Geometry) -> Geometry:
     """Convert the geometry to RAS. One that names no frame counts as LPS, as in ITK and Slicer."""
     if geometry.space:
         return geometry
     return Geometry(RAS_TO_LPS @ geometry.affine, geometry.unit, "RAS")
 
 
-def frameless(image: Raster) -> Raster:
+def with_lps_geometry(image: Raster) -> Raster:
     """Convert a geometry in RAS to LPS, and drop the name of its frame.
 
     This is for a format that cannot name a frame: its coordinates are read back as LPS.
@@ -49,7 +49,7 @@ def frameless(image: Raster) -> Raster:
     return replace(image, geometry=Geometry(RAS_TO_LPS @ geometry.affine, geometry.unit))
 
 
-def real_values(image: Raster) -> tuple[Raster, list[str]]:
+def convert_to_real_values(image: Raster) -> tuple[Raster, list[str]]:
     """Apply the slope and intercept to the values, for a format that cannot store them.
 
     Return the image and, if it has changed, a note for the writer's warning.
@@ -65,7 +65,7 @@ def real_values(image: Raster) -> tuple[Raster, list[str]]:
     return result, [note]
 
 
-def widened(image: Raster, wider_dtypes: Mapping[str, DTypeLike]) -> tuple[Raster, list[str]]:
+def widen_dtype(image: Raster, wider_dtypes: Mapping[str, DTypeLike]) -> tuple[Raster, list[str]]:
     """Convert the values to the dtype that ``wider_dtypes`` gives for theirs, if it gives one.
 
     Return the image and, if it has changed, a note for the writer's warning.
@@ -99,6 +99,6 @@ def _invert(black: float, values: Array) -> Array:
     return convert(black - values.astype(np.float64), values.dtype)
 
 
-def noting_unread(image: Raster, title: str) -> Raster:
+def with_unread_note(image: Raster, title: str) -> Raster:
     """Record something that the file holds but is not read, so that a writer warns of its loss."""
     return image.with_metadata(unread=[*image.metadata.get("unread", ()), title])

@@ -70,7 +70,7 @@ def with_layout(image: Raster, layout: str) -> Raster:
     return result
 
 
-def squeezed(image: Raster, keep: str = "YX") -> Raster:
+def squeeze_axes(image: Raster, keep: str = "YX") -> Raster:
     """Remove the axes of length 1, except those whose letters are in ``keep``."""
     if 1 not in image.shape:
         return image.with_metadata()
@@ -83,13 +83,13 @@ def squeezed(image: Raster, keep: str = "YX") -> Raster:
     return replace(image, data=data, axes="".join(axis for axis, _ in pairs))
 
 
-def arranged(image: Raster, order: str, squeeze: bool = False) -> Raster:
+def arrange_axes(image: Raster, order: str, squeeze: bool = False) -> Raster:
     """Transpose the image so that its axes are in this order, such as "ZYX".
 
     Axes that the image lacks are added with length 1, unless ``squeeze`` is set. An axis that is
     not in ``order`` is removed if its length is 1, and refused otherwise.
     """
-    image = squeezed(image, keep=order.replace("Q", ""))
+    image = squeeze_axes(image, keep=order.replace("Q", ""))
     if image.axes == order:
         return image
     if any(image.axes.count(axis) > order.count(axis) for axis in image.axes):

@@ -11,14 +11,14 @@ from resamp.plans import views
 from resamp.plans.pixelwise import PixelwisePlan
 
 
-def reductions(data: views.Data) -> list[Level]:
+def find_reduced_levels(data: views.Data) -> list[Level]:
     """List the reduced versions of these data, the largest first.
 
     If the data are a lazy view of a file, apply the same view to each of the file's levels.
     """
     if overviews_of(data) or not isinstance(data, PlannedArray):
         return overviews_of(data)
-    viewed = (_apply_plan(data.plan, level) for level in reductions(data.source))
+    viewed = (_apply_plan(data.plan, level) for level in find_reduced_levels(data.source))
     return [level for level in viewed if level and all(level.shape)]
 
 

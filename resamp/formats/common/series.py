@@ -21,7 +21,7 @@ _CACHED_HEADERS = 4
 _call_parser: ContextVar[Callable[..., Any]] = ContextVar("parser", default=operator.call)
 
 
-class Series(NamedTuple):
+class SeriesInfo(NamedTuple):
     """A summary of one series, for listing it and for choosing it."""
 
     name: str
@@ -42,7 +42,7 @@ class SeveralSeries(ResampError):
     # The values of `series` that open the images, without thumbnails and the like.
     keys: Sequence[int | str]
 
-    def whole(self, reading: Mapping[str, Any]) -> Raster:
+    def open_as_whole(self, reading: Mapping[str, Any]) -> Raster:
         """Return one image that stands for all the series, or else raise this error.
 
         A format that can be resampled as a whole, such as a Zarr collection, overrides it.
@@ -50,7 +50,7 @@ class SeveralSeries(ResampError):
         raise self
 
 
-def chosen(path: str, series: Sequence[Series], choice: int | str | None) -> int:
+def choose_series_index(path: str, series: Sequence[SeriesInfo], choice: int | str | None) -> int:
     """Return the index of the series with this number or name, or of the only series.
 
     Raise ``SeveralSeries`` if there are several and ``choice`` is None.
@@ -86,7 +86,7 @@ def chosen(path: str, series: Sequence[Series], choice: int | str | None) -> int
 
 
 @contextmanager
-def sharing_headers() -> Iterator[None]:
+def cache_headers() -> Iterator[None]:
     """Cache parsed headers inside the block, so that a file is parsed once for all its series."""
     token = _call_parser.set(functools.lru_cache(_CACHED_HEADERS)(operator.call))
     try:
@@ -95,6 +95,6 @@ def sharing_headers() -> Iterator[None]:
         _call_parser.reset(token)
 
 
-def parse_shared(parse: Callable[..., T], *arguments: Any) -> T:
+def parse_cached(parse: Callable[..., T], *arguments: Any) -> T:
     """Call a function that parses a header, or reuse its result inside ``cache_headers``."""
     return _call_parser.get()(parse, *arguments)

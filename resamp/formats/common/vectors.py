@@ -6,7 +6,7 @@ import numpy as np
 
 from resamp.core.arrays import Array
 from resamp.core.raster import Raster
-from resamp.formats.common.conversions import RAS_TO_LPS, real_values
+from resamp.formats.common.conversions import RAS_TO_LPS, convert_to_real_values
 from resamp.plans.pixelwise import Pixelwise
 
 VECTORS, TENSORS = "vectors", "tensors"
@@ -21,7 +21,7 @@ CHANNELS_NAME = "channels"
 _NRRD_SIGNS = {"ra": (-1, -1, 1), "la": (1, -1, 1)}
 
 
-def declared(image: Raster) -> str:
+def declared_kind(image: Raster) -> str:
     """Return what the metadata declare the channels to be: VECTORS, TENSORS, or "" for neither."""
     intent = image.metadata.intent or {}
     found = _KIND_BY_INTENT.get(intent.get("intent_code", 0), "")
@@ -37,7 +37,7 @@ def declared(image: Raster) -> str:
     return found if found == TENSORS or (is_signed and is_spatial) else ""
 
 
-def frame(image: Raster) -> Array:
+def components_to_lps(image: Raster) -> Array:
     """Return the 3×3 matrix that takes a stored vector, or a NRRD's gradient, to LPS."""
     if (image.metadata.intent or {}).get("intent_code") == RAS_INTENT and image.length("C") == 3:
         return RAS_TO_LPS[:3, :3]
@@ -50,7 +50,7 @@ def frame(image: Raster) -> Array:
     return np.diag(_NRRD_SIGNS.get(initials, (1, 1, 1))) @ matrix
 
 
-def multiplier(image: Raster, matrix: Array) -> Pixelwise:
+def make_vector_transform(image: Raster, matrix: Array) -> Pixelwise:
     """Return a per-pixel function that multiplies each of the image's vectors by a 3×3 matrix."""
     count, dtype = image.length("C"), np.result_type(image.dtype, np.float32)
     function = partial(
@@ -72,15 +72,15 @@ def _multiply_vectors(matrix: Array, nodata: float | None, vectors: Array) -> Ar
     return result
 
 
-def in_lps(image: Raster) -> tuple[Raster, list[str]]:
+def convert_to_lps(image: Raster) -> tuple[Raster, list[str]]:
     """Convert the components of vectors to LPS, for a format that cannot name their frame.
 
     Return the image and, if it has changed, notes for the writer's warning.
     """
-    if declared(image) != VECTORS or np.array_equal(matrix := frame(image), np.eye(3)):
+    if declared_kind(image) != VECTORS or np.array_equal(matrix := components_to_lps(image), np.eye(3)):
         return image, []
-    image, notes = real_values(image)
-    image = image.with_data(multiplier(image, matrix).of(image.data))
+    image, notes = convert_to_real_values(image)
+    image = image.with_data(make_vector_transform(image, matrix).of(image.data))
     image.metadata.pop("measurement_frame", None)
     if intent := image.metadata.intent:
         image = image.with_metadata(intent=intent | {"intent_code": LPS_INTENT})

@@ -14,7 +14,7 @@ from resamp.core import bids
 from resamp.core.arrays import Array
 from resamp.core.raster import Raster
 from resamp.core.text import decode_text_file
-from resamp.formats.common.conversions import noting_unread
+from resamp.formats.common.conversions import with_unread_note
 from resamp.formats.fields.private_fields import clean_json
 
 # The formats that keep the directions of the axes, which all three files refer to.
@@ -34,7 +34,7 @@ def _table_path(stem: str, suffix: str) -> str:
     return f"{stem}{suffix}s" if is_plural else stem + suffix
 
 
-def existing(path: str) -> list[str]:
+def find_existing(path: str) -> list[str]:
     """List the side files that lie beside this volume."""
     stem = _stem(path)
     paths = list(filter(os.path.isfile, (_table_path(stem, ".bval"), _table_path(stem, ".bvec"))))
@@ -43,13 +43,13 @@ def existing(path: str) -> list[str]:
     return paths
 
 
-def described(image: Raster, path: str) -> Raster:
+def attach_metadata(image: Raster, path: str) -> Raster:
     """Add the b-values, gradients and BIDS fields from the side files to the image's metadata."""
     stem, volumes, found = _stem(path), image.length("T"), dict[str, Any]()
     if (fields := _read_fields(stem + ".json")) is not None:
         found["bids"] = fields
     elif _is_broken_bids(name := stem + ".json"):
-        image = noting_unread(image, f"{os.path.basename(name)}, which is not valid JSON")
+        image = with_unread_note(image, f"{os.path.basename(name)}, which is not valid JSON")
     if (table := _read_table(name := _table_path(stem, ".bval"))) is not None:
         if table.size == volumes:
             found["b_values"] = table.ravel().tolist()
@@ -67,7 +67,7 @@ def described(image: Raster, path: str) -> Raster:
 def _with_mismatch_note(image: Raster, name: str) -> Raster:
     """Record that a table was not read, since it does not match the number of volumes."""
     title = f"{os.path.basename(name)}, which has no entry for each of the input's volumes"
-    return noting_unread(image, title)
+    return with_unread_note(image, title)
 
 
 def _is_broken_bids(path: str) -> bool:
@@ -80,7 +80,7 @@ def _is_broken_bids(path: str) -> bool:
     return False
 
 
-def contents(image: Raster, path: str) -> dict[str, bytes]:
+def build_contents(image: Raster, path: str) -> dict[str, bytes]:
     """Build the side files for an image that is written to this path: their content, by path."""
     stem, metadata, files = _stem(path), image.metadata, {}
     if metadata.b_values:
@@ -99,7 +99,7 @@ def kept_keys(image: Raster) -> set[str]:
     return {"b_values", "gradients", "bids"}
 
 
-def agrees(path: str, content: bytes) -> bool:
+def is_equivalent(path: str, content: bytes) -> bool:
     """Return whether the file matches this content, apart from formatting and private fields."""
     if path.endswith(".json"):
         return clean_json(_read_fields(path)) == clean_json(json.loads(content))

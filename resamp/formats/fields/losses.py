@@ -8,20 +8,20 @@ from resamp.core.arrays import Array
 from resamp.core.metadata import declared_fields
 from resamp.core.raster import Geometry
 from resamp.core.text import join_words
-from resamp.formats.contract import Fitted
+from resamp.formats.contract import FittedImage
 from resamp.formats.fields import exif, xmp
 
 
-def ramps(colors: Iterable[Sequence[float]] | None) -> list[Array]:
+def ramp_luts(colors: Iterable[Sequence[float]] | None) -> list[Array]:
     """Return a 3×256 lookup table for each channel colour: a linear ramp from black to it."""
     return [np.rint(np.outer(c, np.arange(256) / 255)).astype(np.uint8) for c in colors or ()]
 
 
-def loss_warning(format_name: str, fitted: Fitted) -> str | None:
+def loss_warning(format_name: str, fitted: FittedImage) -> str | None:
     """Return the warning about what the output loses or changes, or None if there is nothing."""
     image, kept = fitted.image, set(fitted.kept)
     luts, colors = image.metadata.luts, image.metadata.channel_colors
-    if luts and "channel_colors" in kept and np.array_equal(ramps(colors), luts):
+    if luts and "channel_colors" in kept and np.array_equal(ramp_luts(colors), luts):
         kept.add("luts")
     lost = [rule.title for rule, _ in declared_fields(image.metadata) if rule.title and rule.key not in kept]
     if image.metadata.color in ("cmyk", "lab") and "color" not in kept:
@@ -46,7 +46,7 @@ def loss_warning(format_name: str, fitted: Fitted) -> str | None:
     return "; ".join(parts) or None
 
 
-def _lost_geometry(geometry: Geometry | None, fitted: Fitted) -> list[str]:
+def _lost_geometry(geometry: Geometry | None, fitted: FittedImage) -> list[str]:
     """Name the parts of the geometry that the image has but the file will not keep."""
     if geometry is None:
         return []

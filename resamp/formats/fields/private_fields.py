@@ -67,7 +67,7 @@ def without_private(image: Raster) -> Raster:
     return replace(image, metadata=Metadata(metadata, withheld=withheld)) if withheld else image
 
 
-def strike_names(text: str, names: str) -> str:
+def redact_names(text: str, names: str) -> str:
     """Replace each word of ``names`` in the text by "…". A short one must match a whole word."""
     for word in sorted(re.findall(r"[^\W_]{2,}", names), key=len, reverse=True):
         if word.lower() in text.lower():
@@ -78,7 +78,7 @@ def strike_names(text: str, names: str) -> str:
     return text
 
 
-def without_patient(text: str, metadata: Metadata) -> str:
+def redact_patient(text: str, metadata: Metadata) -> str:
     """Redact from the text any patient's name, ID or birth date in OME or Zarr metadata."""
     pairs = list(_iter_json_pairs(metadata.store_attributes))
     for group in (metadata.annotations or {}).get("beside", ()):
@@ -86,7 +86,7 @@ def without_patient(text: str, metadata: Metadata) -> str:
             pairs.append((element.get("K"), element.text))
             pairs.append((element.findtext("{*}Key"), element.findtext("{*}Value")))
     names = [str(value) for key, value in pairs if value and _PATIENT_IDENTITY.search(str(key))]
-    return strike_names(text, " ".join(names))
+    return redact_names(text, " ".join(names))
 
 
 def _iter_json_pairs(value: Any) -> Iterator[tuple[Any, Any]]:

@@ -9,19 +9,19 @@ from resamp.formats.fields import bids_files, world_files
 class SideFiles(Protocol):
     """The interface of the modules ``bids_files`` and ``world_files``."""
 
-    def existing(self, path: str) -> list[str]:
+    def find_existing(self, path: str) -> list[str]:
         """List the side files that lie beside the image at this path."""
 
-    def described(self, image: Raster, path: str) -> Raster:
+    def attach_metadata(self, image: Raster, path: str) -> Raster:
         """Add what the side files say to the image that was read from this path."""
 
-    def contents(self, image: Raster, path: str) -> dict[str, bytes]:
+    def build_contents(self, image: Raster, path: str) -> dict[str, bytes]:
         """Build the side files for an image written to this path: their content, by path."""
 
     def kept_keys(self, image: Raster) -> set[str]:
         """Return the keys of the metadata and the geometry that the side files carry."""
 
-    def agrees(self, path: str, content: bytes) -> bool:
+    def is_equivalent(self, path: str, content: bytes) -> bool:
         """Return whether the side file at this path already says the same as this content."""
 
 

@@ -12,7 +12,7 @@ from resamp.core.arrays import Array
 from resamp.core.errors import warn
 from resamp.core.raster import Geometry, Raster
 from resamp.core.text import decode_text_file
-from resamp.formats.common.conversions import noting_unread
+from resamp.formats.common.conversions import with_unread_note
 
 FORMATS = ("TIFF", "PNG", "JPEG", "BMP", "GIF", "WebP", "JPEG 2000")
 # The "geotiff" metadata of a map that has a position but no projection.
@@ -41,15 +41,15 @@ def _world_suffixes(suffix: str) -> list[str]:
     return [suffix[:2] + suffix[-1] + "w", suffix + "w", ".wld"] if suffix else []
 
 
-def existing(path: str) -> list[str]:
+def find_existing(path: str) -> list[str]:
     """List the world files that lie beside this picture."""
     stem, suffix = os.path.splitext(path)
     return _find_files(stem, *_world_suffixes(suffix))
 
 
-def described(image: Raster, path: str) -> Raster:
+def attach_metadata(image: Raster, path: str) -> Raster:
     """Give the image the geometry of its world file. As in GDAL, its own tags take precedence."""
-    if image.geometry or "control_points" in image.metadata or not (names := existing(path)):
+    if image.geometry or "control_points" in image.metadata or not (names := find_existing(path)):
         return image
     with open(names[0], "rb") as file:
         affine = _parse_affine(file.read(_MAX_FILE_BYTES))
@@ -60,21 +60,21 @@ def described(image: Raster, path: str) -> Raster:
         affine = affine @ image.metadata["source_grid"].index_map
     stem, suffix = os.path.splitext(path)
     for projection in _find_files(stem, ".prj", suffix + ".aux.xml")[:1]:
-        image = noting_unread(image, f"what {os.path.basename(projection)} says of the map")
+        image = with_unread_note(image, f"what {os.path.basename(projection)} says of the map")
     return replace(image, geometry=Geometry(affine)).with_metadata(
         geotiff=image.metadata.geotiff or dict(_NO_PROJECTION),
         world_file=names[0][len(stem) :].lower(),
     )
 
 
-def contents(image: Raster, path: str) -> dict[str, bytes]:
+def build_contents(image: Raster, path: str) -> dict[str, bytes]:
     """Build the world files for an image that is written to this path: their content, by path.
 
     A map gets one if its source had one, or if one that lies beside the output would be stale.
     """
     if image.geometry is None or "geotiff" not in image.metadata:
         return {}
-    names = existing(path)
+    names = find_existing(path)
     if not names and (source_suffix := image.metadata.world_file):
         stem, suffix = os.path.splitext(path)
         names = [
@@ -91,7 +91,7 @@ def kept_keys(image: Raster) -> set[str]:
     return {"geometry", "origin", "direction"} | (set() if has_projection else {"geotiff"})
 
 
-def agrees(path: str, content: bytes) -> bool:
+def is_equivalent(path: str, content: bytes) -> bool:
     """Return whether the world file gives the same affine as this content."""
     with open(path, "rb") as file:
         old, new = _parse_affine(file.read(_MAX_FILE_BYTES)), _parse_affine(content)

@@ -6,7 +6,7 @@ from collections.abc import Callable
 from typing import Any, NamedTuple
 
 from resamp.core.raster import Raster
-from resamp.formats.contract import Format, on_use
+from resamp.formats.contract import Format, lazy_function
 
 
 class Listing(NamedTuple):
@@ -94,7 +94,7 @@ def converter_for(value: object) -> Callable[[Any], Raster] | None:
     """Return the function that converts another library's image to a raster, or else None."""
     for base in type(value).__mro__:
         if module := _CONVERTER_MODULES.get((base.__module__.partition(".")[0], base.__name__)):
-            return on_use("resamp.formats.libraries", f"{module}.to_raster")
+            return lazy_function("resamp.formats.libraries", f"{module}.to_raster")
     return None
 
 

@@ -11,8 +11,8 @@ from resamp.core.metadata import Metadata, drop_mismatched_lists
 from resamp.core.plan import paths_of
 from resamp.core.raster import Raster
 from resamp.core.text import join_words
-from resamp.formats.common.conversions import noting_unread
-from resamp.formats.contract import Fitted, WriteOptions, Writer
+from resamp.formats.common.conversions import with_unread_note
+from resamp.formats.contract import FittedImage, WriteOptions, Writer
 from resamp.formats.fields.losses import loss_warning
 from resamp.formats.fields.private_fields import without_private
 from resamp.formats.fields.side_files import side_files_of
@@ -101,7 +101,7 @@ class Destination:
         replaced = set(map(identity, files_of(self._original)))
         return [owner for owner in owners if identity(owner) not in replaced]
 
-    def fit(self, image: Raster) -> Fitted:
+    def fit(self, image: Raster) -> FittedImage:
         """Adapt an image to the format, and reserve its data file and side files.
 
         Nothing is written yet.
@@ -141,13 +141,13 @@ class Destination:
         if os.path.isfile(path) and (other := _find_other_header(path, header)):
             raise ResampError(f"{path} holds the data of {other}: choose another output name")
 
-    def _with_side_files(self, fitted: Fitted) -> Fitted:
+    def _with_side_files(self, fitted: FittedImage) -> FittedImage:
         """Add the side files to be written. Refuse an old one that would become untrue."""
         kind, path = side_files_of(self.format.name), self.options.path
         if kind is None or not self.options.has_side_files:
             return fitted
-        contents = kind.contents(fitted.image, path)
-        for stale in kind.existing(path):
+        contents = kind.build_contents(fitted.image, path)
+        for stale in kind.find_existing(path):
             if stale not in contents:
                 raise ResampError(
                     f"{stale} would be untrue of {path}: choose another name, or move it away"
@@ -156,7 +156,7 @@ class Destination:
         for name, content in contents.items():
             # Another input's side file that is already correct is left as it is, so that two
             # formats of one image can share it.
-            if self._inputs_using(name) and kind.agrees(name, content):
+            if self._inputs_using(name) and kind.is_equivalent(name, content):
                 continue
             self.claim(name, path)
             check_target(name, self.options.overwrite)
@@ -164,7 +164,7 @@ class Destination:
         kept = {*fitted.kept, *(kind.kept_keys(fitted.image) if contents else ())}
         return fitted._replace(kept=kept, side_files=changed)
 
-    def write(self, fitted: Fitted) -> None:
+    def write(self, fitted: FittedImage) -> None:
         """Check the disk space, write the image, and warn of what the format has dropped."""
         options, data = self.options, fitted.image.data
         if not options.resume:
@@ -184,7 +184,7 @@ class Destination:
         if message := loss_warning(self.format.name, fitted):
             warn(message)
 
-    def _save_files(self, fitted: Fitted) -> None:
+    def _save_files(self, fitted: FittedImage) -> None:
         """Write the main file, any data file and the side files, as one atomic set."""
         paths = [self.options.path, *filter(None, [fitted.data_file]), *fitted.side_files]
         with file_sets.atomic_files(paths, self.options.overwrite) as opened:
@@ -222,7 +222,7 @@ def _find_other_header(data_file: str, header: str) -> str | None:
     return next((other for other in others if wanted in map(identity, files_of(other)[1:])), None)
 
 
-def _drop_mismatched_profile(fitted: Fitted) -> Fitted:
+def _drop_mismatched_profile(fitted: FittedImage) -> FittedImage:
     """Drop an ICC profile that is for another colour space, since viewers reject such a profile."""
     image = fitted.image
     if "icc" not in fitted.kept or not (profile := image.metadata.icc):
@@ -235,4 +235,4 @@ def _drop_mismatched_profile(fitted: Fitted) -> Fitted:
     metadata = Metadata(image.metadata)
     del metadata["icc"]
     title = "the ICC profile, which is for other colours"
-    return fitted._replace(image=noting_unread(replace(image, metadata=metadata), title))
+    return fitted._replace(image=with_unread_note(replace(image, metadata=metadata), title))

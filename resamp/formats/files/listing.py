@@ -7,10 +7,10 @@ from typing import IO, Any
 from resamp.core.errors import ResampError, suppress_warnings
 from resamp.core.text import decode_text_file
 from resamp.formats.common.series import SeveralSeries
-from resamp.formats.fields.private_fields import without_patient
+from resamp.formats.fields.private_fields import redact_patient
 from resamp.formats.files import trees
 from resamp.formats.files.sources import is_path, name_of, open_source
-from resamp.formats.io.refusals import reading as refusing_damage
+from resamp.formats.io.refusals import translate_read_errors as refusing_damage
 from resamp.options.values import ALL
 
 FileList = str | os.PathLike[str] | IO[bytes] | IO[str]
@@ -98,4 +98,4 @@ def read_description(entry: trees.Entry) -> str:
     """
     with suppress_warnings():
         metadata = open_source(entry.path, **entry.reading).metadata
-    return without_patient(metadata.series_description or metadata.name or "", metadata)
+    return redact_patient(metadata.series_description or metadata.name or "", metadata)

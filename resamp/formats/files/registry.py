@@ -16,7 +16,7 @@ from resamp.formats.files.catalogue import CATALOGUE, DICOM, SLICES, Listing, ma
 from resamp.formats.io import file_sets
 from resamp.formats.io.folders import is_url
 from resamp.formats.io.memory_files import MemoryFile
-from resamp.formats.io.refusals import foreign_format, reading
+from resamp.formats.io.refusals import identify_foreign_format, translate_read_errors
 from resamp.pipeline.palettes import as_colours
 
 # How many of a file's first bytes a format is given to recognise it by.
@@ -99,7 +99,7 @@ def find_format_entry(path: str) -> Listing | None:
     A folder or a URL that no format recognises is taken for a folder of slices.
     """
     head = b""
-    with reading(path):
+    with translate_read_errors(path):
         mode = stat.S_IFDIR if is_url(path) else os.stat(path).st_mode
         if stat.S_ISREG(mode):
             with open(path, "rb", buffering=0) as file:
@@ -125,10 +125,10 @@ def files_of(path: str) -> list[str]:
     For a file that cannot be read, the list has only its own path.
     """
     paths = [path]
-    with suppress(ResampError), reading(path):
+    with suppress(ResampError), translate_read_errors(path):
         if os.path.isfile(path) and (found := detect(path)):
             if side_files := side_files_of(found.name):
-                paths += side_files.existing(path)
+                paths += side_files.find_existing(path)
             if found.data_files:
                 paths += found.data_files(path)
     return paths
@@ -136,7 +136,7 @@ def files_of(path: str) -> list[str]:
 
 def _unknown_format_error(path: str) -> ResampError:
     """Make the error for a file that no format recognises."""
-    if name := foreign_format(path):
+    if name := identify_foreign_format(path):
         return ResampError(f"{path} is {name}, which is not read as an image")
     # Only so short a file can have lost the bytes by which it is recognised.
     is_short = os.path.getsize(path) < _HEAD_BYTES
@@ -178,11 +178,11 @@ def open_as(
         raise ResampError(f"`series` does not apply: {path} is {found.name}, which holds one image")
     if settings.current().trust_paths:
         options = options._replace(trust_paths=True)
-    with reading(path):
+    with translate_read_errors(path):
         image = found.open(path, options)
         image.metadata["format"] = found.name
         if not isinstance(path, MemoryFile) and (side_files := side_files_of(found.name)):
-            image = side_files.described(image, path)
+            image = side_files.attach_metadata(image, path)
         image = as_colours(picked_level(image, level, path))
     if (layout_problem := image.metadata.pop("needs_layout", None)) and layout is None:
         raise ResampError(layout_problem)

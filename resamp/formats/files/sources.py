@@ -20,7 +20,7 @@ from resamp.core.plan import PlannedArray
 from resamp.core.raster import Raster
 from resamp.formats.common.layout import check_axes, guess_axes, with_layout
 from resamp.formats.common.other_arrays import as_data
-from resamp.formats.common.reductions import reductions
+from resamp.formats.common.reductions import find_reduced_levels
 from resamp.formats.common.series import SeveralSeries
 from resamp.formats.contract import ReadOptions
 from resamp.formats.files.catalogue import converter_for
@@ -108,7 +108,7 @@ def open_source(
                 _TemporaryCopyArray(image.data, copy, read_options).open_level, level_number
             )
         )
-        for level_number, level in enumerate(reductions(image.data))
+        for level_number, level in enumerate(find_reduced_levels(image.data))
     )
     return attach_overviews(replace(image, data=full), levels)
 
@@ -229,7 +229,7 @@ class _TemporaryCopyArray(PlannedArray):
 
     def open_level(self, level_number: int) -> LazyArray:
         return _TemporaryCopyArray(
-            reductions(self.source)[level_number].open(), self.copy, self.read_options, level_number
+            find_reduced_levels(self.source)[level_number].open(), self.copy, self.read_options, level_number
         )
 
     def __reduce__(self) -> tuple[Any, ...]:
@@ -242,4 +242,4 @@ def _reopen(
 ) -> views.Data:
     """Rebuild a pickled ``_TemporaryCopyArray`` from its file's bytes."""
     data = open_source(content, **read_options).data
-    return data if level_number is None else reductions(data)[level_number].open()
+    return data if level_number is None else find_reduced_levels(data)[level_number].open()

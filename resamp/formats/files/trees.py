@@ -16,8 +16,8 @@ from resamp.formats.files.registry import (
     iter_formats,
     split_suffix,
 )
-from resamp.formats.io.folders import UNFINISHED, is_url
-from resamp.formats.io.refusals import reading
+from resamp.formats.io.folders import UNFINISHED_SUFFIX, is_url
+from resamp.formats.io.refusals import translate_read_errors
 
 
 class Entry(NamedTuple):
@@ -67,9 +67,9 @@ def entry_for(path: str, folder: str = "") -> Entry:
 
 def is_searchable_folder(path: str) -> bool:
     """Whether a path is a folder to search, and not itself one image, as a Zarr store is."""
-    with reading(path):
+    with translate_read_errors(path):
         return os.path.isdir(path) and not any(
-            each.recognises(path, b"") for each in iter_formats() if not each.series_among
+            each.recognises(path, b"") for each in iter_formats() if not each.group_into_series
         )
 
 
@@ -87,12 +87,12 @@ def find_images_under(
     def walk(
         folder: str, out_folder: str, parent_out_folder: str, ancestors: tuple[str, ...]
     ) -> None:
-        with reading(folder), os.scandir(folder) as listing:
+        with translate_read_errors(folder), os.scandir(folder) as listing:
             entries = sorted((e for e in listing if e.name[0] != "."), key=lambda e: e.name)
         files = [entry.path for entry in entries if not entry.is_dir()]
         for each in iter_formats():
-            if each.series_among:
-                series_files, series = each.series_among(folder, files)
+            if each.group_into_series:
+                series_files, series = each.group_into_series(folder, files)
                 if len(series) > 1 and not splits_series:
                     series = [series_files]
                 fills_folder = len(series_files) == len(entries)
@@ -103,7 +103,7 @@ def find_images_under(
         _add_files(tree, files, out_folder)
         for entry in filter(os.DirEntry.is_dir, entries):
             real = os.path.realpath(entry)
-            if real in ancestors or real.endswith(UNFINISHED):  # A link may lead back up.
+            if real in ancestors or real.endswith(UNFINISHED_SUFFIX):  # A link may lead back up.
                 continue
             if is_searchable_folder(entry.path):
                 walk(

@@ -88,11 +88,11 @@ def translate_write_errors(path: str, overwrite: bool) -> Iterator[None]:
         yield
     except OSError as error:
         if isinstance(error, FileExistsError) and not overwrite:
-            raise appeared(path) from error
+            raise output_appeared_error(path) from error
         raise ResampError(f"cannot write {path}: {_describe_error(error)}") from error
 
 
-def lock(descriptor: int, waits: bool = True) -> bool:
+def lock_file(descriptor: int, waits: bool = True) -> bool:
     """Lock an open file exclusively, until it is closed.
 
     Return False only if another process holds the lock and ``waits`` is off. Where there are no
@@ -128,7 +128,7 @@ def place_without_overwrite(staged: str, target: str) -> None:
             raise
 
 
-def appeared(path: str) -> ResampError:
+def output_appeared_error(path: str) -> ResampError:
     """Build the error for an output that someone else created while we were writing it."""
     return ResampError(
         f"{path} appeared during the work, and is left as it is: "

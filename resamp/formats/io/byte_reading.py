@@ -7,9 +7,9 @@ from contextlib import contextmanager
 from typing import Any
 
 # How many bytes are read, decompressed or compressed at a time.
-PIECE = 1 << 20
+PIECE_BYTES = 1 << 20
 # The most bytes that one byte of deflate data can expand to.
-DEFLATE_RATIO = 1032
+MAX_DEFLATE_RATIO = 1032
 # How many of a file's first bytes its format is recognised by.
 _HEAD_BYTES = 512
 _GZIP_SIGNATURE = b"\x1f\x8b"
@@ -54,9 +54,9 @@ class _InflateStream(io.RawIOBase):
 
     def readinto(self, buffer: Any) -> int:
         while not self.decompressor.eof:
-            compressed = self.file.read(PIECE // 8) if self.decompressor.needs_input else b""
+            compressed = self.file.read(PIECE_BYTES // 8) if self.decompressor.needs_input else b""
             is_exhausted = self.decompressor.needs_input and not compressed
-            if piece := self.decompressor.decompress(compressed, min(len(buffer), PIECE)):
+            if piece := self.decompressor.decompress(compressed, min(len(buffer), PIECE_BYTES)):
                 buffer[: len(piece)] = piece
                 return len(piece)
             if is_exhausted and not self.decompressor.eof:
@@ -70,19 +70,19 @@ def encoding_of(path: str) -> str:
         return "gzip" if file.read(2) == _GZIP_SIGNATURE else "raw"
 
 
-def decoded_head(path: str) -> bytes:
+def read_decoded_head(path: str) -> bytes:
     """Read the first 512 bytes of a file, after decompressing it if it is gzipped."""
     with open_stream(path, encoding_of(path)) as stream:
         return bytes(stream.read(_HEAD_BYTES))
 
 
-def discard(stream: Any, count: float = math.inf) -> int:
+def discard_bytes(stream: Any, count: float = math.inf) -> int:
     """Read and drop ``count`` bytes, or all that remain, and return how many there were.
 
     Reaching the end of a compressed stream verifies its checksum.
     """
     done = 0
-    while done < count and (piece := stream.read(int(min(PIECE, count - done)))):
+    while done < count and (piece := stream.read(int(min(PIECE_BYTES, count - done)))):
         done += len(piece)
     return done
 
@@ -90,4 +90,4 @@ def discard(stream: Any, count: float = math.inf) -> int:
 def decoded_size(path: str, encoding: str, start: int) -> int:
     """Decompress the stream at the file offset ``start``, just to count its bytes."""
     with open_stream(path, encoding, start) as stream:
-        return discard(stream)
+        return discard_bytes(stream)

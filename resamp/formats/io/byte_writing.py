@@ -10,7 +10,7 @@ import numpy as np
 
 from resamp.core.arrays import Array, LazyArray
 from resamp.formats.contract import ZLIB_LEVELS, WriteOptions
-from resamp.formats.io.byte_reading import PIECE
+from resamp.formats.io.byte_reading import PIECE_BYTES
 from resamp.pipeline import disk
 from resamp.pipeline.stream import iter_blocks
 from resamp.runtime.threads import ordered_map
@@ -24,7 +24,7 @@ _SAMPLE_BYTES = 1 << 13
 # ISA-L is used if its output for the sample is at most this many times the size of zlib's.
 _MAX_ISAL_SIZE_RATIO = 1.12
 # The most bytes for one system call, so that Ctrl-C is noticed during a long write.
-_MAX_WRITE_BYTES = 64 * PIECE
+_MAX_WRITE_BYTES = 64 * PIECE_BYTES
 # zlib's ``wbits`` for deflate data with no header or checksum.
 _RAW_DEFLATE = -15
 # The gzip header has no name and no date, so that equal data give equal files.
@@ -34,7 +34,7 @@ _ZLIB_HEADER = b"\x78\x9c"
 _FINAL_BLOCK = b"\x03\0"
 
 
-def byte_runs(data: Array | LazyArray, reserve: int = 0) -> Iterator[memoryview]:
+def iter_byte_runs(data: Array | LazyArray, reserve: int = 0) -> Iterator[memoryview]:
     """Yield the array's bytes in C order, a block at a time.
 
     Each run of bytes is valid only until the next is asked for. ``reserve`` is how many bytes of
@@ -53,7 +53,7 @@ def write_raw(file: BinaryIO, runs: Iterable[bytes | memoryview]) -> None:
         del run
 
 
-def even_pieces(runs: Iterable[bytes | memoryview]) -> Iterator[bytes]:
+def iter_even_pieces(runs: Iterable[bytes | memoryview]) -> Iterator[bytes]:
     """Yield copies of the bytes in pieces of ``PIECE_BYTES``, and then the remainder.
 
     The cuts do not depend on the lengths of the runs.
@@ -61,8 +61,8 @@ def even_pieces(runs: Iterable[bytes | memoryview]) -> Iterator[bytes]:
     rest = b""
     for run in runs:
         start = 0
-        while len(rest) + len(run) - start >= PIECE:
-            stop = start + PIECE - len(rest)
+        while len(rest) + len(run) - start >= PIECE_BYTES:
+            stop = start + PIECE_BYTES - len(rest)
             yield rest + run[start:stop]
             rest, start = b"", stop
         rest += run[start:]
@@ -121,7 +121,7 @@ def write_deflated(
 
     def checksum_pieces() -> Iterator[bytes]:
         nonlocal checksum, length
-        for piece in even_pieces(runs):
+        for piece in iter_even_pieces(runs):
             checksum, length = update_checksum(piece, checksum), length + len(piece)
             yield piece
 
@@ -142,9 +142,9 @@ def write_volume(
     byte_order: Any = "=",
 ) -> None:
     """Write the header, the array and the footer as one stream: raw, gzip or zlib."""
-    runs: Iterable[bytes | memoryview] = byte_runs(data, 0 if encoding == "raw" else QUEUE_BYTES)
+    runs: Iterable[bytes | memoryview] = iter_byte_runs(data, 0 if encoding == "raw" else QUEUE_BYTES)
     if not (stored_dtype := data.dtype.newbyteorder(byte_order)).isnative:
-        pieces = (np.frombuffer(piece, data.dtype) for piece in even_pieces(runs))
+        pieces = (np.frombuffer(piece, data.dtype) for piece in iter_even_pieces(runs))
         runs = (piece.astype(stored_dtype).tobytes() for piece in pieces)
     runs = itertools.chain([header], runs, [footer])
     if encoding == "raw":

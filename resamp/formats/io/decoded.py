@@ -12,7 +12,7 @@ from resamp.core.arrays import Array, LazyArray
 from resamp.core.forks import ProcessLock
 from resamp.core.regions import Region
 from resamp.formats.io.memory_files import MemoryFile, file_size
-from resamp.formats.io.refusals import Damaged, reading
+from resamp.formats.io.refusals import DamagedFile, translate_read_errors
 from resamp.pipeline.budget import require_memory
 
 # Pillow's peak memory in decoding, as a multiple of the result's size. It holds a pixel in four
@@ -20,7 +20,7 @@ from resamp.pipeline.budget import require_memory
 PILLOW_COPIES = 3.0
 
 
-class Decoded(LazyArray):
+class DecodedArray(LazyArray):
     """A lazy array that is decoded in full by one call when it is first read, and then cached."""
 
     is_decoded_whole = True
@@ -51,11 +51,11 @@ class Decoded(LazyArray):
     def read(self, region: Region) -> Array:
         with self._lock:
             if self._pixels is None:
-                with reading(self.file):
+                with translate_read_errors(self.file):
                     require_memory(self.overhead, f"decoding {self.file}")
                     pixels = self.decode(self.file)
                 if pixels.size != math.prod(self.shape):
-                    raise Damaged(self.file, "its pixels do not match its header")
+                    raise DamagedFile(self.file, "its pixels do not match its header")
                 self._pixels, self.overhead = pixels.reshape(self.shape), 0
                 self._pixels.flags.writeable = False  # Every read is a view of these.
         return self._pixels[region]

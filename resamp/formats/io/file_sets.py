@@ -17,7 +17,7 @@ from resamp.formats.io.atomic import (
     MAX_NAME_PREFIX,
     atomic_file,
     create_staging_file,
-    lock,
+    lock_file,
     place_without_overwrite,
     translate_write_errors,
 )
@@ -88,7 +88,7 @@ def _swap_in(members: list[_SetMember]) -> None:
     name = _journal_path(members[0].path)
     with open(name, "x") as journal:
         try:
-            lock(journal.fileno())
+            lock_file(journal.fileno())
             json.dump([[os.path.basename(path), *rest] for path, *rest in members], journal)
             journal.flush()
             for member in members:
@@ -130,7 +130,7 @@ def recover(path: str) -> bool:
     if "\0" in path or not os.access(name := _journal_path(path), os.F_OK):
         return False
     with suppress(OSError), open(name) as journal:
-        lock(journal.fileno())  # A process that is still at work holds the lock.
+        lock_file(journal.fileno())  # A process that is still at work holds the lock.
         with suppress(ValueError, TypeError, LookupError):  # A cut journal means no renames yet.
             folder = os.path.dirname(path)
             members = [

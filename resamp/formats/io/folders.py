@@ -7,9 +7,9 @@ from collections.abc import Iterable
 from resamp.core.errors import ResampError
 
 # An output folder has this suffix until it is complete.
-UNFINISHED = ".partial"
+UNFINISHED_SUFFIX = ".partial"
 # The file in an unfinished folder that records how far the work has come.
-JOURNAL = "resamp-journal.txt"
+JOURNAL_NAME = "resamp-journal.txt"
 # A folder with one of these files is a Zarr array or group.
 ZARR_MARKERS = ("zarr.json", ".zarray", ".zgroup")
 
@@ -48,7 +48,7 @@ def follow_link(path: str) -> str:
 def refuse_unfinished(folder: str) -> None:
     """Raise if the folder is an output that is still being built, or lies inside one."""
     ancestor = os.path.realpath(folder)
-    while not (ancestor.endswith(UNFINISHED) and os.path.exists(os.path.join(ancestor, JOURNAL))):
+    while not (ancestor.endswith(UNFINISHED_SUFFIX) and os.path.exists(os.path.join(ancestor, JOURNAL_NAME))):
         parent = os.path.dirname(ancestor)
         if parent == ancestor:
             return
@@ -83,7 +83,7 @@ def refuse_overlap(out: str, inputs: Iterable[str]) -> None:
     """
     if is_url(out):
         raise ResampError(f"{out} is a URL: outputs go to a local or mounted file system")
-    if not (os.path.isdir(out) or os.path.lexists(follow_link(out) + UNFINISHED)):
+    if not (os.path.isdir(out) or os.path.lexists(follow_link(out) + UNFINISHED_SUFFIX)):
         inputs = [name for name in inputs if not os.path.isfile(name)]  # A file holds no other.
     for name in inputs:
         target = os.path.realpath(out)
@@ -93,7 +93,7 @@ def refuse_overlap(out: str, inputs: Iterable[str]) -> None:
         if (
             _contains(source, target)
             or _contains(target, source)
-            or _contains(target + UNFINISHED, source)
+            or _contains(target + UNFINISHED_SUFFIX, source)
         ):
             raise ResampError(f"the input {name} and the output {out} overlap: write elsewhere")
 

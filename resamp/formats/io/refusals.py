@@ -28,7 +28,7 @@ _UNSUPPORTED_MESSAGE = re.compile("not supported|unsupported|not implemented|exc
 _HEAD_BYTES = 512
 
 
-class Damaged(ResampError):
+class DamagedFile(ResampError):
     """A file is corrupt or truncated: it does not hold what its header says."""
 
     def __init__(self, path: str, cause: object) -> None:
@@ -40,7 +40,7 @@ class Damaged(ResampError):
 
 
 @contextmanager
-def reading(path: str) -> Iterator[None]:
+def translate_read_errors(path: str) -> Iterator[None]:
     """Turn whatever a parser or codec raises in the block into a one-line error about ``path``."""
     try:
         yield
@@ -55,12 +55,12 @@ def reading(path: str) -> Iterator[None]:
                 f"{path} declares a feature that resamp does not read ({summarise_error(error)}); "
                 "export it again in a plainer form"
             ) from error
-        raise Damaged(path, error) from error
+        raise DamagedFile(path, error) from error
 
 
-def foreign_format(path: str) -> str | None:
+def identify_foreign_format(path: str) -> str | None:
     """Return the name of the file's format if it is a known one that we do not read, else None."""
-    with reading(path), open(path, "rb") as file:
+    with translate_read_errors(path), open(path, "rb") as file:
         head = file.read(_HEAD_BYTES)
     names = [
         name
@@ -79,7 +79,7 @@ def require_bytes(path: str, declared: int, held: int) -> None:
     """Raise ``DamagedFile`` if a header declares more bytes than the file can supply."""
     if declared > held:
         cause = f"its header declares {declared:,} bytes of data; it holds at most {max(held, 0):,}"
-        raise Damaged(path, cause)
+        raise DamagedFile(path, cause)
 
 
 def cannot_hold(format_name: str, what: str, advice: str) -> ResampError:

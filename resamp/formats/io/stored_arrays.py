@@ -16,22 +16,22 @@ from resamp.core.arrays import Array, LazyArray
 from resamp.core.dtypes import native_dtype
 from resamp.core.regions import Region, region_shape, slab_shape, split, relative_to
 from resamp.formats.io.byte_reading import (
-    DEFLATE_RATIO,
-    PIECE,
+    MAX_DEFLATE_RATIO,
+    PIECE_BYTES,
     decoded_size,
-    discard,
+    discard_bytes,
     wrap_in_decoder,
 )
-from resamp.formats.io.decoded import Decoded
+from resamp.formats.io.decoded import DecodedArray
 from resamp.formats.io.memory_files import MemoryFile, file_size, read_file
-from resamp.formats.io.refusals import Damaged, reading, require_bytes
+from resamp.formats.io.refusals import DamagedFile, translate_read_errors, require_bytes
 from resamp.pipeline.rawfile import RawFile, first_element
 
 # A paused decoder holds about a megabyte, so only the arrays that were read last keep theirs.
 _MAX_PAUSED_DECODERS = 64
 
 
-def stored_array(
+def open_stored_array(
     path: str,
     shape: tuple[int, ...],
     dtype: np.dtype[Any],
@@ -50,10 +50,10 @@ def stored_array(
         require_bytes(path, needed - skip, available - skip)
         if isinstance(path, MemoryFile):
             decode = partial(_read_from_memory, dtype, shape, start + skip)
-            return Decoded(path, decode, shape, native_dtype(dtype), copies=1)
+            return DecodedArray(path, decode, shape, native_dtype(dtype), copies=1)
         return RawFile(os.path.abspath(path), start + skip, shape, dtype)
     if encoding != "bzip2":
-        require_bytes(path, needed, available * DEFLATE_RATIO)
+        require_bytes(path, needed, available * MAX_DEFLATE_RATIO)
     # A gzip file ends with its length. If that agrees, the checksum can wait for the real read.
     if encoding == "bzip2" or (encoding == "gzip" and _read_gzip_length(path) != needed % 2**32):
         require_bytes(path, needed - skip, decoded_size(path, encoding, start) - skip)
@@ -105,7 +105,7 @@ class _Decoder:
 
     def read_into(self, run: Array, offset: int) -> bool:
         """Fill ``run`` from this offset in the stream. Return False if the stream ends first."""
-        self.position += discard(self.stream, offset - self.position)
+        self.position += discard_bytes(self.stream, offset - self.position)
         self.position += self.stream.readinto(run.reshape(-1).view(np.uint8).data)
         return self.position == offset + run.nbytes
 
@@ -128,7 +128,7 @@ class CompressedArray(LazyArray):
     start: int
     skip: int
     sequential = True
-    overhead = 4 * PIECE
+    overhead = 4 * PIECE_BYTES
 
     def __post_init__(self) -> None:
         self.dtype = self.stored.newbyteorder("=")
@@ -138,24 +138,24 @@ class CompressedArray(LazyArray):
         if out.size == 0:
             return out
         # What lies between the region's rows has to be decoded anyway: take short rows whole.
-        has_short_rows = self.shape[-1] * self.dtype.itemsize <= PIECE
+        has_short_rows = self.shape[-1] * self.dtype.itemsize <= PIECE_BYTES
         rows = (*region[:-1], slice(0, self.shape[-1])) if has_short_rows else region
         is_last = all(part.stop == length for part, length in zip(rows, self.shape, strict=True))
         decoder = _paused.pop(self, None)
-        with reading(self.path):
+        with translate_read_errors(self.path):
             if decoder is None or decoder.position > self._offset(rows):
                 decoder = _Decoder(self.path, self.encoding, self.start)
             with decoder.file.reopen():
                 self._read_rows(decoder, rows, out, region)
                 if is_last:
-                    discard(decoder.stream)
+                    discard_bytes(decoder.stream)
         if not is_last:
             _pause_decoder(self, decoder)
         return out if self.stored.isnative else out.byteswap(inplace=True)
 
     def _read_rows(self, decoder: _Decoder, rows: Region, out: Array, region: Region) -> None:
         """Decompress ``rows`` piece by piece, and put what lies in ``region`` into ``out``."""
-        max_piece = slab_shape(self.shape, PIECE // self.dtype.itemsize)
+        max_piece = slab_shape(self.shape, PIECE_BYTES // self.dtype.itemsize)
         # A piece must be contiguous in the stream, so it has length 1 on the axes before this one.
         last_partial_axis = max(
             (a for a, n in enumerate(region_shape(rows)) if n != self.shape[a]), default=0
@@ -166,7 +166,7 @@ class CompressedArray(LazyArray):
             else:
                 run = np.empty(region_shape(piece), self.dtype)
             if not decoder.read_into(run, self._offset(piece)):
-                raise Damaged(self.path, "its data end early")
+                raise DamagedFile(self.path, "its data end early")
             if rows != region:
                 out[relative_to(piece[:-1], region[:-1])] = run[..., region[-1]]
 

@@ -13,7 +13,7 @@ from resamp.core.dtypes import native_dtype
 from resamp.core.errors import warn
 from resamp.core.extras import import_optional
 from resamp.core.raster import UNSCALED, Raster
-from resamp.formats.common.conversions import real_values
+from resamp.formats.common.conversions import convert_to_real_values
 from resamp.formats.contract import WriteOptions
 from resamp.formats.fields.losses import loss_warning
 from resamp.formats.medical import nifti, nifti_header
@@ -75,7 +75,7 @@ def from_raster(image: Raster) -> Nifti1Image:
     It holds real values, since nibabel applies a slope only to what it loads from a file.
     """
     nibabel = import_optional("nibabel", None, "to_nibabel")
-    fitted = nifti.fit(real_values(image)[0], WriteOptions("image.nii"))
+    fitted = nifti.fit(convert_to_real_values(image)[0], WriteOptions("image.nii"))
     if message := loss_warning("NIfTI", fitted):
         warn(message)
     image, block = fitted.image, nifti.header_bytes(fitted.image)

@@ -17,7 +17,7 @@ from resamp.core.errors import ResampError, warn
 from resamp.core.extras import import_optional
 from resamp.core.raster import Geometry, Raster
 from resamp.core.units import unify_units
-from resamp.formats.common.conversions import real_values
+from resamp.formats.common.conversions import convert_to_real_values
 from resamp.formats.common.layout import guess_axes
 from resamp.formats.common.other_arrays import as_data
 
@@ -148,7 +148,7 @@ def _read_geometry(ticks: list[_Ticks | None], attrs: dict[str, Any]) -> tuple[G
 def from_raster(image: Raster, values_of: Callable[[Raster], Any]) -> xarray.DataArray:
     """Make a DataArray of the real values. ``values_of`` gives those as a NumPy or Dask array."""
     xarray = import_optional("xarray", None, "to_xarray")
-    image = real_values(image)[0]
+    image = convert_to_real_values(image)[0]
     metadata, source_names = image.metadata, image.metadata.get("xarray", {})
     names = {letter: letter.lower() for letter in "XYZTCS"} | source_names.get("dims", {})
     dimensions = [names.get(letter, f"q{k}") for k, letter in enumerate(image.axes)]

@@ -9,7 +9,7 @@ from resamp.core.errors import warn
 from resamp.core.raster import Geometry, Raster
 from resamp.core.text import join_words
 from resamp.formats.contract import Format, ReadOptions
-from resamp.formats.io.byte_reading import decoded_head, encoding_of, open_stream
+from resamp.formats.io.byte_reading import read_decoded_head, encoding_of, open_stream
 from resamp.formats.medical import nifti_header
 
 _HEADER_BYTES = nifti_header.NIFTI1_HEADER_BYTES
@@ -22,7 +22,7 @@ _OTHER_ORIENT_CODES = range(1, 6)
 
 def _is_header(path: str) -> bool:
     """Whether a file is an Analyze header: a .hdr of the right size, without NIfTI's magic."""
-    head = decoded_head(path)
+    head = read_decoded_head(path)
     is_sized = len(head) >= _HEADER_BYTES and head[:4] in (
         _HEADER_BYTES.to_bytes(4),
         _HEADER_BYTES.to_bytes(4, "little"),

@@ -16,10 +16,10 @@ from resamp.core.arrays import Array, LazyArray
 from resamp.core.errors import ResampError
 from resamp.formats.contract import ReadOptions
 from resamp.formats.io.byte_reading import decoded_size
-from resamp.formats.io.decoded import Decoded
+from resamp.formats.io.decoded import DecodedArray
 from resamp.formats.io.folders import check_named_file
-from resamp.formats.io.refusals import Damaged, require_bytes
-from resamp.formats.io.stored_arrays import stored_array
+from resamp.formats.io.refusals import DamagedFile, require_bytes
+from resamp.formats.io.stored_arrays import open_stored_array
 
 # The most data files that a numbered pattern is expanded to.
 MAX_FILES = 1 << 20
@@ -49,11 +49,11 @@ def join_files(
 ) -> LazyArray:
     """Open the array of which each file holds an equal part. ``open_part`` opens one file."""
     if not files or math.prod(shape) % len(files):
-        raise Damaged(path, f"its {len(files)} data files cannot hold equal parts")
+        raise DamagedFile(path, f"its {len(files)} data files cannot hold equal parts")
     if len(files) == 1:
         return open_part(files[0], shape)
     parts = [open_part(file, (math.prod(shape) // len(files),)) for file in files]
-    return Decoded(path, partial(_concatenate, parts), shape, parts[0].dtype)
+    return DecodedArray(path, partial(_concatenate, parts), shape, parts[0].dtype)
 
 
 def _concatenate(parts: list[LazyArray], path: str) -> Array:
@@ -70,15 +70,15 @@ def open_encoded_array(
     """
     count, available = math.prod(shape), os.path.getsize(path) - start
     if skip < -1:
-        raise Damaged(path, f"its byte skip is {skip}")
+        raise DamagedFile(path, f"its byte skip is {skip}")
     if encoding in ("ascii", "hex"):
         require_bytes(path, count, available)
         decode = partial(_read_text, start + max(skip, 0), encoding, dtype, count)
-        return Decoded(path, decode, shape, dtype.newbyteorder("="))
+        return DecodedArray(path, decode, shape, dtype.newbyteorder("="))
     if skip == -1:
         size = available if encoding == "raw" else decoded_size(path, encoding, start)
         skip = max(0, size - count * dtype.itemsize)
-    return stored_array(path, shape, dtype, encoding, start, skip)
+    return open_stored_array(path, shape, dtype, encoding, start, skip)
 
 
 def _read_text(start: int, encoding: str, dtype: np.dtype[Any], count: int, path: str) -> Array:
@@ -91,7 +91,7 @@ def _read_text(start: int, encoding: str, dtype: np.dtype[Any], count: int, path
         return values.astype(dtype.newbyteorder("="))
     words = text.replace(",", " ").rstrip("\0\x1a").split()
     if len(words) != count:
-        raise Damaged(path, f"its header declares {count:,} values; it holds {len(words):,}")
+        raise DamagedFile(path, f"its header declares {count:,} values; it holds {len(words):,}")
     return np.array(words, dtype.newbyteorder("="))
 
 

@@ -12,9 +12,9 @@ from resamp.core.arrays import Array, Data
 from resamp.core.raster import Geometry, Raster
 from resamp.core.units import SECONDS_PER_UNIT
 from resamp.formats.common import vectors
-from resamp.formats.common.conversions import RAS_TO_LPS, WIDER, frameless, real_values, widened
-from resamp.formats.common.layout import arranged, squeezed
-from resamp.formats.contract import Fitted
+from resamp.formats.common.conversions import RAS_TO_LPS, WIDER_DTYPES, with_lps_geometry, convert_to_real_values, widen_dtype
+from resamp.formats.common.layout import arrange_axes, squeeze_axes
+from resamp.formats.contract import FittedImage
 from resamp.formats.medical.millimetres import convert_to_millimetres
 
 
@@ -51,18 +51,18 @@ def from_itk_layout(data: Data, rank: int, grid: ItkGrid | None, unit: str | Non
     return Raster(data, axes, Geometry(RAS_TO_LPS @ affine + 0.0, unit or "mm", "RAS"), metadata)
 
 
-def fit_to_itk(image: Raster) -> Fitted:
+def fit_to_itk(image: Raster) -> FittedImage:
     """Convert an image to real values, millimetres, LPS vectors and ITK's order of axes."""
-    image, scaling_notes = real_values(image)
-    image, dtype_notes = widened(image, WIDER)
-    image, vector_notes = vectors.in_lps(image)
+    image, scaling_notes = convert_to_real_values(image)
+    image, dtype_notes = widen_dtype(image, WIDER_DTYPES)
+    image, vector_notes = vectors.convert_to_lps(image)
     image, unit_notes = convert_to_millimetres(image)
     kept = {"geometry", "origin", "direction", "resolution"}
     if image.metadata.get("time_unit", "s") in SECONDS_PER_UNIT:
         kept |= {"time_step", "time_origin"}
     if vectors.is_plain_vector(image):
         kept.add("intent")
-    return Fitted(
+    return FittedImage(
         _to_itk_order(image), kept, scaling_notes + dtype_notes + vector_notes + unit_notes
     )
 
@@ -72,14 +72,14 @@ def _to_itk_order(image: Raster) -> Raster:
 
     From the fastest, they are a pixel's components, x, y, z, time, and one more.
     """
-    image = squeezed(image, keep="XYZ")
+    image = squeeze_axes(image, keep="XYZ")
     axes = image.axes if "T" in image.axes else image.axes.replace("Q", "T", 1)
     if "C" in axes and "S" in axes:
         axes = axes.replace("C", "Q" if "T" in axes else "T")
     is_flat = image.geometry is None or not image.geometry.affine[2, [0, 1, 3]].any()
     rank = max(2 if is_flat else 3, *("XYZTQ".find(axis) + 1 for axis in axes + "X"))
     order = "XYZTQ"[:rank][::-1] + "".join(axis for axis in "CS" if axis in axes)
-    return arranged(replace(image, axes=axes), order)
+    return arrange_axes(replace(image, axes=axes), order)
 
 
 def has_components(image: Raster) -> bool:
@@ -90,7 +90,7 @@ def has_components(image: Raster) -> bool:
 def itk_grid(image: Raster) -> ItkGrid:
     """Return the ITK grid of a fitted image, with time in seconds."""
     rank = len(image.axes) - 1 if has_components(image) else len(image.axes)
-    geometry, spatial_rank = frameless(image).geometry, min(rank, 3)
+    geometry, spatial_rank = with_lps_geometry(image).geometry, min(rank, 3)
     steps, origin = np.eye(rank), np.zeros(rank)
     if geometry:
         steps[:spatial_rank, :spatial_rank] = geometry.affine[:spatial_rank, :spatial_rank].T

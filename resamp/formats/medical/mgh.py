@@ -17,13 +17,13 @@ from resamp.core.errors import ResampError, warn
 from resamp.core.raster import Geometry, Raster
 from resamp.core.units import SECONDS_PER_UNIT
 from resamp.formats import contract
-from resamp.formats.common.conversions import WIDER, in_ras, real_values, widened
-from resamp.formats.common.layout import arranged, squeezed
-from resamp.formats.contract import Fitted, ReadOptions, WriteOptions
+from resamp.formats.common.conversions import WIDER_DTYPES, geometry_in_ras, convert_to_real_values, widen_dtype
+from resamp.formats.common.layout import arrange_axes, squeeze_axes
+from resamp.formats.contract import FittedImage, ReadOptions, WriteOptions
 from resamp.formats.io import byte_reading
 from resamp.formats.io.byte_writing import write_volume
-from resamp.formats.io.refusals import Damaged, cannot_hold, require_bytes
-from resamp.formats.io.stored_arrays import CompressedArray, stored_array
+from resamp.formats.io.refusals import DamagedFile, cannot_hold, require_bytes
+from resamp.formats.io.stored_arrays import CompressedArray, open_stored_array
 from resamp.formats.medical.millimetres import convert_to_millimetres
 
 # The header's fields: the intent and the version; the lengths along x, y, z and the frames; the
@@ -47,7 +47,7 @@ _MAX_FOOTER_BYTES = 1 << 26
 
 def _recognises(path: str, head: bytes) -> bool:
     """Whether the header's first fields are plausible. MGH has no magic number."""
-    if not head or len(head := byte_reading.decoded_head(path)) < _HEADER.size:
+    if not head or len(head := byte_reading.read_decoded_head(path)) < _HEADER.size:
         return False
     intent, version, *lengths, code = _HEADER.unpack_from(head)[:7]
     is_known = head[0] == 0 and version == 1 and -1 <= intent < 16
@@ -55,7 +55,7 @@ def _recognises(path: str, head: bytes) -> bool:
 
 
 def open_image(path: str, options: ReadOptions) -> Raster:
-    fields = _HEADER.unpack_from(byte_reading.decoded_head(path))
+    fields = _HEADER.unpack_from(byte_reading.read_decoded_head(path))
     intent, _, *lengths, frames, code, degrees_of_freedom, has_geometry = fields[:9]
     if intent in _WARP_INTENTS:
         raise ResampError(f"{path} is a FreeSurfer warp: convert it with mri_warp_convert --outitk")
@@ -73,7 +73,7 @@ def open_image(path: str, options: ReadOptions) -> Raster:
     affine[:3, :3] = np.transpose(directions) * spacing
     affine[:3, 3] = centre - affine[:3, :3] @ lengths / 2
     if not np.isfinite(affine).all():
-        raise Damaged(path, "its geometry is not finite")
+        raise DamagedFile(path, "its geometry is not finite")
     parameters = _PARAMETERS.unpack_from(footer.ljust(_PARAMETERS.size, b"\0"))
     tags = footer[_PARAMETERS.size :]
     mgh_fields = {
@@ -99,17 +99,17 @@ def _open_voxels_and_footer(
     encoding, size = byte_reading.encoding_of(path), math.prod(shape) * dtype.itemsize
     with byte_reading.open_stream(path, encoding) as stream:
         if encoding == "raw":
-            data = stored_array(path, shape, dtype, skip=_DATA_START)
+            data = open_stored_array(path, shape, dtype, skip=_DATA_START)
             stream.seek(_DATA_START + size)
         else:
-            available = byte_reading.discard(stream, _DATA_START + size) - _DATA_START
+            available = byte_reading.discard_bytes(stream, _DATA_START + size) - _DATA_START
             require_bytes(path, size, available)
             absolute_path = os.path.abspath(path)
             data = CompressedArray(absolute_path, shape, dtype, encoding, 0, _DATA_START)
         footer = b""
-        while piece := stream.read(byte_reading.PIECE):
+        while piece := stream.read(byte_reading.PIECE_BYTES):
             if len(footer := footer + piece) > _MAX_FOOTER_BYTES:
-                raise Damaged(path, "it holds far more data than its header declares")
+                raise DamagedFile(path, "it holds far more data than its header declares")
     return data, footer
 
 
@@ -126,17 +126,17 @@ def _has_colour_table(tags: bytes) -> bool:
     return tag == _COLOUR_TABLE_TAG
 
 
-def fit(image: Raster, options: WriteOptions) -> Fitted:
+def fit(image: Raster, options: WriteOptions) -> FittedImage:
     """Convert an image to real values of an MGH type, in mm, with at most one axis of frames."""
     if options.compression is not None and options.path.lower().endswith(".mgh"):
         raise ResampError("`compression` does not apply to .mgh; write .mgz")
-    image, scaling_notes = real_values(image)
-    image, dtype_notes = widened(image, WIDER | {"int8": np.int16})
+    image, scaling_notes = convert_to_real_values(image)
+    image, dtype_notes = widen_dtype(image, WIDER_DTYPES | {"int8": np.int16})
     if image.dtype.name not in _TYPES.values():
         other = {"f": "float32", "i": "int32", "u": "int32"}.get(image.dtype.kind)
         advice = f"use `dtype={other!r}`, or write .nii.gz" if other else "write .nii.gz"
         raise cannot_hold("MGH", f"{image.dtype} values", advice)
-    image, unit_notes = convert_to_millimetres(squeezed(image, keep="XYZ"))
+    image, unit_notes = convert_to_millimetres(squeeze_axes(image, keep="XYZ"))
     notes = scaling_notes + dtype_notes + unit_notes
     kept = {"geometry", "origin", "direction", "resolution"}
     other_axes = [axis for axis in image.axes if axis not in "XYZ"]
@@ -145,18 +145,18 @@ def fit(image: Raster, options: WriteOptions) -> Fitted:
     elif len(other_axes) == 1 and other_axes != ["T"]:
         notes.append(f"the axis {other_axes[0]} becomes its frames")
         image = replace(image, axes=image.axes.replace(other_axes[0], "T"))
-    image = arranged(image, "TZYX" if other_axes else "ZYX")
+    image = arrange_axes(image, "TZYX" if other_axes else "ZYX")
     mgh_fields = image.metadata.get("mgh", {})
     if mgh_fields.get("frames") == image.length("T"):
         unread = [title for title in image.metadata.unread or () if title != _COLOUR_TABLE_TITLE]
         image = image.with_metadata(unread=unread)
     elif mgh_fields:  # The tags have a record for each frame.
         image = image.with_metadata(mgh=mgh_fields | {"tags": b""})
-    return Fitted(image, kept, notes)
+    return FittedImage(image, kept, notes)
 
 
 def save(file: BinaryIO, image: Raster, options: WriteOptions) -> None:
-    geometry = in_ras(image.geometry or Geometry(np.eye(4)))
+    geometry = geometry_in_ras(image.geometry or Geometry(np.eye(4)))
     mgh_fields = image.metadata.get("mgh", {})
     lengths, spacing = [*map(image.length, "XYZT")], np.array(geometry.spacing)
     directions = geometry.affine[:3, :3] / np.where(spacing, spacing, 1)

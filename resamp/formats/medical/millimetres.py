@@ -7,7 +7,7 @@ from dataclasses import replace
 
 from resamp.core.raster import Raster
 from resamp.core.units import METRES_PER_UNIT
-from resamp.formats.common.conversions import in_unit
+from resamp.formats.common.conversions import geometry_in_unit
 
 
 def convert_to_millimetres(image: Raster) -> tuple[Raster, list[str]]:
@@ -16,7 +16,7 @@ def convert_to_millimetres(image: Raster) -> tuple[Raster, list[str]]:
         return image, []
     if geometry.unit not in METRES_PER_UNIT:
         return image, [f"it has no unit {geometry.unit!r}"]
-    return replace(image, geometry=in_unit(geometry, "mm")), invented_spacing_notes(image)
+    return replace(image, geometry=geometry_in_unit(geometry, "mm")), invented_spacing_notes(image)
 
 
 def invented_spacing_notes(image: Raster) -> list[str]:

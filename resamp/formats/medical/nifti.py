@@ -17,12 +17,12 @@ from resamp.core.text import decode_text
 from resamp.core.units import METRES_PER_UNIT, SECONDS_PER_UNIT
 from resamp.formats import contract
 from resamp.formats.common import vectors
-from resamp.formats.common.conversions import WIDER, in_ras, in_unit, widened
-from resamp.formats.common.layout import arranged, squeezed
-from resamp.formats.contract import Fitted, ReadOptions, WriteOptions
-from resamp.formats.io.byte_reading import decoded_head, encoding_of, open_stream
+from resamp.formats.common.conversions import WIDER_DTYPES, geometry_in_ras, geometry_in_unit, widen_dtype
+from resamp.formats.common.layout import arrange_axes, squeeze_axes
+from resamp.formats.contract import FittedImage, ReadOptions, WriteOptions
+from resamp.formats.io.byte_reading import read_decoded_head, encoding_of, open_stream
 from resamp.formats.io.byte_writing import write_volume
-from resamp.formats.io.refusals import Damaged, cannot_hold
+from resamp.formats.io.refusals import DamagedFile, cannot_hold
 from resamp.formats.medical import nifti_header
 from resamp.formats.medical.millimetres import invented_spacing_notes
 
@@ -49,7 +49,7 @@ _SHEAR_TOLERANCE = 1e-4
 
 def _is_header(path: str) -> bool:
     """Whether a file starts with a NIfTI header of either version."""
-    head = decoded_head(path)
+    head = read_decoded_head(path)
     return nifti_header.has_nifti1_magic(head) or nifti_header.has_nifti2_magic(head)
 
 
@@ -93,7 +93,7 @@ def _read_header(path: str) -> tuple[Array, list[tuple[int, bytes]]]:
             size := int.from_bytes(stream.read(4), order)
         ):
             if not _EXTENSION_HEADER_BYTES <= size <= min(end - offset, _MAX_EXTENSION_BYTES):
-                raise Damaged(path, f"an extension declares {size:,} bytes")
+                raise DamagedFile(path, f"an extension declares {size:,} bytes")
             code = int.from_bytes(stream.read(4), order)
             extensions.append((code, stream.read(size - _EXTENSION_HEADER_BYTES)))
             offset += size
@@ -168,15 +168,15 @@ def _read_geometry(header: Array, forms: dict[str, tuple[int, Array]]) -> Geomet
     return Geometry(np.diag([*nifti_header.read_spacing(header), 1.0]), unit)
 
 
-def fit(image: Raster, options: WriteOptions) -> Fitted:
+def fit(image: Raster, options: WriteOptions) -> FittedImage:
     """Adapt an image's type, axes and units to NIfTI, and list the metadata that it keeps."""
     if options.compression is not None and not options.path.lower().endswith(".gz"):
         raise ResampError("`compression` does not apply to .nii; write .nii.gz")
-    image, notes = widened(image, WIDER)
+    image, notes = widen_dtype(image, WIDER_DTYPES)
     if "nrrd" in image.metadata:
-        if vectors.declared(image) == vectors.TENSORS:
+        if vectors.declared_kind(image) == vectors.TENSORS:
             raise cannot_hold("NIfTI", "the order and the frame of a NRRD's tensors", "write .nrrd")
-        image, vector_notes = vectors.in_lps(image)
+        image, vector_notes = vectors.convert_to_lps(image)
         notes += vector_notes
     if image.dtype not in nifti_header.TYPES.values():
         raise cannot_hold("NIfTI", f"{image.dtype} values", "write .npy")
@@ -185,9 +185,9 @@ def fit(image: Raster, options: WriteOptions) -> Fitted:
     if geometry is None and (aspect := metadata.aspect):
         geometry = Geometry(np.diag([1, aspect[0] / aspect[1], 1, 1]))
     if geometry and metadata.get("forms") != {}:
-        geometry = in_ras(geometry)
+        geometry = geometry_in_ras(geometry)
     if geometry and geometry.unit in METRES_PER_UNIT and geometry.unit not in _LENGTH_UNITS.values():
-        geometry = in_unit(geometry, "um" if METRES_PER_UNIT[geometry.unit] < 1e-6 else "mm")
+        geometry = geometry_in_unit(geometry, "um" if METRES_PER_UNIT[geometry.unit] < 1e-6 else "mm")
     elif geometry and geometry.unit and geometry.unit not in METRES_PER_UNIT:
         notes.append(f"it has no unit {geometry.unit!r}")
     if geometry and geometry.unit:
@@ -215,7 +215,7 @@ def fit(image: Raster, options: WriteOptions) -> Fitted:
         kept.add("description")
     if len(set(map(tuple, metadata.get("display_ranges", ())))) == 1:
         kept.add("display_ranges")
-    return Fitted(replace(image, geometry=geometry), kept, notes)
+    return FittedImage(replace(image, geometry=geometry), kept, notes)
 
 
 def _fit_axes(image: Raster) -> Raster:
@@ -223,7 +223,7 @@ def _fit_axes(image: Raster) -> Raster:
 
     8-bit RGB and RGBA are data types of their own, so their samples stay together.
     """
-    image = squeezed(image, keep="XYZTC" if "nifti" in image.metadata else "XYZT")
+    image = squeeze_axes(image, keep="XYZTC" if "nifti" in image.metadata else "XYZT")
     axes = image.axes
     is_rgb = (
         image.dtype == np.uint8
@@ -239,7 +239,7 @@ def _fit_axes(image: Raster) -> Raster:
         axes = axes.replace("C", "T")
     rank = max(("XYZTCQ".find(axis) + 1 for axis in axes), default=1)
     order = "XYZTCQ"[: max(rank, 1)][::-1] + ("S" if is_rgb else "")
-    return arranged(replace(image, axes=axes), order)
+    return arrange_axes(replace(image, axes=axes), order)
 
 
 def save(file: BinaryIO, image: Raster, options: WriteOptions) -> None:
@@ -261,7 +261,7 @@ def header_bytes(image: Raster) -> bytes:
     if image.length("C") > 1 and not nifti_fields:
         header["intent_code"] = _VECTOR_INTENT
         # MetaImage does not say whether its channels are vectors, and ITK takes them for such.
-        if not vectors.declared(image) and "metaimage" not in metadata:
+        if not vectors.declared_kind(image) and "metaimage" not in metadata:
             header["intent_name"] = vectors.CHANNELS_NAME
     elif metadata.get("labels"):
         header["intent_code"] = _LABEL_INTENT
@@ -301,7 +301,7 @@ def _set_geometry(header: Array, image: Raster) -> None:
 
     The source's own forms are kept while they still match the geometry.
     """
-    geometry = image.geometry or in_ras(Geometry(np.eye(4)))
+    geometry = image.geometry or geometry_in_ras(Geometry(np.eye(4)))
     codes = {name: code for code, name in _LENGTH_UNITS.items()}
     header["xyzt_units"] = codes.get(geometry.unit or "", 0)
     header["pixdim"][1:4] = (image.nifti_forms and image.metadata.pixdim) or geometry.spacing

@@ -14,8 +14,8 @@ import numpy as np
 from resamp.core.arrays import Array, LazyArray
 from resamp.core.errors import ResampError
 from resamp.formats.io.byte_reading import encoding_of
-from resamp.formats.io.refusals import Damaged
-from resamp.formats.io.stored_arrays import stored_array
+from resamp.formats.io.refusals import DamagedFile
+from resamp.formats.io.stored_arrays import open_stored_array
 
 # The fields of each version in the file's order, as name:dtype.
 _NIFTI1_FIELDS = """
@@ -117,11 +117,11 @@ def open_voxels(path: str, header: Array, is_pair: bool) -> tuple[LazyArray, str
         kind = "packed bits" if lengths[0] > 0 else "FreeSurfer's values on a surface"
         raise ResampError(f"{path} holds {kind}, which resamp does not read")
     if not 1 <= rank <= _MAX_RANK or min(lengths) < 1:
-        raise Damaged(path, f"its dimensions are {header['dim'].tolist()}")
+        raise DamagedFile(path, f"its dimensions are {header['dim'].tolist()}")
     if code in _UNSUPPORTED_CODES:
         raise ResampError(f"{path} has NIfTI data type {code}, which is not read")
     if code not in TYPES:
-        raise Damaged(path, f"its data type is {code}")
+        raise DamagedFile(path, f"its data type is {code}")
     dtype, samples = TYPES[code].base, TYPES[code].shape
     dtype = dtype if header["dim"].dtype.isnative else dtype.newbyteorder()
     offset = max(
@@ -132,7 +132,7 @@ def open_voxels(path: str, header: Array, is_pair: bool) -> tuple[LazyArray, str
     # Uncompressed voxels may happen to begin as a gzip file does, so the file's size decides.
     has_raw_size = is_pair and os.path.getsize(path) == offset + math.prod(shape) * dtype.itemsize
     encoding = "raw" if has_raw_size and not path.lower().endswith(".gz") else encoding_of(path)
-    data = stored_array(path, shape, dtype, encoding, skip=offset)
+    data = open_stored_array(path, shape, dtype, encoding, skip=offset)
     return data, axes_of(rank) + "S" * len(samples)
 
 

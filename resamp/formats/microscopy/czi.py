@@ -20,8 +20,8 @@ from resamp.core.errors import ResampError
 from resamp.core.extras import import_optional
 from resamp.core.raster import Raster
 from resamp.core.regions import Region, region_shape
-from resamp.formats.common.layout import squeezed
-from resamp.formats.common.series import Series, chosen, parse_shared
+from resamp.formats.common.layout import squeeze_axes
+from resamp.formats.common.series import SeriesInfo, choose_series_index, parse_cached
 from resamp.formats.contract import Format, ReadOptions
 from resamp.formats.microscopy import instruments
 
@@ -100,7 +100,7 @@ def _open_czi(path: str) -> AbstractContextManager[CziReader]:
     return import_optional("pylibCZIrw.czi", "microscopy", purpose).open_czi(path)
 
 
-def _read_header(path: str) -> tuple[list[_Scene], list[Series], Element]:
+def _read_header(path: str) -> tuple[list[_Scene], list[SeriesInfo], Element]:
     """Return the series as arrays, their summaries for a user, and the root of the XML."""
     from xml.etree import ElementTree
 
@@ -112,8 +112,8 @@ def _read_header(path: str) -> tuple[list[_Scene], list[Series], Element]:
 
 
 def open_image(path: str, options: ReadOptions) -> Raster:
-    scenes, summaries, root = parse_shared(_read_header, path)
-    scene = scenes[number := chosen(path, summaries, options.series)]
+    scenes, summaries, root = parse_cached(_read_header, path)
+    scene = scenes[number := choose_series_index(path, summaries, options.series)]
     if scene.pixel_type not in _TYPES:
         raise NotImplementedError("pixels that are complex, or integers of 32 bits")
     total = math.prod(scene.shape[:3])
@@ -134,7 +134,7 @@ def open_image(path: str, options: ReadOptions) -> Raster:
         series=number if len(scenes) > 1 else None,
         **fields | ({"color": "rgb", "channel_colors": None} if "S" in scene.axes else {}),
     )
-    return squeezed(image)
+    return squeeze_axes(image)
 
 
 def _find_scenes(path: str, file: CziReader) -> list[_Scene]:
@@ -181,7 +181,7 @@ def _origin(root: Element, scene: _Scene, steps: list[float]) -> list[float]:
     return origin.tolist()
 
 
-def _summarise(scene: _Scene, scenes: list[_Scene], root: Element) -> Series:
+def _summarise(scene: _Scene, scenes: list[_Scene], root: Element) -> SeriesInfo:
     """Describe a series for a user, by its scene's name and the coordinates that set it apart."""
     node = _scene_node(root, scene)
     name = "" if node is None else node.get("Name", "")
@@ -191,7 +191,7 @@ def _summarise(scene: _Scene, scenes: list[_Scene], root: Element) -> Series:
     ]
     words = [name, *(word for word in distinguishing if not (name and word[0] == "S"))]
     axes, shape = instruments.drop_unit_axes(scene.axes, scene.shape)
-    return Series(" ".join(filter(None, words)), shape, axes, scene.dtype.name)
+    return SeriesInfo(" ".join(filter(None, words)), shape, axes, scene.dtype.name)
 
 
 def _channel_metadata(root: Element, numbers: Sequence[int]) -> dict[str, Any]:

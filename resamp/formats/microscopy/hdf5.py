@@ -14,7 +14,7 @@ from resamp.core.raster import Raster
 from resamp.core.regions import Region
 from resamp.core.units import SECONDS_PER_UNIT, unify_units
 from resamp.formats.common.layout import guess_axes
-from resamp.formats.common.series import Series, chosen
+from resamp.formats.common.series import SeriesInfo, choose_series_index
 from resamp.formats.contract import Format, ReadOptions
 from resamp.formats.microscopy import hdf5_files, imaris, instruments
 
@@ -76,7 +76,7 @@ def open_image(path: str, options: ReadOptions) -> Raster:
         file.visititems(lambda _, node: found.append(node) if _is_image(node) else None)
         if not found:
             raise ResampError(f"{path} is HDF5 without an image: no dataset has two or more axes")
-        number = chosen(path, list(map(_summarise, found)), options.series)
+        number = choose_series_index(path, list(map(_summarise, found)), options.series)
         image = _build_raster(_DatasetArray(path, found[number]), found[number])
         image = image.with_metadata(series_description=found[number].name[1:])
     return image.with_metadata(series=number) if len(found) > 1 else image
@@ -89,10 +89,10 @@ def _is_image(node: h5py.HLObject) -> bool:
     return getattr(node, "ndim", 0) > 1 and node.size > 0 and node.dtype.kind in "biufc"
 
 
-def _summarise(dataset: h5py.Dataset) -> Series:
+def _summarise(dataset: h5py.Dataset) -> SeriesInfo:
     axes = _named_axes(dataset) or guess_axes(dataset.shape)
     name = dataset.name
-    return Series(name[1:], dataset.shape, axes, _value_type(dataset).name, aliases=(name,))
+    return SeriesInfo(name[1:], dataset.shape, axes, _value_type(dataset).name, aliases=(name,))
 
 
 def _axis_tags(dataset: h5py.Dataset) -> list[dict[str, Any]]:

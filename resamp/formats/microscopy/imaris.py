@@ -14,10 +14,10 @@ from resamp.core.levels import Level, attach_overviews
 from resamp.core.raster import Raster
 from resamp.core.regions import Region
 from resamp.core.units import unify_units
-from resamp.formats.common.conversions import noting_unread
-from resamp.formats.common.layout import squeezed
+from resamp.formats.common.conversions import with_unread_note
+from resamp.formats.common.layout import squeeze_axes
 from resamp.formats.contract import Format, ReadOptions
-from resamp.formats.io.refusals import Damaged
+from resamp.formats.io.refusals import DamagedFile
 from resamp.formats.microscopy import hdf5_files, instruments
 from resamp.formats.microscopy.hdf5_files import attribute_text
 from resamp.plans import views
@@ -38,7 +38,7 @@ class _LevelArray(instruments.PlaneArray):
         data = hdf5_files.require_readable(first["Data"])
         lengths = [int(attribute_text(first, f"ImageSize{axis}")) for axis in "ZYX"]
         if not all(0 < n <= padded for n, padded in zip(lengths, data.shape, strict=True)):
-            raise Damaged(path, "it declares a larger image than it holds")
+            raise DamagedFile(path, "it declares a larger image than it holds")
         # This is not found as the first volume's ancestor: behind an external link, that lies in
         # another file.
         times = file[f"DataSet/ResolutionLevel {level}"]
@@ -61,11 +61,11 @@ def open_image(path: str, options: ReadOptions) -> Raster:
             lambda k: _VOLUME_PATH.format(k, 0, 0) in file, itertools.count()
         )
         full, *reduced = (_LevelArray(path, file, level) for level in numbers)
-        image = squeezed(_build_raster(full, file["DataSetInfo"]))
+        image = squeeze_axes(_build_raster(full, file["DataSetInfo"]))
         if "Scene" in file or "Scene8" in file:
-            image = noting_unread(image, "the Imaris scene, with its surfaces and spots")
+            image = with_unread_note(image, "the Imaris scene, with its surfaces and spots")
         if "DataSet1" in file:
-            image = noting_unread(image, "the further images in the Imaris file")
+            image = with_unread_note(image, "the further images in the Imaris file")
     return attach_overviews(image, (_pyramid_level(data, image) for data in reduced))
 
 

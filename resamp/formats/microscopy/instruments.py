@@ -15,7 +15,7 @@ from resamp.core.dtypes import native_dtype
 from resamp.core.errors import warn
 from resamp.core.raster import Geometry, Raster
 from resamp.core.regions import Region, region_shape
-from resamp.formats.io.refusals import reading
+from resamp.formats.io.refusals import translate_read_errors
 from resamp.plans import views
 
 # How far a frame's time may lie from an even spacing, as a share of the step between frames.
@@ -49,7 +49,7 @@ class PlaneArray(LazyArray):
         indices = itertools.product(*(range(each.start, each.stop) for each in outer))
         if out.size:
             targets = zip(indices, (out[k] for k in np.ndindex(region_shape(outer))), strict=True)
-            with reading(self.path):
+            with translate_read_errors(self.path):
                 self.read_planes(targets, region[self.outer_rank :])
         return out
 

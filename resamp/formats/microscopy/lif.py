@@ -15,10 +15,10 @@ from resamp.core.extras import import_optional
 from resamp.core.raster import Raster
 from resamp.core.regions import whole
 from resamp.core.units import is_length, unit_factor
-from resamp.formats.common.series import Series, chosen, parse_shared
+from resamp.formats.common.series import SeriesInfo, choose_series_index, parse_cached
 from resamp.formats.contract import Format, ReadOptions
 from resamp.formats.io.refusals import require_bytes
-from resamp.formats.io.stored_arrays import stored_array
+from resamp.formats.io.stored_arrays import open_stored_array
 from resamp.formats.microscopy import instruments
 from resamp.plans import views
 
@@ -40,7 +40,7 @@ _COLOURS = {
 _MAX_TILES = 1 << 20
 
 
-def _read_header(path: str) -> tuple[list[tuple[LifImageABC, int]], list[Series]]:
+def _read_header(path: str) -> tuple[list[tuple[LifImageABC, int]], list[SeriesInfo]]:
     """Return each series as a liffile image and a tile's number, and their summaries for a user."""
     with import_optional("liffile", "microscopy", "reading Leica LIF").LifFile(path) as file:
         # Raw photon counts are in a coding that Leica does not publish.
@@ -55,8 +55,8 @@ def _read_header(path: str) -> tuple[list[tuple[LifImageABC, int]], list[Series]
 
 
 def open_image(path: str, options: ReadOptions) -> Raster:
-    found, summaries = parse_shared(_read_header, path)
-    image, tile = found[number := chosen(path, summaries, options.series)]
+    found, summaries = parse_cached(_read_header, path)
+    image, tile = found[number := choose_series_index(path, summaries, options.series)]
     steps, origin = _steps_and_origin(image, tile)
     return instruments.build_raster(
         _open_pixels(path, image, tile),
@@ -70,14 +70,14 @@ def open_image(path: str, options: ReadOptions) -> Raster:
     )
 
 
-def _summarise(image: LifImageABC, tile: int) -> Series:
+def _summarise(image: LifImageABC, tile: int) -> SeriesInfo:
     """Describe one tile of an image, with our letters for its axes."""
     sizes = {label: n for label, n in image.sizes.items() if label != _TILE_LABEL}
     # The steps of a spectrum serve as channels, where there are no others.
     channels = next((label for label in ("C", *_WAVELENGTH_LABELS) if label in sizes), None)
     axes = "".join("C" if a == channels else a if a in [*"XYZTS"] else "Q" for a in sizes)
     name = f"{image.path}/tile {tile}" if _TILE_LABEL in image.sizes else image.path
-    return Series(name, tuple(sizes.values()), axes, image.dtype.name, aliases=(image.name,))
+    return SeriesInfo(name, tuple(sizes.values()), axes, image.dtype.name, aliases=(image.name,))
 
 
 def _dimension_attributes(image: LifImageABC, axis: str) -> dict[str, str]:
@@ -111,7 +111,7 @@ def _open_pixels(path: str, image: LifImageABC, tile: int) -> views.Data:
     region = dict(zip(labels, whole(image.shape), strict=True))
     region |= {_TILE_LABEL: slice(tile, tile + 1)} if _TILE_LABEL in region else {}
     data = views.window(
-        stored_array(path, shape, image.dtype, skip=block.offset), (*region.values(),)
+        open_stored_array(path, shape, image.dtype, skip=block.offset), (*region.values(),)
     )
     data = views.reshaped(data, _summarise(image, tile).shape)
     is_bgr = "S" in labels and _channel_nodes(image)[0].get("ChannelTag") == _BLUE_TAG

@@ -15,10 +15,10 @@ from resamp.core.errors import ResampError
 from resamp.core.extras import import_optional
 from resamp.core.raster import Raster
 from resamp.core.regions import Region, region_shape
-from resamp.formats.common.layout import squeezed
-from resamp.formats.common.series import Series, chosen
+from resamp.formats.common.layout import squeeze_axes
+from resamp.formats.common.series import SeriesInfo, choose_series_index
 from resamp.formats.contract import Format, ReadOptions
-from resamp.formats.io.refusals import Damaged
+from resamp.formats.io.refusals import DamagedFile
 from resamp.formats.microscopy import instruments
 
 if TYPE_CHECKING:
@@ -40,7 +40,7 @@ class _PositionArray(instruments.PlaneArray):
     def __init__(self, path: str, file: Any, position: int) -> None:
         loops = {axis: n for axis, n in file.sizes.items() if axis not in "CYXS"}
         if math.prod(loops.values()) > _MAX_FRAMES:
-            raise Damaged(path, f"it declares {math.prod(loops.values()):,} frames")
+            raise DamagedFile(path, f"it declares {math.prod(loops.values()):,} frames")
         numbers = np.arange(math.prod(loops.values())).reshape(list(loops.values()))
         self.frame_numbers = numbers[
             *(position if a == _POSITION_LABEL else slice(None) for a in loops), ...
@@ -93,8 +93,8 @@ def open_image(path: str, options: ReadOptions) -> Raster:
         axes, shape = instruments.drop_unit_axes(data.axes, data.shape)
         stage = (loop.parameters.points for loop in file.experiment if loop.type == "XYPosLoop")
         names = [point.name or "" for point in next(stage, ())] or [""]
-        number = chosen(
-            path, [Series(n, shape, axes, data.dtype.name) for n in names], options.series
+        number = choose_series_index(
+            path, [SeriesInfo(n, shape, axes, data.dtype.name) for n in names], options.series
         )
         data = _PositionArray(path, file, number)
         is_stored = np.isin(data.frame_numbers, _stored_frames(path))
@@ -146,7 +146,7 @@ def _build_raster(data: _PositionArray, file: Any, is_stored: Array, **fields: A
     stage = _stage_position(file, data.frame_numbers[is_stored])
     origin = (0, 0, 0) if stage is None else (stage - np.multiply(steps, centre)).tolist()
     spacing = dict(zip("XYZ", steps, strict=True))
-    return squeezed(instruments.build_raster(data, data.axes, spacing, origin, **fields))
+    return squeeze_axes(instruments.build_raster(data, data.axes, spacing, origin, **fields))
 
 
 def _stage_position(file: Any, frames: Array) -> Array | None:

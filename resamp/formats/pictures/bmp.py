@@ -7,7 +7,7 @@ from typing import Any, BinaryIO
 
 from resamp.core.arrays import Array
 from resamp.core.raster import Raster
-from resamp.formats.contract import Fitted, Format, ReadOptions, WriteOptions, Writer
+from resamp.formats.contract import FittedImage, Format, ReadOptions, WriteOptions, Writer
 from resamp.formats.io.memory_files import file_size, open_file
 from resamp.formats.io.refusals import cannot_hold, require_bytes
 from resamp.formats.pictures import picture
@@ -61,7 +61,7 @@ def _decode(mode: str, path: str) -> Array:
         return picture.pillow_to_array(_open_with_pillow(file), mode)
 
 
-def fit(image: Raster, options: WriteOptions) -> Fitted:
+def fit(image: Raster, options: WriteOptions) -> FittedImage:
     has_palette_alpha = palettes.has_palette_alpha(image)
     image = picture.fit_picture(image, _CAPABILITIES._replace(palette=not has_palette_alpha))
     pixel_bytes = 4 if image.length("S") == 2 else image.length("S")
@@ -69,7 +69,7 @@ def fit(image: Raster, options: WriteOptions) -> Fitted:
     if row_bytes * image.length("Y") > _MAX_DATA_BYTES:
         raise cannot_hold("BMP", "more than 4 GB", "write .tif")
     notes = ["its palette has no alpha"] if has_palette_alpha and palettes.kept_keys(image) else []
-    return Fitted(image, {"alpha", "resolution", *palettes.kept_keys(image)}, notes)
+    return FittedImage(image, {"alpha", "resolution", *palettes.kept_keys(image)}, notes)
 
 
 def save(file: BinaryIO, image: Raster, options: WriteOptions) -> None:

@@ -11,7 +11,7 @@ Content = bytes | bytearray | memoryview
 Box = tuple[bytes, memoryview]
 
 
-def boxes(content: Content, start: int = 0) -> Iterator[Box]:
+def iter_boxes(content: Content, start: int = 0) -> Iterator[Box]:
     """Yield each box's type and content, from the offset ``start`` to the end."""
     rest = memoryview(content)[start:]
     while len(rest) >= 8:
@@ -26,10 +26,10 @@ def boxes(content: Content, start: int = 0) -> Iterator[Box]:
 
 def index_by_type(content: Content, start: int = 0) -> dict[bytes, memoryview]:
     """Return the content of the first box of each type, by type."""
-    return dict(reversed(list(boxes(content, start))))
+    return dict(reversed(list(iter_boxes(content, start))))
 
 
-def box(kind: bytes, *parts: Content) -> bytes:
+def make_box(kind: bytes, *parts: Content) -> bytes:
     """Build a box of this type, whose content is the parts joined."""
     length = 8 + sum(map(len, parts))
     header = length.to_bytes(4) + kind if length < 2**32 else b"\0\0\0\1" + kind

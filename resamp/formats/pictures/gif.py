@@ -12,9 +12,9 @@ import numpy as np
 from resamp.core.arrays import Array
 from resamp.core.raster import Raster
 from resamp.core.text import decode_text
-from resamp.formats.contract import Fitted, Format, ReadOptions, WriteOptions, Writer
+from resamp.formats.contract import FittedImage, Format, ReadOptions, WriteOptions, Writer
 from resamp.formats.io.memory_files import open_file
-from resamp.formats.io.refusals import Damaged, require_bytes
+from resamp.formats.io.refusals import DamagedFile, require_bytes
 from resamp.formats.pictures import picture
 from resamp.pipeline import palettes
 
@@ -71,7 +71,7 @@ def open_image(path: str, options: ReadOptions) -> Raster:
                 # Some programs leave the mark off a still, which is whole all the same.
                 if metadata["durations"] == [0] and metadata["loop"] == 1 and previous == _FRAME:
                     break
-                raise Damaged(path, "it has no end mark")
+                raise DamagedFile(path, "it has no end mark")
             previous = kind
             if kind == _FRAME:
                 left, top, columns, rows, flags = struct.unpack("<HHHHB", file.read(9))
@@ -137,7 +137,7 @@ def _transparent_indices(image: Raster) -> list[int]:
     return np.flatnonzero(palette[:, 3:] < _ALPHA_THRESHOLD).tolist()
 
 
-def fit(image: Raster, options: WriteOptions) -> Fitted:
+def fit(image: Raster, options: WriteOptions) -> FittedImage:
     is_still = image.length("T") == 1  # In an animation each frame gets its own palette.
     image = image if is_still else palettes.as_colours(image)
     transparent, has_palette_alpha = _transparent_indices(image), palettes.has_palette_alpha(image)
@@ -151,7 +151,7 @@ def fit(image: Raster, options: WriteOptions) -> Fitted:
         notes.append("it has no partial transparency, so alpha is cut at one half")
     if len(transparent) > 1 and palettes.kept_keys(image):
         notes.append(f"only one code can be transparent, which is {transparent[0]}")
-    return Fitted(image, {"alpha", "durations", "description", *palettes.kept_keys(image)}, notes)
+    return FittedImage(image, {"alpha", "durations", "description", *palettes.kept_keys(image)}, notes)
 
 
 def _schedule_frames(image: Raster) -> list[tuple[int, int]]:

@@ -26,11 +26,11 @@ from resamp.core.forks import cached_property
 from resamp.core.levels import Level
 from resamp.core.raster import Raster
 from resamp.core.text import decode_text
-from resamp.formats.contract import Fitted, Format, ReadOptions, WriteOptions, Writer
+from resamp.formats.contract import FittedImage, Format, ReadOptions, WriteOptions, Writer
 from resamp.formats.fields import exif, xmp
-from resamp.formats.io.decoded import PILLOW_COPIES, Decoded
+from resamp.formats.io.decoded import PILLOW_COPIES, DecodedArray
 from resamp.formats.io.memory_files import open_file, read_file
-from resamp.formats.io.refusals import Damaged
+from resamp.formats.io.refusals import DamagedFile
 from resamp.formats.pictures import picture
 from resamp.formats.pictures.jpeg_bands import encode_in_bands
 
@@ -124,13 +124,13 @@ def _read_segments(file: BinaryIO) -> Segments:
 def _find_frame_header(path: str, segments: Segments) -> tuple[int, bytes]:
     """Return the marker and the content of the frame header, or raise if there is no usable one."""
     if not segments or segments[-1][0] != _START_OF_SCAN:
-        raise Damaged(path, "it ends within its header")
+        raise DamagedFile(path, "it ends within its header")
     for marker, content in segments:
         if marker in _FRAME_MARKERS:
             return marker, content
         if marker in _UNSUPPORTED_FRAMES:
             raise _unsupported_error(path, _UNSUPPORTED_FRAMES[marker])
-    raise Damaged(path, "it has no frame header")
+    raise DamagedFile(path, "it has no frame header")
 
 
 def _unsupported_error(path: str, kind: str) -> ResampError:
@@ -141,7 +141,7 @@ def _check_frame(path: str, frame: bytes) -> None:
     """Raise for a frame header that is invalid, or is valid but beyond what libjpeg decodes."""
     bits, height, width, samples = struct.unpack_from(">BHHB", frame)
     if not samples or len(frame) != 6 + 3 * samples:
-        raise Damaged(path, f"it declares {samples} components")
+        raise DamagedFile(path, f"it declares {samples} components")
     if samples not in _MODES or (samples == 4 and bits != 8):
         raise _unsupported_error(path, f"a JPEG of {samples} components of {bits} bits")
     if width and not height:
@@ -185,7 +185,7 @@ def open_image(path: str, options: ReadOptions) -> Raster:
         scan_bytes = file.seek(0, os.SEEK_END) - scan_offset
         tail_offset = scan_offset + max(scan_bytes - _TAIL_BYTES, 0)
         if not (_has_end_marker(file, tail_offset) or _has_end_marker(file, scan_offset)):
-            raise Damaged(path, "it has no end mark")
+            raise DamagedFile(path, "it has no end mark")
     bits, height, width, samples = struct.unpack_from(">BHHB", frame)
     scan_components, first_component = segments[-1][1][:2]
     is_single_scan = kind in _BASELINE and scan_components == samples
@@ -194,7 +194,7 @@ def open_image(path: str, options: ReadOptions) -> Raster:
     )
     # Under Huffman coding, a block of 8×8 pixels takes at least a bit.
     if kind <= _LOSSLESS and width * height > scan_bytes * 8 * _BLOCK_PIXELS:
-        raise Damaged(path, f"its header declares {width}×{height} pixels, too many")
+        raise DamagedFile(path, f"its header declares {width}×{height} pixels, too many")
     if max(width, height) > _CAPABILITIES.max_side:
         raise _unsupported_error(
             path, f"a JPEG of more than {_CAPABILITIES.max_side} pixels a side"
@@ -209,7 +209,7 @@ def open_image(path: str, options: ReadOptions) -> Raster:
         copies += 2
     size, mode, decode = (width, height), _MODES[samples], partial(_decode, coding)
     has_drafts = bits == 8 and kind in (*_BASELINE, _PROGRESSIVE)
-    array_class = _DraftableArray if has_drafts else Decoded
+    array_class = _DraftableArray if has_drafts else DecodedArray
     return picture.make_raster(
         path, decode, size, mode, metadata, options, dtype, copies, array_class=array_class
     )
@@ -235,7 +235,7 @@ def _nearest_quality(total: int) -> int:
     return int(qualities[np.abs(tables.sum(axis=1) - total).argmin()])
 
 
-class _DraftableArray(Decoded):
+class _DraftableArray(DecodedArray):
     """A JPEG's pixels, with drafts at 1/2, 1/4 and 1/8 of the size as their levels.
 
     libjpeg can shrink each block of 8×8 as it decodes. A draft's size is rounded up.
@@ -251,7 +251,7 @@ class _DraftableArray(Decoded):
         shape = (*(-(-length // shrink) for length in self.shape[:2]), *self.shape[2:])
         copies = PILLOW_COPIES + (self.copies - 1) * shrink**2
         decode = partial(self.decode, shrink=shrink)  # type: ignore[call-arg]
-        opener = partial(Decoded, self.file, decode, shape, self.dtype, copies)
+        opener = partial(DecodedArray, self.file, decode, shape, self.dtype, copies)
         steps = (shrink, shrink, 1)[: len(shape)]
         return Level(shape, opener, steps, tuple((step - 1) / 2 for step in steps), False)
 
@@ -336,7 +336,7 @@ def _decode(coding: _JpegCoding, path: str, shrink: int = 1) -> Array:
         # The first scan alone has a bit or more for every block of the first component.
         following = _NEXT_MARKER.search(content, scan_offset)
         if following and width * height > (following.start() - scan_offset) * 8 * _BLOCK_PIXELS:
-            raise Damaged(path, f"its header declares {width}×{height} pixels, too many")
+            raise DamagedFile(path, f"its header declares {width}×{height} pixels, too many")
     can_check = bits == 8 and coding.is_single_scan
     # So many pixels from so few bytes are a blank page or a false header: look before allocating.
     plausible_pixels = max(_PLAUSIBLE_PIXELS_PER_BYTE * len(content), _MAX_UNCHECKED_PIXELS)
@@ -405,10 +405,10 @@ def _build_single_segments(image: Raster) -> dict[str, tuple[int, bytes]]:
     }
 
 
-def fit(image: Raster, options: WriteOptions) -> Fitted:
+def fit(image: Raster, options: WriteOptions) -> FittedImage:
     image = picture.fit_picture(image, _CAPABILITIES)
     kept = {"color", "icc", "orientation", "resolution", "aspect", *_build_single_segments(image)}
-    return Fitted(image, kept)
+    return FittedImage(image, kept)
 
 
 def save(file: BinaryIO, image: Raster, options: WriteOptions) -> None:

@@ -10,18 +10,18 @@ import numpy as np
 
 from resamp.core.arrays import Array
 from resamp.core.raster import Raster
-from resamp.formats.contract import Fitted, Format, ReadOptions, WriteOptions, Writer
+from resamp.formats.contract import FittedImage, Format, ReadOptions, WriteOptions, Writer
 from resamp.formats.fields import exif, xmp
 from resamp.formats.io.memory_files import read_file
-from resamp.formats.io.refusals import Damaged, cannot_hold
+from resamp.formats.io.refusals import DamagedFile, cannot_hold
 from resamp.formats.pictures import boxes, picture
-from resamp.formats.pictures.boxes import box
+from resamp.formats.pictures.boxes import make_box
 from resamp.runtime.threads import default_threads
 
 _CAPABILITIES = picture.Capabilities(
     "JPEG 2000", 2**31 - 1, ("uint8", "uint16", "int8", "int16"), alpha=True, cmyk=True, bands=True
 )
-_CODESTREAM_START, _SIGNATURE = b"\xff\x4f\xff\x51", box(b"jP  ", b"\r\n\x87\n")
+_CODESTREAM_START, _SIGNATURE = b"\xff\x4f\xff\x51", make_box(b"jP  ", b"\r\n\x87\n")
 # The suffixes of files that hold a bare codestream, with no boxes.
 _CODESTREAM_SUFFIXES = (".j2k", ".j2c", ".jpc")
 # The codes of colour spaces in the colr box.
@@ -49,7 +49,7 @@ def _split_file(content: bytes | bytearray) -> tuple[memoryview, dict[bytes, mem
         return memoryview(content), {}
     box_contents = boxes.index_by_type(content)
     by_uuid = {
-        bytes(part[:16]): part[16:] for kind, part in boxes.boxes(content) if kind == b"uuid"
+        bytes(part[:16]): part[16:] for kind, part in boxes.iter_boxes(content) if kind == b"uuid"
     }
     in_header = boxes.index_by_type(box_contents.get(b"jp2h", b""))
     return box_contents.get(b"jp2c", memoryview(b"")), box_contents | in_header | by_uuid
@@ -58,7 +58,7 @@ def _split_file(content: bytes | bytearray) -> tuple[memoryview, dict[bytes, mem
 def open_image(path: str, options: ReadOptions) -> Raster:
     codestream, box_contents = _split_file(read_file(path))
     if codestream[:4] != _CODESTREAM_START:
-        raise Damaged(path, "it has no codestream")
+        raise DamagedFile(path, "it has no codestream")
     right, bottom, left, top, samples, depth_code = struct.unpack_from(">4I16xHB", codestream, 8)
     if len(set(codestream[_COMPONENTS_OFFSET : _COMPONENTS_OFFSET + 3 * samples : 3])) > 1:
         raise NotImplementedError("channels of different depths")
@@ -145,14 +145,14 @@ def _decode(as_indices: bool, path: str) -> Array:
     )
 
 
-def fit(image: Raster, options: WriteOptions) -> Fitted:
+def fit(image: Raster, options: WriteOptions) -> FittedImage:
     picture.choose_quality(image, options)  # This raises if the options conflict.
     is_bare = options.path.lower().endswith(_CODESTREAM_SUFFIXES)
     image = picture.fit_picture(image, _CAPABILITIES._replace(cmyk=not is_bare))
     if image.data.nbytes >= 2**32 or image.length("S") > _MAX_CHANNELS:
         raise cannot_hold("JPEG 2000", "more than 4 GB, or 4095 channels", "write .tif")
     kept = {"color", "alpha", "icc", "exif", "orientation", "xmp", "resolution"}
-    return Fitted(picture.with_depth_check(image), {"bits"} if is_bare else {"bits", *kept})
+    return FittedImage(picture.with_depth_check(image), {"bits"} if is_bare else {"bits", *kept})
 
 
 def save(file: BinaryIO, image: Raster, options: WriteOptions) -> None:
@@ -170,7 +170,7 @@ def save(file: BinaryIO, image: Raster, options: WriteOptions) -> None:
         return
     file.write(
         _SIGNATURE
-        + box(b"ftyp", b"jp2 \0\0\0\0jp2 ")
+        + make_box(b"ftyp", b"jp2 \0\0\0\0jp2 ")
         + _build_header_box(image, codestream[_COMPONENTS_OFFSET])
     )
     for name, content in (
@@ -178,8 +178,8 @@ def save(file: BinaryIO, image: Raster, options: WriteOptions) -> None:
         (_XMP_UUID, xmp.build_packet(image)),
     ):
         if content:
-            file.write(box(b"uuid", name, content))
-    file.write(box(b"jp2c", codestream))
+            file.write(make_box(b"uuid", name, content))
+    file.write(make_box(b"jp2c", codestream))
 
 
 def _build_header_box(image: Raster, depth_code: int) -> bytes:
@@ -191,21 +191,21 @@ def _build_header_box(image: Raster, depth_code: int) -> bytes:
     colours = 3 if samples > 2 and metadata.color != "gray" else 1
     space = _CMYK if metadata.color == "cmyk" else _SRGB if colours == 3 else _GRAY
     colr = b"\2\0\0" + metadata.icc if metadata.icc else b"\1\0\0" + space.to_bytes(4)
-    parts = [box(b"ihdr", lengths), box(b"colr", colr)]
+    parts = [make_box(b"ihdr", lengths), make_box(b"colr", colr)]
     if image.alpha_index or (samples == 4 and metadata.color is None):
         roles = [
             (c, 0, c + 1) if c < colours else (c, _UNSPECIFIED_ROLE, _UNSPECIFIED_ROLE)
             for c in range(samples - 1)
         ]
         table = np.array([*roles, (samples - 1, 1, 0)], ">u2")
-        parts.append(box(b"cdef", samples.to_bytes(2), table.tobytes()))
+        parts.append(make_box(b"cdef", samples.to_bytes(2), table.tobytes()))
     if metadata.resolution:
         # Dots an inch ÷ 254 × 10⁴ are dots a metre, exactly.
         powers = [math.floor(math.log10(65535 / dots)) for dots in metadata.resolution]
         x, y = (round(n * 10.0**p) for n, p in zip(metadata.resolution, powers, strict=True))
         fields = struct.pack(">4H2b", y, 254, x, 254, 4 - powers[1], 4 - powers[0])
-        parts.append(box(b"res ", box(b"resc", fields)))
-    return box(b"jp2h", *parts)
+        parts.append(make_box(b"res ", make_box(b"resc", fields)))
+    return make_box(b"jp2h", *parts)
 
 
 FORMAT = Format(

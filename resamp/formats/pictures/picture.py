@@ -20,11 +20,11 @@ from resamp.core.errors import ResampError
 from resamp.core.raster import UNSCALED, Raster
 from resamp.core.units import SECONDS_PER_UNIT
 from resamp.formats.common.conversions import with_black_at_zero
-from resamp.formats.common.layout import arranged, orient_image, squeezed
+from resamp.formats.common.layout import arrange_axes, orient_image, squeeze_axes
 from resamp.formats.contract import ReadOptions, WriteOptions
 from resamp.formats.fields import exif
-from resamp.formats.io.decoded import PILLOW_COPIES, Decoded
-from resamp.formats.io.refusals import Damaged, cannot_hold
+from resamp.formats.io.decoded import PILLOW_COPIES, DecodedArray
+from resamp.formats.io.refusals import DamagedFile, cannot_hold
 from resamp.pipeline import palettes
 from resamp.pipeline.stream import load
 from resamp.plans import views
@@ -68,7 +68,7 @@ def make_raster(
     dtype: DTypeLike = np.uint8,
     copies: float = PILLOW_COPIES,
     orientation: int | None = None,
-    array_class: type[Decoded] = Decoded,
+    array_class: type[DecodedArray] = DecodedArray,
 ) -> Raster:
     """Make the lazy, oriented image of a picture file whose header has been parsed.
 
@@ -83,14 +83,14 @@ def make_raster(
         **{key: value for key, value in metadata.items() if value is not None},
     }
     if min(*size, samples) < 1:
-        raise Damaged(path, "it declares no pixels")
+        raise DamagedFile(path, "it declares no pixels")
     metadata["has_white"] = True
     shape: tuple[int, ...]
     axes, shape = ("YXS", (size[1], size[0], samples)) if samples > 1 else ("YX", size[::-1])
     if len(times := metadata.get("durations", ())) > 1:
         axes, shape = "T" + axes, (len(times), *shape)
     elif "durations" in metadata and not times:
-        raise Damaged(path, "it declares no pixels")
+        raise DamagedFile(path, "it declares no pixels")
     else:
         metadata.pop("durations", None)
         metadata.pop("loop", None)
@@ -344,7 +344,7 @@ def fit_picture(image: Raster, capabilities: Capabilities) -> Raster:
 
 def _fit_axes(image: Raster, capabilities: Capabilities) -> Raster:
     """Put the axes in the order TYXS, taking three channels for RGB. Raise if others remain."""
-    image = squeezed(image)
+    image = squeeze_axes(image)
     colour_lengths = (3, 4) if image.metadata.axes_guessed else (3,)
     if "S" not in image.axes and image.length("C") in colour_lengths:
         image = replace(image, axes=image.axes.replace("C", "S"))
@@ -359,7 +359,7 @@ def _fit_axes(image: Raster, capabilities: Capabilities) -> Raster:
             if image.metadata.axes_guessed:
                 advice += f", or correct the axes ({image.axes}) with `layout`"
             raise cannot_hold(capabilities.name, f"{length} {what}", advice)
-    return arranged(image, "".join(a for a in "TYXS" if a in image.axes or a in "YX"))
+    return arrange_axes(image, "".join(a for a in "TYXS" if a in image.axes or a in "YX"))
 
 
 def _fit_dtype(image: Raster, capabilities: Capabilities) -> Raster:

@@ -13,12 +13,12 @@ from resamp.core.errors import ResampError
 from resamp.core.raster import Raster
 from resamp.core.text import decode_text
 from resamp.formats import contract
-from resamp.formats.contract import Fitted, ReadOptions, WriteOptions
+from resamp.formats.contract import FittedImage, ReadOptions, WriteOptions
 from resamp.formats.fields import exif, xmp
-from resamp.formats.io.byte_reading import DEFLATE_RATIO
+from resamp.formats.io.byte_reading import MAX_DEFLATE_RATIO
 from resamp.formats.io.decoded import PILLOW_COPIES
 from resamp.formats.io.memory_files import open_file
-from resamp.formats.io.refusals import Damaged, require_bytes
+from resamp.formats.io.refusals import DamagedFile, require_bytes
 from resamp.formats.pictures import apng, picture, png_pixels
 from resamp.formats.pictures.png_pixels import (
     SIGNATURE,
@@ -70,7 +70,7 @@ def open_image(path: str, options: ReadOptions) -> Raster:
     plain_mode, transparent_mode = _MODES[color_type]
     compressed_bytes = sum(length for kind, _, length in chunks if kind == b"IDAT")
     require_bytes(
-        path, width * height * stored_samples * depth // 8, compressed_bytes * DEFLATE_RATIO
+        path, width * height * stored_samples * depth // 8, compressed_bytes * MAX_DEFLATE_RATIO
     )
     if max(width, height) > _CAPABILITIES.max_side:
         raise ResampError(f"{path} has a side of over a million pixels, libpng's limit; use TIFF")
@@ -115,9 +115,9 @@ def _read_frame_controls(
     if b"acTL" not in first_by_type or len(frames) < 2:
         return []
     if (declared := int.from_bytes(first_by_type[b"acTL"][:4])) > len(frames):
-        raise Damaged(path, f"it declares {declared:,} frames, and holds {len(frames)}")
+        raise DamagedFile(path, f"it declares {declared:,} frames, and holds {len(frames)}")
     if any(f.left + f.width > width or f.top + f.height > height for f in frames):
-        raise Damaged(path, "a frame lies outside the picture")
+        raise DamagedFile(path, "a frame lies outside the picture")
     return frames
 
 
@@ -203,9 +203,9 @@ def _decode(mode: str, frames: list[apng.FrameControl], path: str) -> Array:
     )
 
 
-def fit(image: Raster, options: WriteOptions) -> Fitted:
+def fit(image: Raster, options: WriteOptions) -> FittedImage:
     image, notes = picture.scale_to_depth(picture.fit_picture(image, _CAPABILITIES), 16)
-    return Fitted(image, _KEPT_KEYS | palettes.kept_keys(image), notes)
+    return FittedImage(image, _KEPT_KEYS | palettes.kept_keys(image), notes)
 
 
 def save(file: BinaryIO, image: Raster, options: WriteOptions) -> None:

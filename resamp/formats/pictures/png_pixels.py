@@ -16,7 +16,7 @@ import numpy as np
 from isal import igzip_lib, isal_zlib
 
 from resamp.core.arrays import Array
-from resamp.formats.io.refusals import Damaged
+from resamp.formats.io.refusals import DamagedFile
 from resamp.runtime.threads import ordered_map, read_ahead
 
 # A chunk's type and content.
@@ -79,14 +79,14 @@ def read_chunks(file: BinaryIO, path: str, with_pixels: bool) -> Iterator[tuple[
         length, kind = struct.unpack(">I4s", file.read(8).ljust(8, b"\0"))
         offset += length + _CHUNK_OVERHEAD_BYTES
         if offset > size:
-            raise Damaged(path, "it ends before its last chunk")
+            raise DamagedFile(path, "it ends before its last chunk")
         if kind in (b"IDAT", b"fdAT") and not with_pixels:
             file.seek(offset)
             yield kind, b"", length
             continue
         content = file.read(length)
         if int.from_bytes(file.read(4)) != isal_zlib.crc32(content, isal_zlib.crc32(kind)):
-            raise Damaged(path, f"the checksum of its {ascii(kind)[2:-1]} chunk is wrong")
+            raise DamagedFile(path, f"the checksum of its {ascii(kind)[2:-1]} chunk is wrong")
         yield kind, content, length
 
 

@@ -13,14 +13,14 @@ import numpy as np
 
 from resamp.core.arrays import Array
 from resamp.core.raster import Raster
-from resamp.formats.common.conversions import noting_unread
-from resamp.formats.common.layout import arranged
-from resamp.formats.contract import Fitted, Format, ReadOptions, WriteOptions, Writer
-from resamp.formats.io.byte_writing import byte_runs, write_raw
-from resamp.formats.io.decoded import Decoded
+from resamp.formats.common.conversions import with_unread_note
+from resamp.formats.common.layout import arrange_axes
+from resamp.formats.contract import FittedImage, Format, ReadOptions, WriteOptions, Writer
+from resamp.formats.io.byte_writing import iter_byte_runs, write_raw
+from resamp.formats.io.decoded import DecodedArray
 from resamp.formats.io.memory_files import file_size, open_file, read_file
-from resamp.formats.io.refusals import Damaged, cannot_hold, require_bytes
-from resamp.formats.io.stored_arrays import stored_array
+from resamp.formats.io.refusals import DamagedFile, cannot_hold, require_bytes
+from resamp.formats.io.stored_arrays import open_stored_array
 from resamp.formats.pictures import picture
 from resamp.plans import views
 
@@ -54,7 +54,7 @@ def open_image(path: str, options: ReadOptions) -> Raster:
         head = file.read(_MAX_HEADER_BYTES)
     kind, width, height, samples, maxval, metadata, data_offset = _parse_header(path, head)
     if not (width and height and samples and 0 < maxval < 2**16):
-        raise Damaged(path, f"it declares {width}×{height}×{samples} values of up to {maxval}")
+        raise DamagedFile(path, f"it declares {width}×{height}×{samples} values of up to {maxval}")
     shape = (height, width, samples) if samples > 1 else (height, width)
     dtype = np.dtype(bool if kind in (_TEXT_PBM, _BINARY_PBM) else "u1" if maxval < 256 else "u2")
     available = file_size(path) - data_offset
@@ -64,23 +64,23 @@ def open_image(path: str, options: ReadOptions) -> Raster:
     data: views.Data
     if kind < _BINARY_PBM:
         require_bytes(path, math.prod(shape), available)
-        data = Decoded(
+        data = DecodedArray(
             path, partial(_decode_text, data_offset, maxval, dtype), shape, dtype, _TEXT_COPIES
         )
     elif kind == _BINARY_PBM:
         require_bytes(path, data_bytes, available)
-        data = Decoded(path, partial(_decode_bits, data_offset, shape), shape, dtype, _BITS_COPIES)
+        data = DecodedArray(path, partial(_decode_bits, data_offset, shape), shape, dtype, _BITS_COPIES)
     else:
-        data = stored_array(path, shape, dtype.newbyteorder(">"), skip=data_offset)
+        data = open_stored_array(path, shape, dtype.newbyteorder(">"), skip=data_offset)
         _refuse_crlf(path, head[data_offset - 1 : data_offset + 1], available - data_bytes)
     image = Raster(data, "YXS"[: len(shape)], None, metadata).with_metadata(has_white=True)
     if kind > _TEXT_PPM and available > 2 * data_bytes:
-        image = noting_unread(image, "the file's further pictures")
+        image = with_unread_note(image, "the file's further pictures")
     if maxval not in (255, 65535) and dtype.kind != "b":
         image = picture.with_white_level(image, maxval)
         if "bits" not in image.metadata:
             stretch = f"the values are stretched to {image.full_scale}"
-            image = noting_unread(image, f"the maxval of {maxval} ({stretch})")
+            image = with_unread_note(image, f"the maxval of {maxval} ({stretch})")
     return image
 
 
@@ -99,7 +99,7 @@ def _parse_header(path: str, head: bytes) -> _PnmHeader:
         return _PnmHeader(kind, width, height, samples, maxval, metadata, found.end())
     count = 2 if kind in (_TEXT_PBM, _BINARY_PBM) else 3
     if not (found := re.match(b"P[1-6]" + _NUMBER * count + rb"(?:%s)?\s" % _COMMENT, head)):
-        raise Damaged(path, "its header is incomplete")
+        raise DamagedFile(path, "its header is incomplete")
     width, height, maxval = [*map(int, found.groups()), 1][:3]
     samples, metadata = picture.MODES["RGB" if kind in (_TEXT_PPM, _BINARY_PPM) else "L"]
     return _PnmHeader(kind, width, height, samples, maxval, metadata, found.end())
@@ -111,7 +111,7 @@ def _refuse_crlf(path: str, header_end: bytes, spare_bytes: int) -> None:
     Readers disagree on whether the line feed after the header is the first sample.
     """
     if header_end == b"\r\n" and spare_bytes > 0:
-        raise Damaged(path, "it is binary, but was saved as text with CR LF line ends")
+        raise DamagedFile(path, "it is binary, but was saved as text with CR LF line ends")
 
 
 def _decode_text(data_offset: int, maxval: int, dtype: np.dtype, path: str) -> Array:
@@ -123,7 +123,7 @@ def _decode_text(data_offset: int, maxval: int, dtype: np.dtype, path: str) -> A
     else:
         values = np.fromstring(text, np.int64, sep=" ")
     if not 0 <= values.min() <= values.max() <= maxval:
-        raise Damaged(path, f"it holds values outside 0 to {maxval}")
+        raise DamagedFile(path, f"it holds values outside 0 to {maxval}")
     return values == 0 if dtype.kind == "b" else values.astype(dtype)
 
 
@@ -133,7 +133,7 @@ def _decode_bits(data_offset: int, shape: tuple[int, ...], path: str) -> Array:
     return np.unpackbits(rows.reshape(shape[0], -1), axis=1, count=shape[1]) == 0
 
 
-def fit(image: Raster, options: WriteOptions) -> Fitted:
+def fit(image: Raster, options: WriteOptions) -> FittedImage:
     """Convert the image to the kind that the output's suffix names."""
     name = options.path[-3:].upper()
     dtypes = ("uint8", "uint16", "bool") if name in ("PBM", "PNM") else ("uint8", "uint16")
@@ -145,9 +145,9 @@ def fit(image: Raster, options: WriteOptions) -> Fitted:
     if name == "PBM" and image.dtype != bool:
         raise cannot_hold(name, "grays", "write .pgm; `mode='nearest'` keeps a 1-bit picture so")
     if name == "PPM" and "S" not in image.axes:
-        image = arranged(image, "YXS")
+        image = arrange_axes(image, "YXS")
         image = image.with_data(views.mapped(image.data, _gray_to_rgb, image.dtype, 3))
-    return Fitted(picture.with_depth_check(image), {"alpha", "bits"})
+    return FittedImage(picture.with_depth_check(image), {"alpha", "bits"})
 
 
 def _gray_to_rgb(grays: Array) -> Array:
@@ -170,7 +170,7 @@ def save(file: BinaryIO, image: Raster, options: WriteOptions) -> None:
         file.write(b"P%d\n%d %d\n%d\n" % (kind, width, height, maxval))
     is_swapped = not image.dtype.newbyteorder(">").isnative
     data = views.mapped(image.data, np.ndarray.byteswap, image.dtype) if is_swapped else image.data
-    write_raw(file, byte_runs(data))
+    write_raw(file, iter_byte_runs(data))
 
 
 FORMAT = Format(

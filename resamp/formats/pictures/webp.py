@@ -13,10 +13,10 @@ import numpy as np
 
 from resamp.core.arrays import Array
 from resamp.core.raster import Raster
-from resamp.formats.contract import Fitted, Format, ReadOptions, WriteOptions, Writer
+from resamp.formats.contract import FittedImage, Format, ReadOptions, WriteOptions, Writer
 from resamp.formats.fields import exif, xmp
 from resamp.formats.io.memory_files import file_size, open_file
-from resamp.formats.io.refusals import Damaged, require_bytes
+from resamp.formats.io.refusals import DamagedFile, require_bytes
 from resamp.formats.pictures import picture
 
 _CAPABILITIES = picture.Capabilities("WebP", max_side=16383, alpha=True, frames=True)
@@ -88,7 +88,7 @@ def _read_canvas(path: str, by_type: dict[bytes, bytes]) -> tuple[tuple[int, int
     if header := by_type.get(b"VP8X"):
         size = _read_uint(header, 4, 3) + 1, _read_uint(header, 7, 3) + 1
         if max(size) > _MAX_CANVAS_FACTOR * _CAPABILITIES.max_side:
-            raise Damaged(path, f"its header declares {size[0]}×{size[1]} pixels, too many")
+            raise DamagedFile(path, f"its header declares {size[0]}×{size[1]} pixels, too many")
         return size, has_alpha or bool(header[0] & _HAS_ALPHA)
     if b"VP8L" in by_type:
         size = (lossless_header & _SIDE_MASK) + 1, (lossless_header >> 14 & _SIDE_MASK) + 1
@@ -107,13 +107,13 @@ def _decode(mode: str, path: str) -> Array:
     return imagecodecs.webp_decode(content, hasalpha=mode == "RGBA")
 
 
-def fit(image: Raster, options: WriteOptions) -> Fitted:
+def fit(image: Raster, options: WriteOptions) -> FittedImage:
     picture.choose_quality(image, options)  # This raises if the options conflict.
     image = picture.fit_picture(image, _CAPABILITIES)
     kept = {"alpha", "orientation", "xmp", "durations", *picture.keys_kept_by_exif(image)}
     if image.length("S") > 2:  # WebP is always RGB, which a gray profile does not describe.
         kept.add("icc")
-    return Fitted(image, kept)
+    return FittedImage(image, kept)
 
 
 def _encode(frame: Array, image: Raster, options: WriteOptions) -> bytes:

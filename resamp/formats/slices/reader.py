@@ -14,7 +14,7 @@ from resamp.core.metadata import FIELDS
 from resamp.core.plan import paths_of
 from resamp.core.raster import Geometry, Raster
 from resamp.core.regions import Region, region_shape, whole
-from resamp.formats.common.layout import squeezed
+from resamp.formats.common.layout import squeeze_axes
 from resamp.formats.contract import ReadOptions
 from resamp.formats.files import registry
 from resamp.formats.io.folders import refuse_unfinished
@@ -42,7 +42,7 @@ def open_image(path: str, options: ReadOptions) -> Raster:
         map(os.path.realpath, set_paths)
     ):
         return opened
-    first = squeezed(opened)
+    first = squeeze_axes(opened)
     if clash := set(files.axes) & set(first.axes):
         raise ResampError(
             f"{files.names[0]} in {path} is no slice: it has a {clash.pop()} axis of its own; "
@@ -118,7 +118,7 @@ class SliceStack(LazyArray):
 
     def open_slice(self, number: int) -> Raster:
         """Open one slice, and check that it is like the first."""
-        image = squeezed(registry.open_image(self.paths[number], self.options))
+        image = squeeze_axes(registry.open_image(self.paths[number], self.options))
         image = palettes.as_codes(image) if self.has_palette_indices else image
         if _signature(image) != self.signature:
             raise ResampError(

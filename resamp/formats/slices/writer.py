@@ -12,8 +12,8 @@ from resamp.core import settings
 from resamp.core.arrays import Array, LazyArray
 from resamp.core.errors import ResampError
 from resamp.core.raster import Raster
-from resamp.formats.common.conversions import frameless, real_values
-from resamp.formats.contract import Fitted, WriteOptions
+from resamp.formats.common.conversions import with_lps_geometry, convert_to_real_values
+from resamp.formats.contract import FittedImage, WriteOptions
 from resamp.formats.files.destination import check_options
 from resamp.formats.files.registry import format_for
 from resamp.formats.io.atomic import staging_path
@@ -56,7 +56,7 @@ def check_folder(options: WriteOptions) -> None:
         )
 
 
-def fit(image: Raster, options: WriteOptions) -> Fitted:
+def fit(image: Raster, options: WriteOptions) -> FittedImage:
     """Put the slice axis first, and fit a blank slice to learn what the slices' format keeps."""
     # Keep palette indices, in place of colours, if the format stores them without loss.
     if (as_indices := palettes.as_codes(image)) is not image:
@@ -78,13 +78,13 @@ def fit(image: Raster, options: WriteOptions) -> Fitted:
     check_options(found.name, writer, slice_options)
     fitted = writer.fit(_make_slice(stack, blank, 0), slice_options)
     if fitted.image.scaling != stack.scaling:
-        stack, _ = real_values(stack)
+        stack, _ = convert_to_real_values(stack)
     if "direction" not in fitted.kept:
-        stack = frameless(stack)
-    return Fitted(stack, fitted.kept, fitted.notes, layout=writer)
+        stack = with_lps_geometry(stack)
+    return FittedImage(stack, fitted.kept, fitted.notes, layout=writer)
 
 
-def save_folder(fitted: Fitted, options: WriteOptions) -> None:
+def save_folder(fitted: FittedImage, options: WriteOptions) -> None:
     """Stream the slices, encode them on threads, and then rename the folder into place."""
     path, image, writer = options.path, fitted.image, fitted.layout
     folder, _ = _folder_and_pattern(path)

@@ -7,7 +7,7 @@ Some terms are tifffile's: a page is one directory with its pixels, a series is 
 one array, a keyframe is the page whose tags stand for the others, and a segment is a strip or tile.
 """
 
-from resamp.formats.contract import Format, Writer, on_use
+from resamp.formats.contract import Format, Writer, lazy_function
 from resamp.formats.medical.dicom import is_dicom
 
 # Classic TIFF and BigTIFF, each in both byte orders.
@@ -23,10 +23,10 @@ def _recognises(path: str, head: bytes) -> bool:
 FORMAT = Format(
     "TIFF",
     _recognises,
-    on_use(__name__, "reader.open_image"),
+    lazy_function(__name__, "reader.open_image"),
     Writer(
-        on_use(__name__, "flavours.fit"),
-        on_use(__name__, "writer.save"),
+        lazy_function(__name__, "flavours.fit"),
+        lazy_function(__name__, "writer.save"),
         ("compression", "quality", "levels", "pyramid", "chunks"),
         ("none", "deflate", "lzw", "zstd", "packbits", "jpeg"),
     ),

@@ -12,7 +12,7 @@ from typing import TYPE_CHECKING, Any
 import numpy as np
 
 from resamp.core.arrays import Array
-from resamp.formats.io.refusals import Damaged
+from resamp.formats.io.refusals import DamagedFile
 
 if TYPE_CHECKING:
     from tifffile import TiffFile, TiffPage
@@ -29,7 +29,7 @@ _HEADER_BYTES = 8
 def check_directories(path: str, tiff: TiffFile) -> None:
     """Raise if a directory or sub-directory, or any of its values, lies outside the file."""
     if not tiff.pages:
-        raise Damaged(path, "it holds no image")
+        raise DamagedFile(path, "it holds no image")
     if tiff.is_scanimage and not tiff.is_bigtiff:
         return  # Its chain stops at 2 GB, and tifffile finds the later frames by their spacing.
     seen: set[int] = set()
@@ -51,7 +51,7 @@ def check_strip_count(path: str, page: TiffPage) -> None:
     """Raise if a page lists more strips than its height needs, since one of the two is wrong."""
     tag = page.tags.get(_STRIP_OFFSETS)
     if tag and not (page.is_tiled or page.is_lsm) and tag.count > math.prod(page.chunked):
-        raise Damaged(path, f"a page needs {math.prod(page.chunked)} strips, and lists {tag.count}")
+        raise DamagedFile(path, f"a page needs {math.prod(page.chunked)} strips, and lists {tag.count}")
 
 
 def _read_chain(
@@ -65,16 +65,16 @@ def _read_chain(
     while offset and offset not in seen:
         seen.add(offset)
         if offset + tiff_format.tagnosize > file.size:
-            raise Damaged(path, f"a directory starts at byte {offset:,}, beyond its end")
+            raise DamagedFile(path, f"a directory starts at byte {offset:,}, beyond its end")
         file.seek(offset)
         [count] = struct.unpack(tiff_format.tagnoformat, file.read(tiff_format.tagnosize))
         length = count * tiff_format.tagsize
         if count > _MAX_ENTRIES or file.tell() + length + tiff_format.offsetsize > file.size:
-            raise Damaged(path, f"the directory at byte {offset:,} is incomplete")
+            raise DamagedFile(path, f"the directory at byte {offset:,} is incomplete")
         tables.append(file.read(length))
         [offset] = struct.unpack(tiff_format.offsetformat, file.read(tiff_format.offsetsize))
     if offset and is_main:
-        raise Damaged(path, "its directories form a circle")
+        raise DamagedFile(path, "its directories form a circle")
     return tables
 
 
@@ -92,7 +92,7 @@ def _check_values(path: str, tiff: TiffFile, entries: Array) -> None:
     is_outside = (offsets < _HEADER_BYTES) | (offsets + lengths > tiff.filehandle.size)
     lost = entries["tag"][is_outside & (lengths > offsets.itemsize)]
     if lost.size:
-        raise Damaged(path, f"the values of tag {lost[0]} lie outside it")
+        raise DamagedFile(path, f"the values of tag {lost[0]} lie outside it")
 
 
 def _read_sub_directory_offsets(tiff: TiffFile, entry: np.void) -> list[int]:

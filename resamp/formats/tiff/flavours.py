@@ -10,9 +10,9 @@ from tifffile import COMPRESSION
 from resamp.core.errors import ResampError
 from resamp.core.raster import Raster
 from resamp.core.units import METRES_PER_UNIT, SECONDS_PER_UNIT
-from resamp.formats.common.conversions import frameless, real_values, widened
-from resamp.formats.common.layout import arranged, squeezed
-from resamp.formats.contract import Fitted, WriteOptions
+from resamp.formats.common.conversions import with_lps_geometry, convert_to_real_values, widen_dtype
+from resamp.formats.common.layout import arrange_axes, squeeze_axes
+from resamp.formats.contract import FittedImage, WriteOptions
 from resamp.formats.io.chunks import chunk_shape
 from resamp.formats.io.refusals import cannot_hold
 from resamp.formats.tiff import imagej, ome, tags
@@ -92,7 +92,7 @@ def needs_bigtiff(image: Raster, options: WriteOptions) -> bool:
     return options.path.lower().endswith(".btf") or worst_case_bytes > _MAX_CLASSIC_BYTES
 
 
-def fit(image: Raster, options: WriteOptions) -> Fitted:
+def fit(image: Raster, options: WriteOptions) -> FittedImage:
     """Choose the flavour, record it in the "tiff" metadata, and convert the image to suit it."""
     if (indexed := palettes.as_codes(image)) is not image and not palettes.has_palette_alpha(image):
         with suppress(ResampError):
@@ -103,25 +103,25 @@ def fit(image: Raster, options: WriteOptions) -> Fitted:
     if image.dtype.kind not in "biufc" and image.dtype.name != "bfloat16":
         raise cannot_hold("TIFF", f"{image.dtype} values", "write .npy")
     is_named_ome = options.path.lower().endswith((".ome.tif", ".ome.tiff", ".ome.btf"))
-    is_one_plane = set(squeezed(image).axes) <= set("YXS")
+    is_one_plane = set(squeeze_axes(image).axes) <= set("YXS")
     # OpenSlide finds a picture's levels only as pages. A stack's must be OME-TIFF's SubIFDs.
     has_level_pages = has_pyramid(options) and is_one_plane and not is_named_ome
     wants_ome = is_named_ome or (has_pyramid(options) and not has_level_pages)
     if has_level_pages:
-        image = arranged(squeezed(image), "YXS", squeeze=True)
-    image, notes = widened(
+        image = arrange_axes(squeeze_axes(image), "YXS", squeeze=True)
+    image, notes = widen_dtype(
         image, {"bfloat16": np.float32} | ({"float16": np.float32} if wants_ome else {})
     )
     image = _with_planes_last(image)
     stays_imagej = "imagej" in image.metadata and imagej.can_hold(image) and not has_level_pages
     if wants_ome or not (_needs_gdal_tags(image) or stays_imagej):
-        image, scaling_notes = real_values(image)
+        image, scaling_notes = convert_to_real_values(image)
         notes += scaling_notes
     if wants_ome:
         image = _fit_to_ome(image)
     if image.geometry and image.geometry.space and not image.geometry.unit:
         image = replace(image, geometry=replace(image.geometry, unit="mm"))
-    image = frameless(image)
+    image = with_lps_geometry(image)
     flavour = OME if wants_ome else PLAIN if has_level_pages else _choose_flavour(image)
     if flavour == OME:
         image = replace(image, geometry=image.measured_geometry())
@@ -130,7 +130,7 @@ def fit(image: Raster, options: WriteOptions) -> Fitted:
     tile_shape(image, options)  # This raises if `chunks` does not suit TIFF.
     if "palette" in (kept := kept_keys(image, options)) and palettes.has_palette_alpha(image):
         notes.append("its palette has no alpha")
-    return Fitted(image, kept, notes)
+    return FittedImage(image, kept, notes)
 
 
 def _needs_gdal_tags(image: Raster) -> bool:
@@ -146,7 +146,7 @@ def _with_planes_last(image: Raster) -> Raster:
     if is_bare and image.axes.endswith("YXC") and "S" not in image.axes and image.length("C") > 1:
         return image  # Nothing needs ImageJ or OME, so the array can stay as it is.
     if image.length("S") == 1:
-        image = squeezed(image, keep="TZCQYX")
+        image = squeeze_axes(image, keep="TZCQYX")
     if image.axes.endswith(("YXS", "SYX")) or (image.axes.endswith("YX") and "S" not in image.axes):
         return image
     for axis in "YX":
@@ -160,11 +160,11 @@ def _with_planes_last(image: Raster) -> Raster:
 
 def _fit_to_ome(image: Raster) -> Raster:
     """Convert the axes to OME's, storing an unnamed axis as time. Raise if OME cannot hold them."""
-    if image.dtype.name not in ome.TYPES:
+    if image.dtype.name not in ome.PIXEL_TYPES:
         raise cannot_hold(
             "OME-TIFF", f"{image.dtype} values", "use `dtype='float64'`, or write .tif"
         )
-    image = squeezed(image, keep="TZCYXS")
+    image = squeeze_axes(image, keep="TZCYXS")
     if "T" not in image.axes and "Q" in image.axes:
         ome_fields = image.metadata.get("ome", {}) | {"has_unnamed_axis": True}
         image = replace(image, axes=image.axes.replace("Q", "T", 1)).with_metadata(ome=ome_fields)
@@ -173,14 +173,14 @@ def _fit_to_ome(image: Raster) -> Raster:
             "OME-TIFF", f"the axes {image.axes}", "pick one with `crop='q=0'`, or write .npy"
         )
     if image.axes.endswith("YXC"):
-        return arranged(image, image.axes[:-3] + "CYX")
+        return arrange_axes(image, image.axes[:-3] + "CYX")
     return image
 
 
 def _choose_flavour(image: Raster) -> str:
     """Choose between PLAIN, IMAGEJ and OME, for an output whose name and options leave it open."""
     metadata = image.metadata
-    ome_can_hold = image.dtype.name in ome.TYPES and "Q" not in image.axes and image.axes[-1] != "C"
+    ome_can_hold = image.dtype.name in ome.PIXEL_TYPES and "Q" not in image.axes and image.axes[-1] != "C"
     is_stack = any(axis in image.axes for axis in "TZC")
     if _needs_gdal_tags(image) or (palettes.has_codes(image) and not image.geometry):
         return PLAIN

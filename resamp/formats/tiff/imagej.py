@@ -13,7 +13,7 @@ import tifffile
 from resamp.core.arrays import Array
 from resamp.core.raster import Geometry, Raster
 from resamp.core.units import unify_units, normalise_length_unit
-from resamp.formats.fields.losses import ramps
+from resamp.formats.fields.losses import ramp_luts
 from resamp.formats.tiff import tags
 
 # The only order of axes that ImageJ has.
@@ -143,7 +143,7 @@ def can_hold(image: Raster) -> bool:
 
 def channel_luts(image: Raster) -> list[Array]:
     """Return the channels' lookup tables: the image's own, or else ramps to the channel colours."""
-    found = image.metadata.get("luts", ramps(image.metadata.channel_colors))
+    found = image.metadata.get("luts", ramp_luts(image.metadata.channel_colors))
     return [np.asarray(lut, np.uint8) for lut in found]
 
 

@@ -22,7 +22,7 @@ KEPT_KEYS = {
     *("planes", "annotations", "bits"),
 }
 # OME's name for each dtype that it has.
-TYPES = {
+PIXEL_TYPES = {
     **{name: name for name in ("int8", "int16", "int32", "uint8", "uint16", "uint32")},
     **{"float32": "float", "float64": "double", "bool": "bit"},
     **{"complex64": "complex", "complex128": "double-complex"},
@@ -264,7 +264,7 @@ def build_xml(image: Raster, planar: bool) -> bytes:
     return _serialise(root)
 
 
-def document_without_pixels(images: Sequence[Raster]) -> bytes:
+def build_metadata_only_xml(images: Sequence[Raster]) -> bytes:
     """Build the OME-XML for images whose pixels are stored elsewhere, as in a Zarr collection."""
     root = _new_root()
     for number, image in enumerate(images):
@@ -328,7 +328,7 @@ def _build_pixels(image: Raster, planar: bool, storage: Element, image_number: i
     order = [axis for axis in reversed(image.axes) if axis in "ZCT"]
     order += [axis for axis in "ZCT" if axis not in order]
     pixels = Element("Pixels", ID=f"Pixels:{image_number}", DimensionOrder="XY" + "".join(order))
-    pixels.set("Type", TYPES[image.dtype.name])
+    pixels.set("Type", PIXEL_TYPES[image.dtype.name])
     pixels.set("BigEndian", str(sys.byteorder == "big").lower())
     for axis in "XYZCT":
         pixels.set(f"Size{axis}", str(image.length(axis) * (samples if axis == "C" else 1)))

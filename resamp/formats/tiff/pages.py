@@ -17,10 +17,10 @@ from resamp.core.arrays import Array, LazyArray, read_region
 from resamp.core.errors import ResampError, warn
 from resamp.core.raster import Raster
 from resamp.core.regions import Region
-from resamp.formats.common.conversions import noting_unread
+from resamp.formats.common.conversions import with_unread_note
 from resamp.formats.common.layout import orient_image
 from resamp.formats.contract import ReadOptions
-from resamp.formats.io.decoded import Decoded
+from resamp.formats.io.decoded import DecodedArray
 from resamp.formats.tiff import colors, levels
 from resamp.formats.tiff.pixels import open_series_data
 from resamp.formats.tiff.series import LevelIndex, open_series
@@ -128,7 +128,7 @@ def interpret_each_page(image: Raster, path: str, series: Any, options: ReadOpti
         warn(f"the pages of {path} differ in orientation, and their tags are not kept")
         first.metadata.pop("orientation", None)
     shape = (*image.shape[:leading_axes], *first.shape)
-    data = Decoded(
+    data = DecodedArray(
         path, partial(_decode_pages, options), shape, first.dtype, copies=_DECODING_COPIES
     )
     return Raster(
@@ -213,7 +213,7 @@ def with_mask(
     A mask that cannot be applied is recorded as unread.
     """
     if os.path.isfile(mask_file := path + ".msk"):
-        image = noting_unread(image, f"the mask in {os.path.basename(mask_file)}")
+        image = with_unread_note(image, f"the mask in {os.path.basename(mask_file)}")
     if not masks or series.keyframe.is_mask:
         return image
     (index, mask), dtype = masks[0], image.dtype
@@ -229,7 +229,7 @@ def with_mask(
     is_usable &= nodata_value is not None or not ({"alpha", "palette"} & image.metadata.keys())
     fits = len(masks) == len(series) == 1 and mask.shape == (image.length("Y"), image.length("X"))
     if not (fits and is_usable and dtype.kind in "iuf"):
-        return noting_unread(image, f"the transparency mask (`series={index.series}` reads it)")
+        return with_unread_note(image, f"the transparency mask (`series={index.series}` reads it)")
     data = MaskedArray(image, open_series_data(path, index, mask), nodata_value)
     if nodata_value is not None:
         return replace(image, data=data).with_metadata(nodata=nodata_value)

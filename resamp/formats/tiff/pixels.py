@@ -14,9 +14,9 @@ from tifffile import COMPRESSION, TiffFrame, TiffPage, TiffPageSeries
 
 from resamp.core.arrays import Array, LazyArray
 from resamp.core.regions import Region, region_shape, overlap, relative_to
-from resamp.formats.io.byte_reading import DEFLATE_RATIO, PIECE
-from resamp.formats.io.decoded import Decoded
-from resamp.formats.io.refusals import Damaged, reading, require_bytes
+from resamp.formats.io.byte_reading import MAX_DEFLATE_RATIO, PIECE_BYTES
+from resamp.formats.io.decoded import DecodedArray
+from resamp.formats.io.refusals import DamagedFile, translate_read_errors, require_bytes
 from resamp.formats.tiff.series import SeriesChoice, open_series
 from resamp.pipeline.rawfile import RawFile
 from resamp.plans import views
@@ -26,19 +26,19 @@ from resamp.runtime.threads import codec_threads, for_each
 _MAX_EXPANSION = {
     COMPRESSION.NONE: 1,
     COMPRESSION.PACKBITS: 64,
-    COMPRESSION.ADOBE_DEFLATE: DEFLATE_RATIO,
-    COMPRESSION.DEFLATE: DEFLATE_RATIO,
+    COMPRESSION.ADOBE_DEFLATE: MAX_DEFLATE_RATIO,
+    COMPRESSION.DEFLATE: MAX_DEFLATE_RATIO,
     COMPRESSION.LZW: 4096,
     COMPRESSION.ZSTD: 1 << 15,
     COMPRESSION.JPEG: 8 * 64 * 8,
 }
 # Segments are decoded on threads only if pages are large enough and segments small enough.
 _MIN_THREADED_PAGE_BYTES = 1 << 16
-_MAX_THREADED_SEGMENT_BYTES = 2 * PIECE
+_MAX_THREADED_SEGMENT_BYTES = 2 * PIECE_BYTES
 # Threaded decoding is allowed the memory of this many segments.
 _SEGMENTS_IN_FLIGHT = 16
 # A thread is given about this many bytes of decoded segments at a time.
-_BATCH_BYTES = PIECE // 2
+_BATCH_BYTES = PIECE_BYTES // 2
 # A JPEG segment must have its end marker within this many bytes of its end.
 _JPEG_TAIL_BYTES = 4096
 
@@ -69,7 +69,7 @@ def open_series_data(path: str, choice: SeriesChoice, series: TiffPageSeries) ->
     """
     keyframe, shape = series.keyframe, tuple(series.shape)
     if keyframe.dtype is None or 0 in shape:
-        raise Damaged(path, "it declares no pixels, or samples of an unknown type")
+        raise DamagedFile(path, "it declares no pixels, or samples of an unknown type")
     if series.dataoffset is not None and not series.is_multifile and _is_plain(keyframe):
         _check_page(_locate_page(keyframe))
         stored_dtype = keyframe.dtype.newbyteorder(keyframe.parent.byteorder)
@@ -88,7 +88,7 @@ def open_series_data(path: str, choice: SeriesChoice, series: TiffPageSeries) ->
     ):
         pages.split_pages(tuple(page_axes))
         return views.reshaped(pages, shape)
-    return Decoded(path, partial(_decode_series, choice), shape, keyframe.dtype)
+    return DecodedArray(path, partial(_decode_series, choice), shape, keyframe.dtype)
 
 
 def _decode_series(choice: SeriesChoice, path: str) -> Array:
@@ -110,13 +110,13 @@ def _check_page(page: _StoredPage) -> None:
     """Raise if a page's segments are missing, outside the file, or too short for its size."""
     keyframe, count = page.keyframe, math.prod(page.keyframe.chunked)
     if min(len(page.offsets), len(page.lengths)) < count:
-        raise Damaged(page.path, f"a page needs {count} strips or tiles, and lists fewer")
+        raise DamagedFile(page.path, f"a page needs {count} strips or tiles, and lists fewer")
     end = max(map(sum, zip(page.offsets, page.lengths, strict=False)))
     require_bytes(page.path, end, keyframe.parent.filehandle.size)
     if 0 in page.lengths or 0 in page.offsets:
         if keyframe.is_tiled or keyframe.is_geotiff:
             return  # Slide scanners and GDAL leave out what is blank.
-        raise Damaged(page.path, "a strip was never written")
+        raise DamagedFile(page.path, "a strip was never written")
     if ratio := _MAX_EXPANSION.get(keyframe.compression):
         samples = keyframe.imagewidth * keyframe.imagelength
         if keyframe.is_tiled:  # Tiles are stored whole, however little of them is in use.
@@ -128,7 +128,7 @@ def _check_page(page: _StoredPage) -> None:
 
 def _reopen(path: str, choice: SeriesChoice, page_axes: tuple[int, ...]) -> PageArray:
     """Open the file again to rebuild a ``PageArray`` that is being unpickled."""
-    with reading(path), open_series(path, choice) as (_, series):
+    with translate_read_errors(path), open_series(path, choice) as (_, series):
         pages = PageArray(path, choice, series)
     pages.split_pages(page_axes)
     return pages
@@ -175,13 +175,13 @@ class PageArray(LazyArray):
         out = np.empty(region_shape(region), self.dtype) if out is None else out
         if out.size == 0:
             return out
-        with reading(self.path):
+        with translate_read_errors(self.path):
             if self.chunks is None:
                 for page_region, page in self._iter_pages(region):
                     self._read_plain(page, page_region, region, out)
                 return out
             decode = partial(self._decode_into, out, region)
-            is_threaded = self.threaded and out.nbytes > PIECE
+            is_threaded = self.threaded and out.nbytes > PIECE_BYTES
             for_each(decode, self._iter_batches(region), codec_threads() if is_threaded else 1)
         return out
 
@@ -242,7 +242,7 @@ class PageArray(LazyArray):
                 if values.ndim:
                     values = values[relative_to(shared, segment.region)[-4:]]
                     if values.shape != region_shape(shared)[-4:]:
-                        raise Damaged(self.path, "a strip or tile is smaller than declared")
+                        raise DamagedFile(self.path, "a strip or tile is smaller than declared")
                 out[relative_to(shared, region)] = values
 
 
@@ -266,5 +266,5 @@ def _decode_segment(file: BinaryIO, segment: _Segment) -> Array:
     if (
         is_jpeg and b"\xff\xd9" not in content[-_JPEG_TAIL_BYTES:]
     ):  # The decoder would fill in gray.
-        raise Damaged(page.path, "a JPEG strip or tile has no end")
+        raise DamagedFile(page.path, "a JPEG strip or tile has no end")
     return keyframe.decode(content, number, **tables)[0]

@@ -10,8 +10,8 @@ from resamp.core.levels import Level, attach_overviews
 from resamp.core.raster import Raster
 from resamp.formats.common.layout import orient_image
 from resamp.formats.contract import ReadOptions
-from resamp.formats.io.decoded import Decoded
-from resamp.formats.io.refusals import reading
+from resamp.formats.io.decoded import DecodedArray
+from resamp.formats.io.refusals import translate_read_errors
 from resamp.formats.pictures import picture
 from resamp.formats.tiff import colors, geotiff, imagej, levels, ome, pages, tags, vendors
 from resamp.formats.tiff.pixels import open_series_data
@@ -87,7 +87,7 @@ def _open_stored_values(path: str, choice: SeriesChoice, series: Any) -> views.D
     data = open_series_data(path, choice, series)
     if colors.is_subsampled(series.keyframe):
         decode = partial(colors.decode_subsampled, [each.index for each in series])
-        return Decoded(path, decode, data.shape, data.dtype)
+        return DecodedArray(path, decode, data.shape, data.dtype)
     return data
 
 
@@ -108,7 +108,7 @@ def _describe_level(
 
 def _open_level(path: str, index: LevelIndex, interpretation: _Interpretation) -> views.Data:
     """Open a reduced level's data, interpreted and oriented as the full size was."""
-    with reading(path), open_series(path, index) as (tiff, level):
+    with translate_read_errors(path), open_series(path, index) as (tiff, level):
         metadata: dict[str, Any] = {"tiff": {}, "nodata": interpretation.nodata}
         image = Raster(
             _open_stored_values(path, index, level), _axis_letters(level), None, metadata

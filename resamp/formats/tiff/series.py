@@ -10,9 +10,9 @@ from typing import Any, NamedTuple
 from tifffile import TiffFile, TiffPageSeries
 
 from resamp.core.errors import ResampError, warn
-from resamp.formats.common.series import Series, SeveralSeries, chosen
+from resamp.formats.common.series import SeriesInfo, SeveralSeries, choose_series_index
 from resamp.formats.io.folders import check_named_file
-from resamp.formats.io.refusals import Damaged
+from resamp.formats.io.refusals import DamagedFile
 from resamp.formats.tiff import ome
 from resamp.formats.tiff.directories import check_directories, check_strip_count
 
@@ -193,7 +193,7 @@ def _choose_series(path: str, tiff: Any, choice: SeriesChoice) -> TiffPageSeries
     """Return the chosen series or level. The default is the only one that is no side picture."""
     all_series = tiff.series
     if not all_series:
-        raise Damaged(path, "it holds no image")
+        raise DamagedFile(path, "it holds no image")
     if isinstance(choice, LevelIndex):
         return all_series[choice.series].levels[choice.level]
     if choice is None:
@@ -201,9 +201,9 @@ def _choose_series(path: str, tiff: Any, choice: SeriesChoice) -> TiffPageSeries
         largest = max(all_series, key=lambda series: series.size)
         if len(main) == 1 and (main[0] is largest or not largest.name):
             return main[0]
-    listed = [Series(s.name or "", tuple(s.shape), s.axes, str(s.dtype)) for s in all_series]
+    listed = [SeriesInfo(s.name or "", tuple(s.shape), s.axes, str(s.dtype)) for s in all_series]
     try:
-        return all_series[chosen(path, listed, choice)]
+        return all_series[choose_series_index(path, listed, choice)]
     except ResampError as error:
         if isinstance(error, SeveralSeries):
             error.keys = [k for k in error.keys if not _is_side_picture(all_series[k])] or [0]

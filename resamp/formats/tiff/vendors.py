@@ -9,7 +9,7 @@ from typing import TYPE_CHECKING, Any
 import numpy as np
 
 from resamp.core.raster import Geometry, Raster
-from resamp.formats.common.conversions import noting_unread
+from resamp.formats.common.conversions import with_unread_note
 
 if TYPE_CHECKING:
     from tifffile import TiffPageSeries
@@ -29,8 +29,8 @@ def attach_metadata(image: Raster, tiff: Any, series: TiffPageSeries) -> Raster:
         layout_keys = {"shape", "axes", "truncated", "name"}
         keys = sorted({key for fields in tiff.shaped_metadata for key in fields} - layout_keys)
         title = f"the fields of tifffile's description ({', '.join(keys[:_MAX_LISTED_KEYS])})"
-        return noting_unread(image, title) if keys else image
-    image = noting_unread(image, f"the acquisition settings in the {series.kind} tags")
+        return with_unread_note(image, title) if keys else image
+    image = with_unread_note(image, f"the acquisition settings in the {series.kind} tags")
     spacing = [0.0] * 3
     if series.kind == "lsm":
         spacing = [tiff.lsm_metadata[f"VoxelSize{axis}"] * _MICROMETRES_PER_METRE for axis in "XYZ"]

@@ -17,7 +17,7 @@ from resamp.core.regions import split, whole
 from resamp.core.units import METRES_PER_UNIT
 from resamp.formats.contract import WriteOptions
 from resamp.formats.io import byte_reading
-from resamp.formats.io.byte_writing import QUEUE_BYTES, byte_runs, even_pieces
+from resamp.formats.io.byte_writing import QUEUE_BYTES, iter_byte_runs, iter_even_pieces
 from resamp.formats.tiff import colors, flavours, geotiff, imagej, ome, tags
 from resamp.pipeline import disk, palettes
 from resamp.pipeline.stream import iter_blocks
@@ -34,7 +34,7 @@ _JPEG_ROW_MULTIPLE = 16
 # The memory budget keeps room for at least this many segments in the encoding queue.
 _QUEUED_SEGMENTS = 24
 # The memory kept for the pieces of an uncompressed image that are on their way to the file.
-_RAW_RESERVE_BYTES = 4 * byte_reading.PIECE
+_RAW_RESERVE_BYTES = 4 * byte_reading.PIECE_BYTES
 # Planes of no more bytes than this are not worth compressing on threads.
 _MAX_UNTHREADED_PLANE_BYTES = 1 << 15
 # Scales an 8-bit colour to the 16 bits of a TIFF palette: 255 × 257 = 65535.
@@ -220,7 +220,7 @@ class _SegmentEncoder:
     def encode_segments(self, data: views.Data) -> Iterator[bytes]:
         """Yield the encoded bytes of the data, in order. Large data are compressed on threads."""
         if self.is_raw:
-            return even_pieces(byte_runs(data, _RAW_RESERVE_BYTES))
+            return iter_even_pieces(iter_byte_runs(data, _RAW_RESERVE_BYTES))
         data = data if self.has_sample_axis else views.reshaped(data, (*data.shape, 1))
         size = self.tile or (self.strip_rows, data.shape[-2])
         segment_shape = (*[1] * (data.ndim - 3), *size, data.shape[-1])
@@ -231,7 +231,7 @@ class _SegmentEncoder:
         plane_bytes = math.prod(data.shape[-3:]) * data.dtype.itemsize
         is_threaded = (
             self.compression != "none"
-            and data.nbytes > byte_reading.PIECE
+            and data.nbytes > byte_reading.PIECE_BYTES
             and plane_bytes > _MAX_UNTHREADED_PLANE_BYTES
         )
         return ordered_map(self._encode, pieces, self.threads if is_threaded else 1)

@@ -2,7 +2,7 @@
 
 import os
 
-from resamp.formats.contract import Format, Writer, on_use
+from resamp.formats.contract import Format, Writer, lazy_function
 from resamp.formats.io.folders import ZARR_MARKERS, is_url
 
 
@@ -25,15 +25,15 @@ def host_of(path: str) -> str | None:
 FORMAT = Format(
     "Zarr",
     _recognises,
-    on_use(__name__, "reader.open_image"),
+    lazy_function(__name__, "reader.open_image"),
     Writer(
-        on_use(__name__, "writer.fit"),
+        lazy_function(__name__, "writer.fit"),
         options=(
             *("compression", "levels", "pyramid", "chunks"),
             *("zarr_version", "resume", "scheduler"),
         ),
-        check_folder=on_use(__name__, "staging.check_folder"),
-        save_folder=on_use(__name__, "writer.save_folder"),
+        check_folder=lazy_function(__name__, "staging.check_folder"),
+        save_folder=lazy_function(__name__, "writer.save_folder"),
         claims=lambda path: host_of(path) is not None,
     ),
     has_series=True,

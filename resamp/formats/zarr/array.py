@@ -14,7 +14,7 @@ from resamp.core.errors import Interrupted, ResampError, summarise_error, warn
 from resamp.core.extras import import_optional
 from resamp.core.forks import cached_property
 from resamp.core.regions import Region, region_shape, slab_shape, relative_to
-from resamp.formats.io.folders import UNFINISHED, is_url
+from resamp.formats.io.folders import UNFINISHED_SUFFIX, is_url
 from resamp.formats.zarr.direct import DirectReader
 from resamp.pipeline.budget import MIB
 from resamp.pipeline.fingerprint import file_stamp
@@ -114,7 +114,7 @@ class ZarrArray(LazyArray):
         or if we wrote every chunk. In an output that is still being built, it is an error.
         """
         reader = self._direct_reader or self._open_array().store
-        if reader.absent and self.has_all_chunks and self.path.endswith(UNFINISHED):
+        if reader.absent and self.has_all_chunks and self.path.endswith(UNFINISHED_SUFFIX):
             raise Interrupted(f"the chunk file {reader.absent} has gone from {self.path}")
         if self._has_warned or not reader.absent:
             return

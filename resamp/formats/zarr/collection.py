@@ -193,7 +193,7 @@ class SeveralImages(SeveralSeries):
             for path, name in self.collection.images.items()
         ]
 
-    def whole(self, read_options: Mapping[str, Any]) -> Raster:
+    def open_as_whole(self, read_options: Mapping[str, Any]) -> Raster:
         return self.collection.as_one_image(read_options)
 
 

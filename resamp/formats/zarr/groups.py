@@ -10,7 +10,7 @@ from contextlib import contextmanager
 from typing import TYPE_CHECKING, Any
 
 from resamp.core.errors import ResampError, summarise_error
-from resamp.formats.io.folders import UNFINISHED, ZARR_MARKERS, is_url
+from resamp.formats.io.folders import UNFINISHED_SUFFIX, ZARR_MARKERS, is_url
 from resamp.formats.zarr import ome, stores
 from resamp.formats.zarr.array import import_zarr, read_error
 
@@ -115,6 +115,6 @@ def unlisted_nodes(location: str, paths: Iterable[str]) -> list[str]:
         name
         for name in (sorted(os.listdir(location)) if os.path.isdir(location) else ())
         if name not in known
-        and not name.endswith(UNFINISHED)
+        and not name.endswith(UNFINISHED_SUFFIX)
         and any(os.path.exists(os.path.join(location, name, mark)) for mark in ZARR_MARKERS)
     ]

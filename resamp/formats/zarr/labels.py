@@ -15,10 +15,10 @@ from resamp.core.errors import ResampError
 from resamp.core.levels import open_overview, stored_levels
 from resamp.core.raster import Geometry, Raster
 from resamp.core.units import METRES_PER_UNIT
-from resamp.formats.common.conversions import in_unit
-from resamp.formats.common.layout import arranged, squeezed
+from resamp.formats.common.conversions import geometry_in_unit
+from resamp.formats.common.layout import arrange_axes, squeeze_axes
 from resamp.formats.contract import ReadOptions, WriteOptions
-from resamp.formats.io.atomic import lock
+from resamp.formats.io.atomic import lock_file
 from resamp.formats.zarr import groups, ome, reader, stores
 from resamp.formats.zarr.array import import_zarr
 from resamp.formats.zarr.layout import Part, plan_levels_on_grids
@@ -52,7 +52,7 @@ def on_grid_of(image: Raster, name: str) -> tuple[Raster, dict[str, int]]:
         label = replace(label, geometry=full.geometry)  # Many programs write no scale for labels.
     label_levels = _all_levels(label)
     large_enough = [each for each in label_levels if each.length("X") >= image_level.length("X")]
-    label = arranged(large_enough[-1] if large_enough else label, axes)
+    label = arrange_axes(large_enough[-1] if large_enough else label, axes)
     index_tables, repeated, letters = [], {}, image.axes.replace("S", "C")
     for axis, letter, label_length, length in zip(
         axes, letters, label.shape, image.shape, strict=True
@@ -75,7 +75,7 @@ def unrepeated(label: Raster, repeated: Mapping[str, int]) -> Raster:
     """Undo the repetition of ``open_on_image_grid``, given its record of the repeated axes."""
     index_tables = [np.arange(1 if axis in repeated else n) for axis, n in label.lengths.items()]
     kept = "".join(axis for axis in label.axes if repeated.get(axis, 1))
-    return squeezed(replace(label, data=picked(label.data, index_tables)), keep=kept)
+    return squeeze_axes(replace(label, data=picked(label.data, index_tables)), keep=kept)
 
 
 def _all_levels(image: Raster) -> list[Raster]:
@@ -93,7 +93,7 @@ def _nearest_indices(label: Raster, image: Raster, axis: str) -> Array:
         each.geometry or Geometry(np.eye(4)) for each in (label, image)
     )
     if label_geometry.unit in METRES_PER_UNIT and image_geometry.unit in METRES_PER_UNIT:
-        label_geometry = in_unit(label_geometry, image_geometry.unit or "")
+        label_geometry = geometry_in_unit(label_geometry, image_geometry.unit or "")
     row = "XYZ".index(axis)
     step, first = (np.linalg.inv(label_geometry.affine) @ image_geometry.affine)[row, [row, 3]]
     # A tie goes down: labels of half the size often have no offset, and mean pairs of pixels.
@@ -113,7 +113,7 @@ def _with_geometry_of(image: Raster, label: Raster) -> Raster:
 def beside(label: Raster, image: Part) -> Part:
     """Lay out a label image that went through its image's steps, with that image's levels."""
     axes = image.image.axes.replace("S", "C")
-    label = arranged(label, axes, squeeze=True)
+    label = arrange_axes(label, axes, squeeze=True)
     label_axes = list(map(axes.index, label.axes))
     _check_lengths(label, image.image)
 
@@ -206,7 +206,7 @@ def _as_labels(image: Raster) -> Raster:
 
 def _with_axes_of(image: Raster, label: Raster, parent_image: str) -> Raster:
     """Give the labels the image's axes, or raise an error if their lengths do not match."""
-    axes, label = image.axes.replace("S", "C"), squeezed(label)
+    axes, label = image.axes.replace("S", "C"), squeeze_axes(label)
     # Axes without a meaning are matched with the image's last ones that are longer than 1.
     if label.metadata.axes_guessed or "Q" in label.axes:
         candidates = [
@@ -222,7 +222,7 @@ def _with_axes_of(image: Raster, label: Raster, parent_image: str) -> Raster:
             f"{error} in {parent_image}: name its axes with `layout`, "
             f"or resize it to `size={size!r}`"
         ) from None
-    label = arranged(label, axes, squeeze=True)
+    label = arrange_axes(label, axes, squeeze=True)
     return replace(label, data=views.reshaped(label.data, list(map(label.length, axes))), axes=axes)
 
 
@@ -233,7 +233,7 @@ def register(parent_image: str, name: str, version: str) -> None:
     descriptor = None if sys.platform == "win32" else os.open(folder, os.O_RDONLY)
     try:
         if descriptor is not None:  # Other jobs may be adding labels to the same image.
-            lock(descriptor)
+            lock_file(descriptor)
         old = groups.attributes_at(folder)
         names = list(dict.fromkeys([*ome.ome_attributes(old or {}).get("labels", ()), name]))
         attrs = ome.in_version(old or {}, version, labels=names)

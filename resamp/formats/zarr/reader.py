@@ -15,7 +15,7 @@ import numpy as np
 from resamp.core.errors import ResampError
 from resamp.core.levels import Level, attach_overviews
 from resamp.core.raster import Raster
-from resamp.formats.common.conversions import noting_unread
+from resamp.formats.common.conversions import with_unread_note
 from resamp.formats.common.layout import guess_axes
 from resamp.formats.common.series import SeveralSeries
 from resamp.formats.contract import ReadOptions
@@ -116,10 +116,10 @@ def _open_multiscale(location: str, group: zarr.Group, series: int | str | None)
                 label_images=labels, zarr={"group": location, "series": number}
             )
     except Exception:  # The image is of use without them.
-        image = noting_unread(image, "any label images, whose list cannot be read")
+        image = with_unread_note(image, "any label images, whose list cannot be read")
     levels = [str(dataset.get("path")) for each in multiscales for dataset in each["datasets"]]
     for name in groups.unlisted_nodes(location, [*levels, "labels"]):
-        image = noting_unread(image, f"the store's {name}/")
+        image = with_unread_note(image, f"the store's {name}/")
     return attach_overviews(image, _reduced_levels(location, group, multiscales[number], image))
 
 

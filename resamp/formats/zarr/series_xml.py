@@ -10,7 +10,7 @@ from xml.etree.ElementTree import Element
 from resamp.core.raster import Raster
 from resamp.core.units import METRES_PER_UNIT
 from resamp.formats.fields.private_fields import clean_ome
-from resamp.formats.tiff.ome import TYPES, document_without_pixels
+from resamp.formats.tiff.ome import PIXEL_TYPES, build_metadata_only_xml
 
 FILE = "OME/METADATA.ome.xml"
 # The metadata that a new document takes from each image.
@@ -32,7 +32,7 @@ def create_document(images: Sequence[Raster]) -> bytes:
         axes = image.axes.replace("S", "C").replace("Q", "C")
         metadata = {key: image.metadata[key] for key in _DESCRIBED_KEYS if key in image.metadata}
         plain.append(Raster(image.data, axes, image.geometry, metadata))
-    return document_without_pixels(plain)
+    return build_metadata_only_xml(plain)
 
 
 def update_document(xml: bytes, images: Sequence[tuple[Raster, Raster]]) -> tuple[bytes, list[str]]:
@@ -82,7 +82,7 @@ def _update_pixels_element(pixels: Element, old: Raster, new: Raster) -> None:
         pixels.set(f"Size{axis}", str(new.length(axis)))
     pixels.set("SizeC", str(new.length("C") * new.length("S") * new.length("Q")))
     if new.dtype != old.dtype:
-        pixels.set("Type", TYPES[new.dtype.name])
+        pixels.set("Type", PIXEL_TYPES[new.dtype.name])
         pixels.attrib.pop("SignificantBits", None)
     for k, axis in enumerate("XYZ"):
         key = f"PhysicalSize{axis}"

@@ -15,17 +15,17 @@ from pathlib import Path
 from resamp.core.errors import Interrupted, ResampError
 from resamp.core.text import join_words
 from resamp.formats.contract import WriteOptions
-from resamp.formats.io.atomic import appeared, check_name, lock
-from resamp.formats.io.folders import JOURNAL, UNFINISHED, ZARR_MARKERS, refuse_unfinished
+from resamp.formats.io.atomic import output_appeared_error, check_name, lock_file
+from resamp.formats.io.folders import JOURNAL_NAME, UNFINISHED_SUFFIX, ZARR_MARKERS, refuse_unfinished
 from resamp.formats.zarr import host_of
 
 # What a store may hold beside its chunks and the files that mark its nodes.
-OTHER_FILES = (".zattrs", ".zmetadata", "METADATA.ome.xml", JOURNAL)
+OTHER_FILES = (".zattrs", ".zmetadata", "METADATA.ome.xml", JOURNAL_NAME)
 # What file managers leave in a folder. On disks without extended attributes, macOS keeps those of
 # each file in a "._NAME" beside it.
 SYSTEM_FILE = re.compile(r"\.DS_Store|Thumbs\.db|desktop\.ini|\._.+")
 # The old output waits under this name inside the new one, until that has taken its place.
-REPLACED = "replaced" + UNFINISHED
+REPLACED = "replaced" + UNFINISHED_SUFFIX
 CHUNK_NAME = re.compile(r"(c|[0-9]+)(\.[0-9]+)*")
 # A shard's temporary file, which a killed task leaves behind.
 TEMPORARY_SHARD_NAME = re.compile(r".*\.[0-9a-f]{32}\.partial")
@@ -37,7 +37,7 @@ def check_folder(options: WriteOptions) -> None:
     """Refuse an output that may not be replaced, and an unfinished run that would be lost."""
     out, overwrite, resume = options.path, options.overwrite, options.resume
     target = Path(out).resolve()
-    staging = Path(f"{target}{UNFINISHED}")
+    staging = Path(f"{target}{UNFINISHED_SUFFIX}")
     check_name(str(staging), f"{out} by way of {staging.name}")
     if parent_image := host_of(out):
         if target.is_file() or target.name.startswith(".") or target.name in ZARR_MARKERS:
@@ -51,7 +51,7 @@ def check_folder(options: WriteOptions) -> None:
                 f"{out} is a folder but not a Zarr store, so even `overwrite=True` leaves it "
                 "alone: write elsewhere, or remove it yourself"
             )
-        if not (overwrite or (resume and (target / JOURNAL).exists())):
+        if not (overwrite or (resume and (target / JOURNAL_NAME).exists())):
             nothing = " and has nothing to resume" if resume and not staging.exists() else ""
             raise ResampError(f"{out} exists already{nothing}: add `overwrite=True` to replace it")
         _refuse_other_files(target)
@@ -60,10 +60,10 @@ def check_folder(options: WriteOptions) -> None:
     if os.path.lexists(staging):
         # The journal is the first thing that we put there, so without it the content is not ours.
         is_folder = staging.is_dir() and not staging.is_symlink()
-        if not is_folder or (_entries(staging) and not (staging / JOURNAL).exists()):
+        if not is_folder or (_entries(staging) and not (staging / JOURNAL_NAME).exists()):
             raise ResampError(f"{staging} is in the way: rename it, or write elsewhere")
         _refuse_other_files(staging)
-        if not (resume or overwrite) and _read_journal(staging / JOURNAL)[1]:
+        if not (resume or overwrite) and _read_journal(staging / JOURNAL_NAME)[1]:
             raise ResampError(
                 f"an unfinished run is in {staging}: "
                 "add `resume` to finish it, or `overwrite=True` to start again"
@@ -82,12 +82,12 @@ def _refuse_other_files(store: Path) -> None:
     """
     in_array = {str(store.parent): False}
     for folder, subfolders, names in os.walk(store):
-        if REPLACED in subfolders and JOURNAL in names:
+        if REPLACED in subfolders and JOURNAL_NAME in names:
             subfolders.remove(REPLACED)
         holds_chunks = in_array[os.path.dirname(folder)] or _is_array(folder, names)
         in_array[folder] = holds_chunks
         for name in names:
-            is_chunk = CHUNK_NAME.fullmatch(name) and (holds_chunks or (store / JOURNAL).exists())
+            is_chunk = CHUNK_NAME.fullmatch(name) and (holds_chunks or (store / JOURNAL_NAME).exists())
             is_known = name in (*ZARR_MARKERS, *OTHER_FILES, REPLACED)
             if not (
                 is_chunk
@@ -167,15 +167,15 @@ class Staging:
     """
 
     def __init__(self, target: Path) -> None:
-        self.target, self.path = target, Path(f"{target}{UNFINISHED}")
+        self.target, self.path = target, Path(f"{target}{UNFINISHED_SUFFIX}")
         self.made_parent = not target.parent.exists()  # as for an image's first labels
         self.path.mkdir(parents=True, exist_ok=True)
-        self.journal = open(self.path / JOURNAL, "a", buffering=1)  # noqa: SIM115
+        self.journal = open(self.path / JOURNAL_NAME, "a", buffering=1)  # noqa: SIM115
         self.finished: dict[tuple[int, int], int] = {}
         self.resumed = False
 
     def lock(self) -> None:
-        if not lock(self.journal.fileno(), waits=False):
+        if not lock_file(self.journal.fileno(), waits=False):
             raise ResampError(f"another process is writing {self.target}: wait for it")
 
     def restore_replaced(self) -> None:
@@ -188,7 +188,7 @@ class Staging:
         with contextlib.suppress(OSError):
             self._clear()
             self.journal.close()
-            (self.path / JOURNAL).unlink()
+            (self.path / JOURNAL_NAME).unlink()
             self.path.rmdir()
             if self.made_parent:
                 self.target.parent.rmdir()
@@ -196,14 +196,14 @@ class Staging:
     def _clear(self) -> None:
         """Remove everything but the journal."""
         for entry in self.path.iterdir():
-            if entry.name != JOURNAL:
+            if entry.name != JOURNAL_NAME:
                 _remove(entry)
 
     def begin(self, fingerprint: str | None, resume: bool, overwrite: bool) -> None:
         """Resume from the journal if that is asked for and the job is the same, or start afresh."""
-        recorded, finished = _read_journal(self.path / JOURNAL)
+        recorded, finished = _read_journal(self.path / JOURNAL_NAME)
         if finished and not (resume or overwrite):
-            raise appeared(str(self.path))
+            raise output_appeared_error(str(self.path))
         if resume and finished:
             if fingerprint != recorded:
                 raise ResampError(
@@ -261,12 +261,12 @@ class Staging:
         except OSError as error:
             if overwrite or not self.target.exists():
                 raise
-            raise appeared(str(self.target)) from error
+            raise output_appeared_error(str(self.target)) from error
         finally:
             self.restore_replaced()
         register()
         _remove(self.target / REPLACED)
-        (self.target / JOURNAL).unlink()
+        (self.target / JOURNAL_NAME).unlink()
 
 
 def _remove(path: Path) -> None:
@@ -278,10 +278,10 @@ def _remove(path: Path) -> None:
 
 def _reopen_interrupted(target: Path, fingerprint: str | None) -> None:
     """Move a store back to its staging folder if this job was killed just after the rename."""
-    staging = Path(f"{target}{UNFINISHED}")
-    if not staging.exists() and _read_journal(target / JOURNAL)[0] == fingerprint:
-        with open(target / JOURNAL) as journal:
-            if lock(journal.fileno(), waits=False):
+    staging = Path(f"{target}{UNFINISHED_SUFFIX}")
+    if not staging.exists() and _read_journal(target / JOURNAL_NAME)[0] == fingerprint:
+        with open(target / JOURNAL_NAME) as journal:
+            if lock_file(journal.fileno(), waits=False):
                 _remove(target / REPLACED)
                 journal.close()
                 target.rename(staging)

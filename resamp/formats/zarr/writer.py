@@ -14,9 +14,9 @@ from resamp.core.arguments import check_choice
 from resamp.core.display import DisplayWindow
 from resamp.core.errors import ResampError
 from resamp.core.raster import Raster
-from resamp.formats.common.conversions import frameless, real_values, widened
-from resamp.formats.common.layout import arranged, squeezed
-from resamp.formats.contract import Fitted, WriteOptions
+from resamp.formats.common.conversions import with_lps_geometry, convert_to_real_values, widen_dtype
+from resamp.formats.common.layout import arrange_axes, squeeze_axes
+from resamp.formats.contract import FittedImage, WriteOptions
 from resamp.formats.io.refusals import cannot_hold
 from resamp.formats.zarr import host_of, ome, windows
 from resamp.formats.zarr.array import ALL_CHUNKS_STORED, ZarrArray, import_zarr
@@ -31,7 +31,7 @@ from resamp.pipeline.fingerprint import fingerprint
 COMPRESSIONS = {"0.5": ("lz4", "zstd"), "0.4": ("zstd",)}
 
 
-def fit(image: Raster, options: WriteOptions) -> Fitted:
+def fit(image: Raster, options: WriteOptions) -> FittedImage:
     """Adapt an image to OME-Zarr, and plan its levels, chunks and shards.
 
     An output named IMAGE/labels/NAME takes the levels and the version of IMAGE.
@@ -63,16 +63,16 @@ def fit(image: Raster, options: WriteOptions) -> Fitted:
         "shard": list(part.levels[0].shard),
         "tasks": contents.task_count,
     }
-    return Fitted(part.image, ome.KEPT_METADATA | {"geometry", "origin"}, notes, storage, contents)
+    return FittedImage(part.image, ome.KEPT_METADATA | {"geometry", "origin"}, notes, storage, contents)
 
 
 def _make_storable(image: Raster) -> tuple[Raster, list[str]]:
     """Convert to real values in OME's order of axes, with notes on what changes or is lost."""
-    image, scaling_notes = real_values(image)
-    image, dtype_notes = widened(image, {"bfloat16": np.float32})
+    image, scaling_notes = convert_to_real_values(image)
+    image, dtype_notes = widen_dtype(image, {"bfloat16": np.float32})
     if image.dtype.kind not in "biufc":
         raise cannot_hold("OME-Zarr", f"values of type {image.dtype}", "write .npy")
-    image, notes = _to_ome_order(frameless(image)), [*scaling_notes, *dtype_notes]
+    image, notes = _to_ome_order(with_lps_geometry(image)), [*scaling_notes, *dtype_notes]
     if (unit := image.geometry and image.geometry.unit) and unit not in ome.LENGTH_UNITS:
         notes.append(f"it has no unit {unit!r}")
     if "T" in image.axes and (unit := image.metadata.time_unit) and unit not in ome.TIME_UNITS:
@@ -84,18 +84,18 @@ def _to_ome_order(image: Raster) -> Raster:
     """Arrange the axes as time, one axis of channels or of any other kind, and then z, y and x."""
     if len(set("XYZ") & set(image.axes)) < 2:
         raise cannot_hold("OME-Zarr", f"the axes {image.axes}", "name Y and X with `layout`")
-    has_others = "S" in image.axes or "Q" in squeezed(image).axes
-    image = squeezed(image, keep="TZYX" if has_others else "TCZYX")
+    has_others = "S" in image.axes or "Q" in squeeze_axes(image).axes
+    image = squeeze_axes(image, keep="TZYX" if has_others else "TCZYX")
     if sum(axis in "CSQ" for axis in image.axes) > 1:
         raise cannot_hold(
             "OME-Zarr",
             f"the axes {image.axes}, as it has one beside time and space",
             "name one of them T with `layout`, pick one with `crop`, or write .npy",
         )
-    return arranged(image, "".join(a for a in "TCSQZYX" if a in image.axes or a in "YX"))
+    return arrange_axes(image, "".join(a for a in "TCSQZYX" if a in image.axes or a in "YX"))
 
 
-def save_folder(fitted: Fitted, options: WriteOptions) -> None:
+def save_folder(fitted: FittedImage, options: WriteOptions) -> None:
     """Build the whole store in a staging folder, which then takes the output's name."""
     contents: Contents = fitted.layout
     parts, version = contents.parts, contents.version

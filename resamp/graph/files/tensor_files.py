@@ -17,8 +17,8 @@ from resamp.core.arrays import Array
 from resamp.core.errors import ResampError
 from resamp.core.raster import Raster
 from resamp.formats.common.layout import guess_axes
-from resamp.formats.common.series import Series, chosen
-from resamp.formats.io.refusals import Damaged
+from resamp.formats.common.series import SeriesInfo, choose_series_index
+from resamp.formats.io.refusals import DamagedFile
 from resamp.graph.loading.settings import NO_LIMITS, Limits
 from resamp.graph.loading.structure import summarise_error
 from resamp.graph.loading.tensors import dtype_of, is_numpy_dtype, read_tensor, type_name
@@ -138,7 +138,7 @@ def stored_tensors(path: Path) -> list[onnx.TensorProto]:
     except DecodeError as error:
         # A tensor starts with its lengths and then its type, a number; a model has text there.
         if re.match(rb"(\x08[\x80-\xff]*[\0-\x7f])*\x10", content):
-            raise Damaged(str(path), error) from None
+            raise DamagedFile(str(path), error) from None
         return []
     return [tensor] if tensor.data_type else []
 
@@ -146,12 +146,12 @@ def stored_tensors(path: Path) -> list[onnx.TensorProto]:
 def as_image(path: Path, series: int | str | None) -> Raster:
     """Open a .pb tensor as an image, with guessed axes. Each tensor of a sequence is a series."""
     tensors = stored_tensors(path)
-    listed = [Series(t.name, tuple(t.dims), "", type_name(dtype_of(t.data_type))) for t in tensors]
-    tensor = tensors[chosen(str(path), listed, series)]
+    listed = [SeriesInfo(t.name, tuple(t.dims), "", type_name(dtype_of(t.data_type))) for t in tensors]
+    tensor = tensors[choose_series_index(str(path), listed, series)]
     try:
         array = read_tensor(tensor, path.parent, NO_LIMITS)
     except ResampError as error:
-        raise Damaged(str(path), error) from None
+        raise DamagedFile(str(path), error) from None
     metadata = {"format": "ONNX tensor", "axes_guessed": True}
     named = {"name": tensor.name} if tensor.name else {}
     return Raster(array, guess_axes(array.shape), None, metadata | named)
@@ -162,8 +162,8 @@ def npz_as_image(path: Path, series: int | str | None) -> Raster:
     arrays = read_npz(path, NO_LIMITS)
     if not arrays:
         raise ResampError(f"{path} holds no array: save it again")
-    listed = [Series(name, array.shape, "", array.dtype.name) for name, array in arrays.items()]
-    name = listed[chosen(str(path), listed, series)].name
+    listed = [SeriesInfo(name, array.shape, "", array.dtype.name) for name, array in arrays.items()]
+    name = listed[choose_series_index(str(path), listed, series)].name
     metadata = {"format": "NumPy archive", "axes_guessed": True, "name": name}
     return Raster(arrays[name], guess_axes(arrays[name].shape), None, metadata)
 

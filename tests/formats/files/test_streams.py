@@ -78,10 +78,10 @@ def test_volumes_pass_between_all_formats(noise, source, target):
 
 @pytest.mark.parametrize("piece", [16, 100, 1 << 20])
 def test_any_region_of_a_compressed_stream(monkeypatch, noise, piece):
-    monkeypatch.setattr(stored_arrays, "PIECE", piece)
+    monkeypatch.setattr(stored_arrays, "PIECE_BYTES", piece)
     values = noise((3, 5, 6, 11), np.int16)
     Path("in.gz").write_bytes(gzip.compress(b"abc" + values.astype(">i2").tobytes()))
-    data = stored_arrays.stored_array("in.gz", values.shape, np.dtype(">i2"), "gzip", skip=3)
+    data = stored_arrays.open_stored_array("in.gz", values.shape, np.dtype(">i2"), "gzip", skip=3)
     generator = np.random.default_rng(2)
     for _ in range(60):
         region = tuple(

@@ -16,7 +16,7 @@ from numpy.testing import assert_array_equal
 import resamp
 from resamp import Image, ResampError, ResampWarning
 from resamp.formats.pictures import boxes
-from resamp.formats.pictures.jxl.header import Header
+from resamp.formats.pictures.jxl.header import CodestreamHeader
 from versions import needs
 
 DECODERS = {
@@ -153,9 +153,9 @@ def test_an_avif_is_cropped_to_its_clean_aperture(noise, monkeypatch):
     aperture = struct.pack(">8i", 4, 1, 2, 1, 1, 1, -2, 1)
 
     def cropping(kind, *parts):
-        return boxes.box(b"clap", aperture) if kind == b"irot" else boxes.box(kind, *parts)
+        return boxes.make_box(b"clap", aperture) if kind == b"irot" else boxes.make_box(kind, *parts)
 
-    monkeypatch.setattr(container, "box", cropping)
+    monkeypatch.setattr(container, "make_box", cropping)
     resamp.write("in.avif", picture(values := noise((8, 10, 3)), orientation=3))
     assert_array_equal(resamp.read("in.avif").data, values[1:3, 4:8])
 
@@ -217,7 +217,7 @@ def test_a_deep_jpeg_xl_is_linear_light_only_if_its_source_was(noise, dtype):
 
 @pytest.mark.parametrize("size", [(8, 8), (256, 128), (12, 10), (7, 513), (160, 90), (9000, 2)])
 def test_every_form_of_a_jpeg_xl_size(size):
-    assert Header(imagecodecs.jpegxl_encode(np.zeros((*size[::-1], 1), np.uint8))).size == size
+    assert CodestreamHeader(imagecodecs.jpegxl_encode(np.zeros((*size[::-1], 1), np.uint8))).size == size
 
 
 def test_frames_planes_and_shallow_samples_of_a_jpeg_xl(noise):
@@ -286,13 +286,13 @@ def test_the_bands_of_a_jpeg_2000_do_not_become_alpha(noise, samples):
 
 def test_a_jpeg_2000_palette_and_map_projection(noise):
     codes, palette = noise((8, 9)) % 5, noise((5, 3))
-    top = dict(boxes.boxes(imagecodecs.jpeg2k_encode(codes)))
-    mapping = boxes.box(b"cmap", b"\0\0\1\0\0\0\1\1\0\0\1\2")
+    top = dict(boxes.iter_boxes(imagecodecs.jpeg2k_encode(codes)))
+    mapping = boxes.make_box(b"cmap", b"\0\0\1\0\0\0\1\1\0\0\1\2")
     top[b"jp2h"] = (
-        bytes(top[b"jp2h"]) + boxes.box(b"pclr", b"\0\5\3\7\7\7", palette.tobytes()) + mapping
+        bytes(top[b"jp2h"]) + boxes.make_box(b"pclr", b"\0\5\3\7\7\7", palette.tobytes()) + mapping
     )
     top[b"uuid"] = bytes.fromhex("b14bf8bd083d4b43a5ae8cd7d5a6ce03")
-    Path("in.jp2").write_bytes(b"".join(boxes.box(*pair) for pair in top.items()))
+    Path("in.jp2").write_bytes(b"".join(boxes.make_box(*pair) for pair in top.items()))
     assert_array_equal(resamp.read("in.jp2").data, palette[codes])
     with pytest.warns(ResampWarning, match="the palette and the map projection"):
         resamp.open("in.jp2").resize(scale=1, mode="label").write("out.npy")

@@ -10,7 +10,7 @@ import os
 import re
 from collections.abc import Iterator
 
-from resamp.formats.contract import Format, on_use
+from resamp.formats.contract import Format, lazy_function
 from resamp.formats.io.folders import ZARR_MARKERS
 
 # Without the preamble, a file starts with an early element of group 2 or 8, which is short.
@@ -38,9 +38,9 @@ def is_dicom(head: bytes) -> bool:
 
 def is_dicom_file(path: str) -> bool:
     """Whether a file is DICOM, which may be gzipped."""
-    from resamp.formats.io.byte_reading import decoded_head
+    from resamp.formats.io.byte_reading import read_decoded_head
 
-    return is_dicom(decoded_head(path))
+    return is_dicom(read_decoded_head(path))
 
 
 def is_dicomdir(path: str) -> bool:
@@ -103,7 +103,7 @@ def _recognises(path: str, head: bytes) -> bool:
 FORMAT = Format(
     "DICOM",
     _recognises,
-    on_use(__name__, "reader.open_image"),
+    lazy_function(__name__, "reader.open_image"),
     has_series=True,
-    series_among=on_use(__name__, "reader.series_among"),
+    group_into_series=lazy_function(__name__, "reader.series_among"),
 )

@@ -8,7 +8,7 @@ from pydicom import Dataset
 from pydicom.datadict import keyword_dict
 from pydicom.dataelem import RawDataElement
 
-from resamp.formats.io.refusals import Damaged
+from resamp.formats.io.refusals import DamagedFile
 
 _KEYWORDS = """SOPClassUID SOPInstanceUID SeriesInstanceUID SeriesNumber SeriesDescription Modality
     ImageType Rows Columns NumberOfFrames SamplesPerPixel PhotometricInterpretation BitsAllocated
@@ -96,7 +96,7 @@ class DicomFields:
         except (ValueError, TypeError):
             numbers = (math.nan,)
         if numbers and (count not in (None, len(numbers)) or not math.isfinite(sum(numbers))):
-            raise Damaged(self.path, f"its {' or '.join(keywords)} is not valid")
+            raise DamagedFile(self.path, f"its {' or '.join(keywords)} is not valid")
         return numbers
 
     def number(self, *keywords: str, default: float = 0) -> float:
@@ -107,5 +107,5 @@ class DicomFields:
         """Return a number that the image can do without: 0 if it is absent or malformed."""
         try:
             return self.number(*keywords)
-        except Damaged:
+        except DamagedFile:
             return 0.0

@@ -16,9 +16,9 @@ from pydicom.filereader import read_partial
 
 from resamp.core.arrays import Array
 from resamp.core.errors import ResampError
-from resamp.formats.fields.private_fields import strike_names
-from resamp.formats.io.byte_reading import DEFLATE_RATIO, encoding_of, open_stream
-from resamp.formats.io.refusals import Damaged, require_bytes
+from resamp.formats.fields.private_fields import redact_names
+from resamp.formats.io.byte_reading import MAX_DEFLATE_RATIO, encoding_of, open_stream
+from resamp.formats.io.refusals import DamagedFile, require_bytes
 from resamp.formats.medical.dicom import is_dicomdir, mosaics
 from resamp.formats.medical.dicom.fields import PATIENT_KEYWORDS, TAGS, DicomFields
 from resamp.formats.medical.dicom.pixels import CODECS, FramePixels, PixelEncoding
@@ -123,7 +123,7 @@ def read_frames(path: str, cache: dict[Any, Any]) -> list[Frame]:
             raise
     # This is raised outside the handler, since pydicom's message and traceback may quote the
     # header.
-    raise Damaged(path, "its DICOM header cannot be parsed")
+    raise DamagedFile(path, "its DICOM header cannot be parsed")
 
 
 class _PixelElement(NamedTuple):
@@ -150,7 +150,7 @@ class _DicomFile:
             self.file, self.encoding = self.dataset.buffer, "deflate"
             self.start = _META_START + self.dataset.file_meta.FileMetaInformationGroupLength
         if self.encoding != "raw":
-            self.max_bytes *= DEFLATE_RATIO
+            self.max_bytes *= MAX_DEFLATE_RATIO
 
     def _stop_at_pixels(self, tag: int, vr: str | None, length: int) -> bool:
         """Tell pydicom to stop parsing at the pixel data, and record that element's header."""
@@ -165,7 +165,7 @@ class _DicomFile:
         fields, dataset = self.fields, self.dataset
         if self.pixel_element is None:
             if self._is_cut_short():
-                raise Damaged(self.path, "it ends before its pixels")
+                raise DamagedFile(self.path, "it ends before its pixels")
             return []
         is_implicit = self.pixel_element.vr is None
         header_bytes = _IMPLICIT_VR_HEADER_BYTES if is_implicit else _EXPLICIT_VR_HEADER_BYTES
@@ -177,7 +177,7 @@ class _DicomFile:
         shared = fields.values("SharedFunctionalGroupsSequence")[:1]
         per_frame = fields.values("PerFrameFunctionalGroupsSequence")
         if per_frame and len(per_frame) < len(spans):
-            raise Damaged(self.path, f"it has {count} frames, but describes {len(per_frame)}")
+            raise DamagedFile(self.path, f"it has {count} frames, but describes {len(per_frame)}")
         table = None if problem else self._lookup_table(coding)
         frames = []
         for index, span in enumerate(spans):
@@ -224,7 +224,7 @@ class _DicomFile:
         stored = allocated if kind == "f" else int(number("BitsStored")) or allocated
         shape = int(number("Rows")), int(number("Columns"))
         if min(shape) < 1 or not 0 < stored <= allocated:
-            raise Damaged(self.path, "its header does not describe its pixels")
+            raise DamagedFile(self.path, "its header does not describe its pixels")
         high = int(number("HighBit", default=stored - 1))
         is_big_endian = not self.dataset.original_encoding[1]
         samples = int(number("SamplesPerPixel")) or 1
@@ -301,7 +301,7 @@ class _DicomFile:
             items[position - _ITEM_HEADER_BYTES] = self.file.read(min(length, 2))
             self.file.seek(position + length)
         if header[:4] != _SEQUENCE_END_TAG or not items:
-            raise Damaged(self.path, "its pixels end early")
+            raise DamagedFile(self.path, "its pixels end early")
         starts = list(items)
         if len(offset_table) == count:
             starts = [starts[0] + offset for offset in offset_table]
@@ -311,7 +311,7 @@ class _DicomFile:
             if count <= 1:
                 starts = starts[:1]
         if len(starts) != count or not items.keys() >= set(starts):
-            raise Damaged(self.path, f"it declares {count} frames, but holds other than that")
+            raise DamagedFile(self.path, f"it declares {count} frames, but holds other than that")
         stops = [*starts[1:], self.file.tell() - _ITEM_HEADER_BYTES]
         return [(start, stop, 0) for start, stop in zip(starts, stops, strict=True)]
 
@@ -326,7 +326,7 @@ class _DicomFile:
         if not is_palette and not self.fields.values("ModalityLUTSequence"):
             return None
         if coding.bits_stored > _MAX_LOOKUP_BITS:
-            raise Damaged(self.path, "it has a table of values for more than 16 bits")
+            raise DamagedFile(self.path, "it has a table of values for more than 16 bits")
         values = np.arange(coding.stored_range[0], coding.stored_range[1] + 1)
         if is_palette:
             return apply_color_lut(values, self.dataset)[:, :3]
@@ -444,7 +444,7 @@ def _ultrasound_spacing(fields: DicomFields) -> Vector:
 
 def _read_aspect(fields: DicomFields) -> float:
     """Return a pixel's height over its width, or 1 if the header gives no valid ratio."""
-    with suppress(Damaged, ValueError):
+    with suppress(DamagedFile, ValueError):
         height, width = fields.numbers("PixelAspectRatio")
         return height / width if min(height, width) > 0 else 1.0
     return 1.0
@@ -464,7 +464,7 @@ def _read_padding(fields: DicomFields, coding: PixelEncoding) -> tuple[int, ...]
 
 def _text_without_patient(fields: DicomFields, keyword: str) -> str:
     """Return a field's text without the patient's name, which staff sometimes type into it."""
-    return strike_names(fields.text(keyword), " ".join(map(fields.text, PATIENT_KEYWORDS)))
+    return redact_names(fields.text(keyword), " ".join(map(fields.text, PATIENT_KEYWORDS)))
 
 
 def _read_window(fields: DicomFields) -> tuple[float, ...]:

@@ -11,8 +11,8 @@ import numpy as np
 
 from resamp.core.arrays import Array, LazyArray
 from resamp.core.regions import Region, region_shape
-from resamp.formats.io.byte_reading import PIECE, discard, open_stream
-from resamp.formats.io.refusals import Damaged, reading
+from resamp.formats.io.byte_reading import PIECE_BYTES, discard_bytes, open_stream
+from resamp.formats.io.refusals import DamagedFile, translate_read_errors
 from resamp.runtime.threads import default_threads, for_each
 
 # For each codec, the last numbers of its transfer syntaxes' UIDs.
@@ -28,7 +28,7 @@ _MAX_THREADS = 8
 # and as float64 on its way to a real value.
 _DECODING_BYTES_PER_SAMPLE = 32
 # Reading a compressed file holds this many bytes more, in its buffers.
-_STREAM_BYTES = 3 * PIECE
+_STREAM_BYTES = 3 * PIECE_BYTES
 _JPEG_END_OF_IMAGE, _JPEG_START_OF_SCAN = b"\xff\xd9", b"\xff\xda"
 # An RLE frame starts with this many uint32: the number of its segments, and each one's offset.
 _RLE_HEADER_WORDS = 16
@@ -166,24 +166,24 @@ def _read_frames_into(targets: list[tuple[FramePixels, Array]], region: Region) 
     """Read this region of several frames of one file, each into its own output array."""
     first, _ = targets[0]
     path, encoding, stream_start = first.path, first.encoding, first.stream_start
-    with reading(path), open_stream(path, encoding, stream_start) as stream:
+    with translate_read_errors(path), open_stream(path, encoding, stream_start) as stream:
         content, span = b"", (0, 0, 0)
         for frame, out in sorted(targets, key=lambda pair: pair[0].span):
             if frame.span != span:
                 if encoding == "raw":
                     stream.seek(frame.start)
                 else:
-                    discard(stream, frame.start - span[1])
+                    discard_bytes(stream, frame.start - span[1])
                 # Frames of single bits may share a byte.
                 shared = content[frame.start - span[0] :] if frame.start < span[1] else b""
                 size = frame.stop - frame.start
                 content, span = shared + stream.read(size - len(shared)), frame.span
                 if len(content) < size:
-                    raise Damaged(path, "its pixels end early")
+                    raise DamagedFile(path, "its pixels end early")
                 stored = _decode_frame(frame, content)
             _write_real_values(frame, stored[frame.tile or ()][region[:2]], region[2:], out)
         if encoding != "raw":
-            discard(stream)  # up to its checksum
+            discard_bytes(stream)  # up to its checksum
 
 
 def _write_real_values(frame: FramePixels, stored: Array, samples: Region, out: Array) -> None:
@@ -208,7 +208,7 @@ def _decode_frame(frame: FramePixels, content: bytes) -> Array:
     shape = (*coding.shape, coding.samples)
     values = _decompress(frame, content) if coding.codec else _unpack(frame, content)
     if values.size != math.prod(shape) or values.shape[:2] != coding.shape:
-        raise Damaged(frame.path, "its pixels do not match its header")
+        raise DamagedFile(frame.path, "its pixels do not match its header")
     is_signed = values.dtype.kind == "i"
     if coding.codec not in _BIT_EXACT_CODECS and is_signed == (coding.kind == "i"):
         # A lossy codec may overshoot.
@@ -257,7 +257,7 @@ def _decompress(frame: FramePixels, content: bytes) -> Array:
         size = -(-math.prod(coding.shape) * coding.samples * coding.bits_allocated // 8)
         return _unpack(frame, zlib.decompressobj(-zlib.MAX_WBITS).decompress(content, size))
     if _JPEG_END_OF_IMAGE not in content:  # A decoder would make up the rest.
-        raise Damaged(frame.path, "a frame's code has no end")
+        raise DamagedFile(frame.path, "a frame's code has no end")
     if coding.codec in ("jpegls", "jpeg2k"):
         values = getattr(imagecodecs, f"{coding.codec}_decode")(content)
         is_planar = values.shape == (3, *coding.shape) != (*coding.shape, 3)
@@ -289,6 +289,6 @@ def _decode_rle(frame: FramePixels, content: bytes) -> Array:
     if count != coding.samples * coding.dtype.itemsize or not all(
         size <= len(plane) <= size + coding.shape[0] for plane in planes
     ):
-        raise Damaged(frame.path, "its pixels do not match its header")
+        raise DamagedFile(frame.path, "its pixels do not match its header")
     joined = np.stack([np.frombuffer(plane, np.uint8, size) for plane in planes], axis=-1)
     return joined.view(coding.dtype.newbyteorder(">")).reshape(*coding.shape, -1)

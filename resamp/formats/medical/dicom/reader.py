@@ -15,11 +15,11 @@ from resamp.core.errors import ResampError, warn
 from resamp.core.extras import import_optional
 from resamp.core.raster import Geometry, Raster
 from resamp.formats.common.conversions import RAS_TO_LPS
-from resamp.formats.common.series import Series, chosen, parse_shared
+from resamp.formats.common.series import SeriesInfo, choose_series_index, parse_cached
 from resamp.formats.contract import ReadOptions
 from resamp.formats.files.catalogue import DICOM
 from resamp.formats.files.registry import has_image_suffix
-from resamp.formats.io.refusals import Damaged, reading
+from resamp.formats.io.refusals import DamagedFile, translate_read_errors
 from resamp.formats.medical.dicom import files_by_folder, is_dicom_file, is_dicomdir
 from resamp.formats.medical.dicom.pixels import FramePixels, FrameStack, real_type
 
@@ -45,8 +45,8 @@ def series_among(folder: str, paths: list[str]) -> tuple[list[str], list[list[st
     if not dicom_paths:
         return [], []
     try:
-        with reading(folder):
-            sort_into_stacks = parse_shared(_read_stacks, folder, True)
+        with translate_read_errors(folder):
+            sort_into_stacks = parse_cached(_read_stacks, folder, True)
     except ResampError:
         return dicom_paths, [dicom_paths]
     by_path = {os.path.abspath(path): path for path in paths}
@@ -58,7 +58,7 @@ def series_among(folder: str, paths: list[str]) -> tuple[list[str], list[list[st
 
 def _is_readable_dicom(path: str) -> bool:
     """Whether a path is a DICOM file. One that cannot be read is not."""
-    with suppress(ResampError), reading(path):
+    with suppress(ResampError), translate_read_errors(path):
         return os.path.isfile(path) and is_dicom_file(path)
     return False
 
@@ -76,11 +76,11 @@ def _read_stacks(path: str, is_shallow: bool) -> list["Stack"]:
 
 
 def open_image(path: str, options: ReadOptions) -> Raster:
-    found = parse_shared(_read_stacks, path, options.is_shallow)
+    found = parse_cached(_read_stacks, path, options.is_shallow)
     if not found:
         cause = "an index: give its folder" if is_dicomdir(path) else "such as a report or a plan"
         raise ResampError(f"{path} is DICOM without an image, {cause}")
-    number = chosen(path, list(map(_summarise, found)), options.series)
+    number = choose_series_index(path, list(map(_summarise, found)), options.series)
     stack, name = found[number], f"series {number} of {path}" if len(found) > 1 else path
     if stack.problem:
         raise ResampError(f"cannot read {name} as an image: {stack.problem}")
@@ -115,13 +115,13 @@ def _dicom_files(path: str, is_shallow: bool) -> Iterator[str]:
                 name.lower().endswith(DICOM.all_suffixes) or re.sub(r"\d+", "0", name) in patterns
             )
             if is_named and name not in dicom_names:
-                raise Damaged(name, "it is named like a slice, but does not begin as DICOM does")
+                raise DamagedFile(name, "it is named like a slice, but does not begin as DICOM does")
         yield from (name for name in dicom_names if not is_dicomdir(name))
 
 
 def _is_dicom(path: str) -> bool:
     """Whether a file is DICOM. One that cannot be read raises an error."""
-    with reading(path):
+    with translate_read_errors(path):
         return is_dicom_file(path)
 
 
@@ -129,7 +129,7 @@ def _axes(stack: "Stack") -> str:
     return "".join(stack.grid) + "YXS"[: len(stack.first.pixels.shape)]
 
 
-def _summarise(stack: "Stack") -> Series:
+def _summarise(stack: "Stack") -> SeriesInfo:
     """Describe a stack for the list of series that a user chooses from."""
     series = stack.first.series
     notes = [
@@ -139,7 +139,7 @@ def _summarise(stack: "Stack") -> Series:
         stack.problem.partition(";")[0],
     ]
     words = series.modality, f"{series.number:.0f}", series.description
-    return Series(
+    return SeriesInfo(
         " ".join(filter(None, words)),
         (*stack.grid.values(), *stack.first.pixels.shape),
         _axes(stack),

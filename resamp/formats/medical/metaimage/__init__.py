@@ -5,7 +5,7 @@ A header of "Name = value" lines is followed by the voxels (.mha), or names thei
 
 import re
 
-from resamp.formats.contract import Format, Writer, on_use
+from resamp.formats.contract import Format, Writer, lazy_function
 
 # MetaImage has no magic number, so it is recognised by one of these fields. A long comment may come
 # before all but the first.
@@ -22,13 +22,13 @@ def _recognises(path: str, head: bytes) -> bool:
 FORMAT = Format(
     "MetaImage",
     _recognises,
-    on_use(__name__, "reader.open_image"),
+    lazy_function(__name__, "reader.open_image"),
     Writer(
-        on_use(__name__, "writer.fit"),
-        on_use(__name__, "writer.save"),
+        lazy_function(__name__, "writer.fit"),
+        lazy_function(__name__, "writer.save"),
         ("compression",),
         ("none", "zlib"),
-        save_pair=on_use(__name__, "writer.save_pair"),
+        save_pair=lazy_function(__name__, "writer.save_pair"),
     ),
-    data_files=on_use(__name__, "reader.detached_files"),
+    data_files=lazy_function(__name__, "reader.detached_files"),
 )

@@ -8,7 +8,7 @@ import numpy as np
 from resamp.core.arrays import Array
 from resamp.core.errors import ResampError
 from resamp.core.text import decode_text
-from resamp.formats.io.refusals import Damaged
+from resamp.formats.io.refusals import DamagedFile
 
 # The NumPy type for each ElementType, without its "MET_". The first match is the one written.
 TYPES = {
@@ -51,7 +51,7 @@ class MetaImageHeader:
                 break
         for name in ("DimSize", "ElementType", "ElementDataFile"):
             if name not in self.fields:
-                raise Damaged(path, f"its header, which ElementDataFile ends, has no {name}")
+                raise DamagedFile(path, f"its header, which ElementDataFile ends, has no {name}")
 
     def _read_line(self, location: str, line: str) -> None:
         """Add one line's field or key/value pair. ``location`` is for messages."""

@@ -10,7 +10,7 @@ import numpy as np
 
 from resamp.core.errors import ResampError
 from resamp.core.raster import Raster
-from resamp.formats.contract import Fitted, WriteOptions
+from resamp.formats.contract import FittedImage, WriteOptions
 from resamp.formats.io.byte_writing import write_volume
 from resamp.formats.io.refusals import cannot_hold
 from resamp.formats.medical import itk_images
@@ -57,7 +57,7 @@ def _storable_pairs(image: Raster) -> dict[str, str]:
     }
 
 
-def fit(image: Raster, options: WriteOptions) -> Fitted:
+def fit(image: Raster, options: WriteOptions) -> FittedImage:
     """Adapt an image to ITK's model, and list the metadata that the header can hold."""
     fitted = itk_images.fit_to_itk(image)
     image, kept = fitted.image, set(fitted.kept)

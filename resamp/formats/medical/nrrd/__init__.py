@@ -3,18 +3,18 @@
 Arrays are in the C order of their storage, so per-axis lists run the other way than in the file.
 """
 
-from resamp.formats.contract import Format, Writer, on_use
+from resamp.formats.contract import Format, Writer, lazy_function
 
 FORMAT = Format(
     "NRRD",
     lambda path, head: head.startswith((b"NRRD", b"\xef\xbb\xbfNRRD")),
-    on_use(__name__, "reader.open_image"),
+    lazy_function(__name__, "reader.open_image"),
     Writer(
-        on_use(__name__, "writer.fit"),
-        on_use(__name__, "writer.save"),
+        lazy_function(__name__, "writer.fit"),
+        lazy_function(__name__, "writer.save"),
         ("compression",),
         ("none", "gzip", "bzip2", "ascii"),
-        save_pair=on_use(__name__, "writer.save_pair"),
+        save_pair=lazy_function(__name__, "writer.save_pair"),
     ),
-    data_files=on_use(__name__, "reader.detached_files"),
+    data_files=lazy_function(__name__, "reader.detached_files"),
 )

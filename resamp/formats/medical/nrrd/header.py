@@ -10,7 +10,7 @@ import numpy as np
 from resamp.core.arrays import Array
 from resamp.core.errors import ResampError
 from resamp.core.text import decode_text
-from resamp.formats.io.refusals import Damaged
+from resamp.formats.io.refusals import DamagedFile
 
 # The other spellings that NRRD allows for each NumPy type.
 _TYPE_NAMES = {
@@ -75,7 +75,7 @@ def read_header(path: str, file: BinaryIO) -> NrrdHeader:
             _read_line(f"{path}, line {line_number}", line, header)
     for name in ("type", "sizes", "encoding"):
         if name not in header.fields:
-            raise Damaged(path, f"its header has no {name!r} before its first blank line")
+            raise DamagedFile(path, f"its header has no {name!r} before its first blank line")
     return header._replace(end=file.tell())
 
 

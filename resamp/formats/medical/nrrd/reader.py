@@ -12,7 +12,7 @@ from resamp.core.raster import Geometry, Raster
 from resamp.core.regrid import axes_along
 from resamp.core.units import unify_units
 from resamp.formats.contract import ReadOptions
-from resamp.formats.io.refusals import Damaged
+from resamp.formats.io.refusals import DamagedFile
 from resamp.formats.medical import data_files
 from resamp.formats.medical.nrrd.header import (
     NrrdHeader,
@@ -44,10 +44,10 @@ def open_image(path: str, options: ReadOptions) -> Raster:
     rank = fields.get("dimension", len(fields["sizes"]))
     for name in fields.keys() & _PER_AXIS_FIELDS:
         if len(fields[name]) != rank:
-            raise Damaged(path, f"it has {rank} axes, but {len(fields[name])} {name}")
+            raise DamagedFile(path, f"it has {rank} axes, but {len(fields[name])} {name}")
     shape = tuple(map(int, fields["sizes"][::-1]))
     if min(shape, default=0) < 1:
-        raise Damaged(path, f"its sizes are {shape[::-1]}")
+        raise DamagedFile(path, f"its sizes are {shape[::-1]}")
     per_axis = [{n: fields[n][a] for n in _PER_AXIS_FIELDS if n in fields} for a in range(rank)][
         ::-1
     ]
@@ -108,7 +108,7 @@ def _read_geometry(
     origin = np.nan_to_num(np.asarray(fields.get("space origin", ()), float)[:3])
     affine[: len(origin), 3] = origin
     if not np.isfinite(affine).all():
-        raise Damaged(path, "its space directions are not finite")
+        raise DamagedFile(path, "its space directions are not finite")
     unit, factors, unitless_rows = unify_units(fields.get("space units", ())[:3])
     affine[: len(factors)] *= np.reshape(factors, (-1, 1))
     unknown = axes_along(affine, unitless_rows)

@@ -8,7 +8,7 @@ import numpy as np
 from resamp.core.arrays import Array
 from resamp.core.raster import Raster
 from resamp.core.regions import Region, slab_shape, split, whole
-from resamp.formats.io.byte_reading import PIECE
+from resamp.formats.io.byte_reading import PIECE_BYTES
 from resamp.formats.io.byte_writing import QUEUE_BYTES
 from resamp.pipeline.stream import iter_blocks
 
@@ -53,8 +53,8 @@ class SegmentExtents:
 
     def byte_runs(self) -> Iterator[memoryview]:
         """Yield the voxels' bytes block by block, and measure each block on the way."""
-        for region, block in iter_blocks(self.image.data, reserve=QUEUE_BYTES + 16 * PIECE):
-            for piece in split(whole(block.shape), slab_shape(block.shape, PIECE // 4)):
+        for region, block in iter_blocks(self.image.data, reserve=QUEUE_BYTES + 16 * PIECE_BYTES):
+            for piece in split(whole(block.shape), slab_shape(block.shape, PIECE_BYTES // 4)):
                 self._measure(block[piece], region, piece)
             yield block.reshape(-1).view(np.uint8).data
 

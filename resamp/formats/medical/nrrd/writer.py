@@ -16,9 +16,9 @@ from resamp.core.raster import Raster
 from resamp.core.regrid import axes_along
 from resamp.core.units import METRES_PER_UNIT
 from resamp.formats.common import vectors
-from resamp.formats.common.conversions import WIDER, in_unit, real_values, widened
-from resamp.formats.common.layout import arranged, squeezed
-from resamp.formats.contract import Fitted, WriteOptions
+from resamp.formats.common.conversions import WIDER_DTYPES, geometry_in_unit, convert_to_real_values, widen_dtype
+from resamp.formats.common.layout import arrange_axes, squeeze_axes
+from resamp.formats.contract import FittedImage, WriteOptions
 from resamp.formats.io import byte_writing
 from resamp.formats.io.refusals import cannot_hold
 from resamp.formats.medical.data_files import check_data_name
@@ -51,31 +51,31 @@ def _data_path(image: Raster, options: WriteOptions) -> str | None:
     )
 
 
-def fit(image: Raster, options: WriteOptions) -> Fitted:
+def fit(image: Raster, options: WriteOptions) -> FittedImage:
     """Adapt an image's values, units and axes to NRRD, and list the metadata that it keeps."""
-    image, scaling_notes = real_values(image)
-    image, dtype_notes = widened(image, WIDER)
+    image, scaling_notes = convert_to_real_values(image)
+    image, dtype_notes = widen_dtype(image, WIDER_DTYPES)
     if image.dtype.name not in header.TYPES:
         raise cannot_hold("NRRD", f"{image.dtype} values", "write .npy")
     if data_path := _data_path(image, options):
         check_data_name(data_path, "NRRD", ".nrrd")
     # A measurement frame could say that NIfTI's displacements are RAS, but ITK ignores one.
-    image, vector_notes = (image, []) if "nrrd" in image.metadata else vectors.in_lps(image)
+    image, vector_notes = (image, []) if "nrrd" in image.metadata else vectors.convert_to_lps(image)
     geometry = image.measured_geometry()
     if "nrrd" not in image.metadata:
-        image = squeezed(image, keep="XYZ")
+        image = squeeze_axes(image, keep="XYZ")
         if geometry and geometry.space and geometry.unit in METRES_PER_UNIT:
-            geometry = in_unit(geometry, "mm")  # ITK and Slicer take a patient's space to be in mm.
+            geometry = geometry_in_unit(geometry, "mm")  # ITK and Slicer take a patient's space to be in mm.
     spatial = "".join(axis for axis in image.axes if axis in "XYZ")
     # NRRD knows x, y and z only by their order.
     if spatial != "ZYX"[3 - len(spatial) :] or not spatial:
         wanted = "ZYX" if "Z" in spatial else "YX"
         others = "".join(axis for axis in image.axes if axis not in "XYZS")
-        image = arranged(image, others + wanted + ("S" if "S" in image.axes else ""))
+        image = arrange_axes(image, others + wanted + ("S" if "S" in image.axes else ""))
     kept = _KEPT | ({"alpha"} if _axis_kind(image, "S") == "RGBA-color" else set())
     if vectors.is_plain_vector(image):
         kept |= {"intent"}  # as the kind of its axis
-    return Fitted(
+    return FittedImage(
         replace(image, geometry=geometry),
         kept,
         scaling_notes + dtype_notes + vector_notes,
@@ -119,7 +119,7 @@ def _write_voxels(file: BinaryIO, image: Raster, options: WriteOptions) -> dict[
         extents = slicer.SegmentExtents(image)
         _write_encoded(file, extents.byte_runs(), image, encoding, options.threads)
         return extents.updated_pairs()
-    runs = byte_writing.byte_runs(image.data, byte_writing.QUEUE_BYTES)
+    runs = byte_writing.iter_byte_runs(image.data, byte_writing.QUEUE_BYTES)
     _write_encoded(file, runs, image, encoding, options.threads)
     return image.metadata.pairs or {}
 
@@ -136,9 +136,9 @@ def _write_encoded(
         import bz2
 
         with bz2.BZ2File(file, "wb") as compressor:
-            compressor.writelines(byte_writing.even_pieces(runs))
+            compressor.writelines(byte_writing.iter_even_pieces(runs))
     else:
-        for piece in byte_writing.even_pieces(runs):
+        for piece in byte_writing.iter_even_pieces(runs):
             values = np.frombuffer(piece, image.dtype)
             for start in range(0, len(values), _VALUES_PER_LINE):
                 file.write(

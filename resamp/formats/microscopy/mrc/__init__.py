@@ -2,7 +2,7 @@
 
 import struct
 
-from resamp.formats.contract import Format, Writer, on_use
+from resamp.formats.contract import Format, Writer, lazy_function
 
 # The suffixes that mean a stack of 2-D pictures, and those that mean a volume.
 STACK_SUFFIXES = (".mrcs", ".mrcs.gz", ".st", ".ali")
@@ -36,14 +36,14 @@ def detect_byte_order(head: bytes) -> str:
 
 
 def _recognises(path: str, head: bytes) -> bool:
-    from resamp.formats.io.byte_reading import decoded_head
+    from resamp.formats.io.byte_reading import read_decoded_head
 
-    return bool(head and detect_byte_order(decoded_head(path)))
+    return bool(head and detect_byte_order(read_decoded_head(path)))
 
 
 FORMAT = Format(
     "MRC",
     _recognises,
-    on_use(__name__, "reader.open_image"),
-    Writer(on_use(__name__, "writer.fit"), on_use(__name__, "writer.save")),
+    lazy_function(__name__, "reader.open_image"),
+    Writer(lazy_function(__name__, "writer.fit"), lazy_function(__name__, "writer.save")),
 )

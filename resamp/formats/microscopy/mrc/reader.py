@@ -12,8 +12,8 @@ from resamp.core.raster import Geometry, Raster
 from resamp.core.text import decode_text
 from resamp.formats.contract import ReadOptions
 from resamp.formats.io import byte_reading
-from resamp.formats.io.refusals import Damaged, require_bytes
-from resamp.formats.io.stored_arrays import stored_array
+from resamp.formats.io.refusals import DamagedFile, require_bytes
+from resamp.formats.io.stored_arrays import open_stored_array
 from resamp.formats.microscopy.mrc import STACK_SUFFIXES, VOLUME_SUFFIXES, detect_byte_order
 from resamp.plans import views
 
@@ -43,11 +43,11 @@ def open_image(path: str, options: ReadOptions) -> Raster:
     axis_order = _read_integers(header, "mapc mapr maps")
     axis_order = axis_order if any(axis_order) else [1, 2, 3]
     if sorted(axis_order) != [1, 2, 3] or header["nsymbt"] < 0:
-        raise Damaged(path, "its order of axes, or the length of its header, is impossible")
+        raise DamagedFile(path, "its order of axes, or the length of its header, is impossible")
     shape, axes = _shape_and_axes(path, header)
     dtype = _read_dtype(mrcfile, header, imod_flags).newbyteorder(order)
     skip = len(raw) + int(header["nsymbt"])
-    data: views.Data = stored_array(path, shape, dtype, encoding, skip=skip)
+    data: views.Data = open_stored_array(path, shape, dtype, encoding, skip=skip)
     if "Z" in axes:
         last = len(axes) - 1
         data = views.transposed(
@@ -175,5 +175,5 @@ def _cell_directions(path: str, degrees: Array) -> Array:
     a, b, c = np.cos(np.radians(np.nan_to_num(degrees, posinf=0, neginf=0))).round(15)
     products = np.array([[1, c, b], [c, 1, a], [b, a, 1]])
     if np.linalg.det(products) < 1e-9:
-        raise Damaged(path, "no cell has the angles that it gives")
+        raise DamagedFile(path, "no cell has the angles that it gives")
     return np.linalg.cholesky(products).T

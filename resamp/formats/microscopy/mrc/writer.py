@@ -12,8 +12,8 @@ from resamp.core.extras import import_optional
 from resamp.core.raster import Geometry, Raster
 from resamp.core.units import METRES_PER_UNIT
 from resamp.formats.common import conversions
-from resamp.formats.common.layout import arranged, squeezed
-from resamp.formats.contract import Fitted, WriteOptions
+from resamp.formats.common.layout import arrange_axes, squeeze_axes
+from resamp.formats.contract import FittedImage, WriteOptions
 from resamp.formats.io import byte_writing
 from resamp.formats.io.refusals import cannot_hold
 from resamp.formats.medical.millimetres import invented_spacing_notes
@@ -44,14 +44,14 @@ class _Statistics(NamedTuple):
 _UNKNOWN_STATISTICS = _Statistics(0, -1, -2, -1)
 
 
-def fit(image: Raster, options: WriteOptions) -> Fitted:
+def fit(image: Raster, options: WriteOptions) -> FittedImage:
     """Adapt an image's values, axes and units to MRC, and list the metadata that it keeps."""
     import_optional("mrcfile", "microscopy", "writing MRC")
-    image, scaling_notes = conversions.real_values(image)
-    image, dtype_notes = conversions.widened(image, _WIDER)
+    image, scaling_notes = conversions.convert_to_real_values(image)
+    image, dtype_notes = conversions.widen_dtype(image, _WIDER)
     if image.dtype.name not in _TYPES:
         raise cannot_hold("MRC", f"{image.dtype} values", "use `dtype='float32'`, or write .tif")
-    image = squeezed(image, keep="ZYX")
+    image = squeeze_axes(image, keep="ZYX")
     if "S" in image.axes:
         raise cannot_hold("MRC", "colour", "use `color='gray'`, or write .tif")
     kept, notes = {"resolution"}, scaling_notes + dtype_notes
@@ -62,19 +62,19 @@ def fit(image: Raster, options: WriteOptions) -> Fitted:
     elif len(others := [axis for axis in outer_axes if axis != "Z"]) == 1 and others != ["Q"]:
         notes.append(f"the axis {others[0]} becomes a plain stack")
         image = replace(image, axes=image.axes.replace(others[0], "Q"))
-    image = arranged(image, "QZYX", squeeze=True)
+    image = arrange_axes(image, "QZYX", squeeze=True)
     if "X" not in image.axes or "Y" not in image.axes:
-        image = arranged(image, "QZYX")
+        image = arrange_axes(image, "QZYX")
     if (geometry := image.measured_geometry()) and geometry.unit in (None, *METRES_PER_UNIT):
         notes += invented_spacing_notes(image)
-        geometry = conversions.in_unit(geometry, "angstrom") if geometry.unit else geometry
-        image = conversions.frameless(replace(image, geometry=geometry))
+        geometry = conversions.geometry_in_unit(geometry, "angstrom") if geometry.unit else geometry
+        image = conversions.with_lps_geometry(replace(image, geometry=geometry))
         kept |= {"geometry", "origin"}
         if _lies_like_cell(image.geometry):
             kept.add("direction")
     if _text_labels(image):
         kept.add("description")
-    return Fitted(image, kept, notes)
+    return FittedImage(image, kept, notes)
 
 
 def _lies_like_cell(geometry: Any) -> bool:
@@ -101,7 +101,7 @@ def save(file: BinaryIO, image: Raster, options: WriteOptions) -> None:
         return
     disk.require_disk(options.path, image.data.nbytes)
     file.write(header.tobytes())
-    pieces = byte_writing.even_pieces(byte_writing.byte_runs(image.data, byte_writing.QUEUE_BYTES))
+    pieces = byte_writing.iter_even_pieces(byte_writing.iter_byte_runs(image.data, byte_writing.QUEUE_BYTES))
     statistics = _write_and_measure(file, pieces, image.dtype)
     header["dmin"], header["dmax"], header["dmean"], header["rms"] = statistics
     file.seek(0)

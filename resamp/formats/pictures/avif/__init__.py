@@ -2,7 +2,7 @@
 
 import re
 
-from resamp.formats.contract import Format, Writer, on_use
+from resamp.formats.contract import Format, Writer, lazy_function
 
 
 def _recognises(path: str, head: bytes) -> bool:
@@ -13,10 +13,10 @@ def _recognises(path: str, head: bytes) -> bool:
 FORMAT = Format(
     "AVIF",
     _recognises,
-    on_use(__name__, "codec.open_image"),
+    lazy_function(__name__, "codec.open_image"),
     Writer(
-        on_use(__name__, "codec.fit"),
-        on_use(__name__, "codec.save"),
+        lazy_function(__name__, "codec.fit"),
+        lazy_function(__name__, "codec.save"),
         ("compression", "quality"),
         ("lossless", "lossy"),
     ),

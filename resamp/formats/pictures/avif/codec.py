@@ -16,7 +16,7 @@ from PIL.AvifImagePlugin import AvifImageFile
 from resamp.core.arrays import Array
 from resamp.core.errors import ResampError
 from resamp.core.raster import Raster
-from resamp.formats.contract import Fitted, ReadOptions, WriteOptions
+from resamp.formats.contract import FittedImage, ReadOptions, WriteOptions
 from resamp.formats.fields import exif, xmp
 from resamp.formats.io.memory_files import read_file
 from resamp.formats.io.refusals import cannot_hold
@@ -101,7 +101,7 @@ def _choose_quality(image: Raster, options: WriteOptions) -> int | None:
     )
 
 
-def fit(image: Raster, options: WriteOptions) -> Fitted:
+def fit(image: Raster, options: WriteOptions) -> FittedImage:
     image = picture.fit_picture(image, _CAPABILITIES)
     if image.length("X") * image.length("Y") > _MAX_PIXELS:
         raise cannot_hold("AVIF", f"more than {_MAX_PIXELS:,} pixels", "write .jxl or .tif")
@@ -124,7 +124,7 @@ def fit(image: Raster, options: WriteOptions) -> Fitted:
     }
     if picture.colour_codes(image):
         kept.add("color_chunks")
-    return Fitted(picture.with_depth_check(image), kept, notes)
+    return FittedImage(picture.with_depth_check(image), kept, notes)
 
 
 def save(file: BinaryIO, image: Raster, options: WriteOptions) -> None:

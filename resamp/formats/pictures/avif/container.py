@@ -8,7 +8,7 @@ import numpy as np
 
 from resamp.core.arrays import Array
 from resamp.formats.pictures import boxes
-from resamp.formats.pictures.boxes import Box, box
+from resamp.formats.pictures.boxes import Box, make_box
 
 # For each EXIF orientation: the quarter turns to the left, and then the axis to mirror, if any.
 _ORIENTATION_TRANSFORMS = {
@@ -47,7 +47,7 @@ def read_properties(content: bytes) -> list[Box]:
         return []
     children = boxes.index_by_type(meta[b"iprp"])
     property_boxes, essential_bit = (
-        list(boxes.boxes(children[b"ipco"])),
+        list(boxes.iter_boxes(children[b"ipco"])),
         _ESSENTIAL << 8 * (children[b"ipma"][3] % 2),
     )
     indices = dict(_iter_associations(children[b"ipma"])).get(int.from_bytes(meta[b"pitm"][4:]), [])
@@ -93,7 +93,7 @@ def crop_slices(clap: memoryview | None, size: tuple[int, int]) -> tuple[slice, 
 
 def read_durations(content: bytes, frames: int) -> list[float] | None:
     """Read each frame's duration in ms from the first track with this many frames, if any has."""
-    for kind, track in boxes.boxes(boxes.index_by_type(content).get(b"moov", b"")):
+    for kind, track in boxes.iter_boxes(boxes.index_by_type(content).get(b"moov", b"")):
         if kind == b"trak":
             media = boxes.index_by_type(boxes.index_by_type(track)[b"mdia"])
             ticks_per_second = (
@@ -116,7 +116,7 @@ def with_metadata(
     It relies on libavif's layout, in which the picture is item 1 and its alpha is item 2.
     """
     top = boxes.index_by_type(content)
-    meta = dict(boxes.boxes(top[b"meta"], 4))
+    meta = dict(boxes.iter_boxes(top[b"meta"], 4))
     locations = struct.iter_unpack(">H4xII", meta[b"iloc"][8:])
     items = {number: content[start : start + length] for number, start, length in locations}
     entries, references = bytes(meta[b"iinf"][6:]), bytes(meta.get(b"iref", b"")[4:])
@@ -124,8 +124,8 @@ def with_metadata(
     for kind, payload in payloads.items():
         if payload:
             items[number := len(items) + 1] = payload
-            entries += box(b"infe", struct.pack(">B3xH2x", 2, number), kind)
-            references += box(b"cdsc", struct.pack(">3H", number, 1, 1))
+            entries += make_box(b"infe", struct.pack(">B3xH2x", 2, number), kind)
+            references += make_box(b"cdsc", struct.pack(">3H", number, 1, 1))
     changed: dict[bytes, bytes | memoryview] = {
         **meta,
         b"iinf": len(items).to_bytes(6) + entries,
@@ -138,29 +138,29 @@ def with_metadata(
         for number, item in items.items():
             rows += struct.pack(">HHHII", number, 0, 1, start, len(item))
             start += len(item)
-        inner = (box(*pair) for pair in (changed | {b"iloc": rows}).items() if pair[1])
-        return box(b"ftyp", top[b"ftyp"]) + box(b"meta", bytes(4), *inner)
+        inner = (make_box(*pair) for pair in (changed | {b"iloc": rows}).items() if pair[1])
+        return make_box(b"ftyp", top[b"ftyp"]) + make_box(b"meta", bytes(4), *inner)
 
     # The header holds the items' offsets, which depend on its length: so it is built twice.
-    return build_header(len(build_header(0)) + 8) + box(b"mdat", *items.values())
+    return build_header(len(build_header(0)) + 8) + make_box(b"mdat", *items.values())
 
 
 def _with_properties(iprp: memoryview, icc: bytes, exif_orientation: int) -> bytes:
     """Return the content of the iprp box, with a profile and an orientation added."""
     children = boxes.index_by_type(iprp)
-    property_boxes = [box(*pair) for pair in boxes.boxes(children[b"ipco"])]
+    property_boxes = [make_box(*pair) for pair in boxes.iter_boxes(children[b"ipco"])]
     associations = dict(_iter_associations(children[b"ipma"]))
     if icc:
-        property_boxes.append(box(b"colr", b"prof", icc))
+        property_boxes.append(make_box(b"colr", b"prof", icc))
         associations[1].append(len(property_boxes))
     turns, axis = _ORIENTATION_TRANSFORMS.get(exif_orientation, (0, None))
     for kind, value in ((b"irot", turns or None), (b"imir", axis)):
         if value is not None:
-            property_boxes.append(box(kind, bytes([value])))
+            property_boxes.append(make_box(kind, bytes([value])))
             for indices in associations.values():
                 indices.append(_ESSENTIAL + len(property_boxes))
     rows = (
         number.to_bytes(2) + bytes([len(item_indices), *item_indices])
         for number, item_indices in associations.items()
     )
-    return box(b"ipco", *property_boxes) + box(b"ipma", children[b"ipma"][:8], *rows)
+    return make_box(b"ipco", *property_boxes) + make_box(b"ipma", children[b"ipma"][:8], *rows)

@@ -1,14 +1,14 @@
 """JPEG XL, through imagecodecs' libjxl."""
 
-from resamp.formats.contract import Format, Writer, on_use
+from resamp.formats.contract import Format, Writer, lazy_function
 
 FORMAT = Format(
     "JPEG XL",
     lambda path, head: head.startswith((b"\xff\x0a", b"\0\0\0\x0cJXL ")),
-    on_use(__name__, "codec.open_image"),
+    lazy_function(__name__, "codec.open_image"),
     Writer(
-        on_use(__name__, "codec.fit"),
-        on_use(__name__, "codec.save"),
+        lazy_function(__name__, "codec.fit"),
+        lazy_function(__name__, "codec.save"),
         ("compression", "quality"),
         ("lossless", "lossy"),
     ),

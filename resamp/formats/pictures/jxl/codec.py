@@ -8,18 +8,18 @@ import numpy as np
 from resamp.core.arrays import Array
 from resamp.core.errors import ResampError
 from resamp.core.raster import Raster
-from resamp.formats.contract import Fitted, ReadOptions, WriteOptions
+from resamp.formats.contract import FittedImage, ReadOptions, WriteOptions
 from resamp.formats.fields import exif, xmp
 from resamp.formats.io.memory_files import read_file
 from resamp.formats.pictures import boxes, picture
 from resamp.formats.pictures.jxl import header as bitstream
-from resamp.formats.pictures.jxl.header import Header
+from resamp.formats.pictures.jxl.header import CodestreamHeader
 from resamp.runtime.threads import default_threads
 
 _CAPABILITIES = picture.Capabilities(
     "JPEG XL", 2**30, ("uint8", "uint16", "float16", "float32"), alpha=True
 )
-_SIGNATURE = boxes.box(b"JXL ", b"\r\n\x87\n") + boxes.box(b"ftyp", b"jxl \0\0\0\0jxl ")
+_SIGNATURE = boxes.make_box(b"JXL ", b"\r\n\x87\n") + boxes.make_box(b"ftyp", b"jxl \0\0\0\0jxl ")
 # The boxes that hold the codestream, and how many bytes to skip in each. It comes whole, or in
 # parts that each start with a number.
 _STREAM_BOXES = {b"jxlc": 0, b"jxlp": 4}
@@ -40,7 +40,7 @@ def _split_file(content: bytes | bytearray) -> tuple[bytearray, dict[bytes, memo
     """
     if not content.startswith(b"\0"):
         return bytearray(content), {}
-    box_contents = list(boxes.boxes(content))
+    box_contents = list(boxes.iter_boxes(content))
     stream = (part[_STREAM_BOXES[kind] :] for kind, part in box_contents if kind in _STREAM_BOXES)
     others = {b"brob" + part[:4] if kind == b"brob" else kind: part for kind, part in box_contents}
     return bytearray().join(stream), others
@@ -55,7 +55,7 @@ def _read_box(box_contents: dict[bytes, memoryview], kind: bytes) -> bytes:
 
 def open_image(path: str, options: ReadOptions) -> Raster:
     codestream, box_contents = _split_file(read_file(path))
-    header = Header(codestream)
+    header = CodestreamHeader(codestream)
     extras, has_alpha = header.extra_channels, bitstream.ALPHA_CHANNEL in header.extra_channels
     if bitstream.BLACK_CHANNEL in extras:
         raise NotImplementedError("CMYK in JPEG XL")
@@ -109,7 +109,7 @@ def open_image(path: str, options: ReadOptions) -> Raster:
     return picture.with_white_level(image, 2**header.bits - 1) if dtype.kind == "u" else image
 
 
-def _is_planar(header: Header) -> bool:
+def _is_planar(header: CodestreamHeader) -> bool:
     """Return whether imagecodecs decodes the file to planes: gray, and then extra channels.
 
     It gives the extra channels only of a gray picture with no alpha.
@@ -118,7 +118,7 @@ def _is_planar(header: Header) -> bool:
     return header.is_gray and bool(extras) and bitstream.ALPHA_CHANNEL not in extras
 
 
-def _decodes_to_linear(header: Header) -> bool:
+def _decodes_to_linear(header: CodestreamHeader) -> bool:
     """Return whether libjxl gives linear sRGB, as it does for a lossy file that has a profile.
 
     It has no colour manager with which to apply the profile.
@@ -129,7 +129,7 @@ def _decodes_to_linear(header: Header) -> bool:
 def _decode(path: str) -> Array:
     """Decode every frame, unturned. Integers that come in linear light are converted to sRGB."""
     codestream, _ = _split_file(read_file(path))
-    header = Header(codestream)
+    header = CodestreamHeader(codestream)
     needs_srgb = _decodes_to_linear(header) and not header.is_float and header.bits <= 16
     # Linear light in 8 bits has lost the shadows. In XYB the depth only says what to decode to.
     if uses_12_bits := needs_srgb and header.bits in (8, 10):
@@ -143,7 +143,7 @@ def _decode(path: str) -> Array:
     return _linear_to_srgb(pixels, 12 if uses_12_bits else header.bits, header)
 
 
-def _linear_to_srgb(pixels: Array, depth: int, header: Header) -> Array:
+def _linear_to_srgb(pixels: Array, depth: int, header: CodestreamHeader) -> Array:
     """Convert linear values of ``depth`` bits to sRGB at the header's depth, by lookup table.
 
     Alpha and other extra channels are only rescaled.
@@ -161,7 +161,7 @@ def _linear_to_srgb(pixels: Array, depth: int, header: Header) -> Array:
     return result
 
 
-def fit(image: Raster, options: WriteOptions) -> Fitted:
+def fit(image: Raster, options: WriteOptions) -> FittedImage:
     image = picture.with_depth_check(picture.fit_picture(image, _CAPABILITIES))
     if picture.choose_quality(image, options) and image.dtype != np.uint8:
         raise ResampError(
@@ -171,7 +171,7 @@ def fit(image: Raster, options: WriteOptions) -> Fitted:
     kept = {"alpha", "bits", "xmp", *picture.keys_kept_by_exif(image)}
     if picture.colour_codes(image) == (1, _output_transfer(image)):
         kept.add("color_chunks")
-    return Fitted(image, kept)
+    return FittedImage(image, kept)
 
 
 def _output_transfer(image: Raster) -> int:
@@ -199,7 +199,7 @@ def save(file: BinaryIO, image: Raster, options: WriteOptions) -> None:
             f"libjxl cannot encode these {image.dtype} values: write .tif or .pfm"
         ) from error
     codestream, box_contents = _split_file(content)
-    header = Header(codestream)
+    header = CodestreamHeader(codestream)
     if header.transfer != _output_transfer(image):  # imagecodecs calls all but bytes linear light.
         bitstream.overwrite_bits(
             codestream, header.transfer_position, 4, bitstream.SRGB_TRANSFER - 2
@@ -210,7 +210,7 @@ def save(file: BinaryIO, image: Raster, options: WriteOptions) -> None:
         b"Exif": exif_block and bytes(4) + exif_block,
         b"xml ": xmp.build_packet(image),
     }
-    if metadata_boxes := b"".join(boxes.box(*pair) for pair in others.items() if pair[1]):
-        file.write(_SIGNATURE + metadata_boxes + boxes.box(b"jxlc", codestream))
+    if metadata_boxes := b"".join(boxes.make_box(*pair) for pair in others.items() if pair[1]):
+        file.write(_SIGNATURE + metadata_boxes + boxes.make_box(b"jxlc", codestream))
     else:
         file.write(codestream)

@@ -19,7 +19,7 @@ _MAX_HEADER_BYTES = 1 << 16
 _SIGNATURE_BITS = 16
 
 
-class Header:
+class CodestreamHeader:
     """The fields of a codestream's header. The class attributes are their defaults."""
 
     orientation, bits, is_float, is_premultiplied = 1, 8, False, False
