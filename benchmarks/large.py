@@ -258,7 +258,7 @@ def plan_ten_terabytes(folder: Path) -> None:
     import zarr
 
     import resamp
-    from resamp.formats.zarr.layout import lay_out
+    from resamp.formats.zarr.layout import plan_levels
     from resamp.formats.zarr.shards import ShardWriter
     from resamp.pipeline import cluster
 
@@ -278,7 +278,7 @@ def plan_ten_terabytes(folder: Path) -> None:
         ):
             start = time.perf_counter()
             image = resamp.open(source).resize(scale=scale)
-            [level] = lay_out(image, None, None)
+            [level] = plan_levels(image, None, None)
             recipe = cluster.BlockJob(
                 image.data, level.shard, ShardWriter(str(folder), level.chunks, level.shard), 3
             )

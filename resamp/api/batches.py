@@ -129,8 +129,8 @@ def batch(
     threads = parse_threads("threads", threads)
     room = machine.available_bytes() // (2 * most_workers(threads))
 
-    def carry_out(entry: trees.Entry, out: str, is_alone: bool) -> Written:
-        history = open_history(entry.path, entry.reading).then(job.operation_for(entry), None)
+    def carry_out(entry: trees.BatchEntry, out: str, is_alone: bool) -> Written:
+        history = open_history(entry.path, entry.read_options).then(job.operation_for(entry), None)
         # Pictures are held whole, so those too large to be held side by side take turns.
         if not is_alone and 3 * (history.start.data.nbytes + history.data.nbytes) > room:
             raise NeedsRoom
@@ -174,10 +174,10 @@ class _Job:
         is_shared = not any(has_placeholders(keywords[key]) for key in self._file_options)
         self._shared = _assemble(way, self._keywords) if is_shared else None
 
-    def operation_for(self, entry: trees.Entry) -> Operation:
+    def operation_for(self, entry: trees.BatchEntry) -> Operation:
         return self._shared or _assemble(self._way, self._keywords | self._filled(entry))
 
-    def files_for(self, entry: trees.Entry) -> Iterable[str]:
+    def files_for(self, entry: trees.BatchEntry) -> Iterable[str]:
         """List the files that the steps will read beside this input, without opening them."""
         if self._shared:
             return self._shared.files
@@ -188,7 +188,7 @@ class _Job:
 
         return files_named(WarpOptions(filled))
 
-    def _filled(self, entry: trees.Entry) -> dict[str, Any]:
+    def _filled(self, entry: trees.BatchEntry) -> dict[str, Any]:
         return {key: fill_placeholders(self._keywords[key], entry) for key in self._file_options}
 
 

@@ -18,7 +18,7 @@ from resamp.core.raster import Raster
 from resamp.core.settings import override
 from resamp.formats.contract import WriteOptions
 from resamp.formats.files.destination import Destination
-from resamp.formats.files.registry import detect
+from resamp.formats.files.registry import detect_format
 from resamp.formats.files.sources import as_raster, is_path, is_source, name_of
 from resamp.formats.io.decoded import DecodedArray
 from resamp.options.values import parse_threads
@@ -173,7 +173,7 @@ def identify(
 
 
 def _has_series(value: Data) -> bool:
-    found = detect(name_of(value)) if is_path(value) else None
+    found = detect_format(name_of(value)) if is_path(value) else None
     if found:
         return found.has_series
     return is_path(value) and name_of(value).lower().endswith((".npz", ".pb"))

@@ -9,7 +9,7 @@ from resamp.api.tensor_files import holds_tensors, stored_tensor
 from resamp.core import description, levels
 from resamp.core.errors import ResampError
 from resamp.formats.common.series import SeveralSeries
-from resamp.formats.files.registry import detect, picked_level
+from resamp.formats.files.registry import detect_format, select_level
 from resamp.formats.files.sources import Source, is_path, name_of, open_source
 from resamp.options.values import ALL
 from resamp.pipeline import palettes
@@ -57,7 +57,7 @@ def info(
     ('NIfTI', 'ZYX', [40, 80, 72])
     """
     path, is_tensor = name_of(source), holds_tensors(source)
-    if is_path(source) and not is_tensor and detect(path) is None and _is_model(path):
+    if is_path(source) and not is_tensor and detect_format(path) is None and _is_model(path):
         if (series, layout, auto_orient, level) != (None,) * 4:
             raise ResampError(
                 "`level`, `layout`, `series` and `auto_orient=False` do not apply to a model"
@@ -72,7 +72,7 @@ def info(
     try:
         image = (stored_tensor if is_tensor else open_source)(source, **reading)
     except SeveralSeries as several:
-        found = detect(path) if is_path(source) else None
+        found = detect_format(path) if is_path(source) else None
         return {"path": path, "format": found and found.name, "series": several.series}
     if input_shape or like or unlimited:
         raise ResampError(
@@ -80,7 +80,7 @@ def info(
         )
     coded = palettes.as_codes(image)
     listed = description.level_facts(image, levels.stored_levels(coded))
-    image = palettes.as_colours(picked_level(coded, level, path))
+    image = palettes.as_colours(select_level(coded, level, path))
     details = description.metadata_facts(image.metadata)
     facts = {"path": path, "format": details.pop("format"), **description.image_facts(image)}
     return facts | ({"levels": listed} if listed[1:] else {}) | {"metadata": details}

@@ -14,7 +14,7 @@ from resamp.core.errors import ResampError, suppress_warnings
 from resamp.core.grid_changes import GridChain, spatial_lengths
 from resamp.core.plan import path_of
 from resamp.core.raster import Raster
-from resamp.formats.files.sources import as_raster, kept_for_later
+from resamp.formats.files.sources import as_raster, snapshot_raster
 from resamp.pipeline.planning import Pipeline, measure_together
 from resamp.pipeline.step import Operation
 from resamp.steps.label_maps import with_label_guess
@@ -54,7 +54,7 @@ class History(NamedTuple):
             last = self.calls[-1].pipeline
             source, is_outline = as_raster(last.outline()), last.is_outline
         else:
-            source, is_outline = kept_for_later(self.with_label_guess()), False
+            source, is_outline = snapshot_raster(self.with_label_guess()), False
         call = Call(operation, Pipeline(operation.steps, source, threads, is_outline))
         files = [
             each for each in (path_of(source.data), *operation.files) if each not in self.inputs

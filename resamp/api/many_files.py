@@ -13,7 +13,7 @@ from resamp.core import settings
 from resamp.core.errors import ResampError, edit_warnings
 from resamp.formats.common.series import cache_headers
 from resamp.formats.files import trees
-from resamp.formats.files.ledger import Ledger, identity, sharing
+from resamp.formats.files.ledger import Ledger, file_identity, share_ledger
 from resamp.formats.files.listing import FileList, find_inputs, read_description, read_file_list
 from resamp.formats.files.naming import (
     NameTemplate,
@@ -56,7 +56,7 @@ def most_workers(threads: int | None) -> int:
 
 
 def for_files(
-    work: Callable[[trees.Entry, str, bool], Any],
+    work: Callable[[trees.BatchEntry, str, bool], Any],
     sources: Iterable[str | os.PathLike[str]],
     out_dir: str | os.PathLike[str],
     *,
@@ -69,7 +69,7 @@ def for_files(
     threads: int | None = None,
     is_serial: bool = False,
     reading: Mapping[str, Any] = {},
-    further_inputs: Callable[[trees.Entry], Iterable[str]] = lambda entry: (),
+    further_inputs: Callable[[trees.BatchEntry], Iterable[str]] = lambda entry: (),
 ) -> Batch:
     """Run ``work`` on each input, and collect the results and the failures.
 
@@ -120,7 +120,7 @@ def for_files(
             report(len(outcomes), len(attempted))
 
     folders = {os.path.dirname(outputs[source].rstrip(os.sep)) for source in pending}
-    with sharing(ledger), cache_headers(), _making(folders):
+    with share_ledger(ledger), cache_headers(), _making(folders):
         if not is_serial:
             paths = {source: outputs[source] for source in pending}
             _run_side_by_side(partial(attempt, is_alone=False), paths, done, threads)
@@ -165,7 +165,7 @@ def _may_use_processes(outputs: Iterable[str]) -> bool:
 
 
 def _name_outputs(
-    entries: Mapping[str, trees.Entry],
+    entries: Mapping[str, trees.BatchEntry],
     out_dir: str,
     template: NameTemplate | None,
     suffix: str | None,
@@ -196,7 +196,7 @@ def _clashes(outputs: Mapping[str, str]) -> Iterator[tuple[str, ResampError]]:
     """Yield each input that shares its output with another, together with its error."""
     by_output = defaultdict(list)
     for source, out in outputs.items():
-        by_output[identity(out)].append(source)
+        by_output[file_identity(out)].append(source)
     for sources in by_output.values():
         for source in sources if sources[1:] else ():
             other = sources[source == sources[0]]
@@ -208,7 +208,7 @@ def _clashes(outputs: Mapping[str, str]) -> Iterator[tuple[str, ResampError]]:
 
 
 def _refuse_landing_on_inputs(
-    entries: Mapping[str, trees.Entry], outputs: Mapping[str, str]
+    entries: Mapping[str, trees.BatchEntry], outputs: Mapping[str, str]
 ) -> None:
     """Refuse the batch if an output would replace another input, or lie inside one."""
     # A series is only some of its folder's files, so outputs may lie beside them.
@@ -218,7 +218,7 @@ def _refuse_landing_on_inputs(
         folder, name = os.path.split(follow_link(path))
         return os.path.join(real_folder(folder), name)
 
-    whole = (e for e in entries.values() if not (e.reading.get("is_shallow") or is_url(e.path)))
+    whole = (e for e in entries.values() if not (e.read_options.get("is_shallow") or is_url(e.path)))
     inputs = {real_path(entry.path): entry.name for entry in whole}
 
     @cache

@@ -356,7 +356,7 @@ def _run_each(
     from resamp.api.report import Written
     from resamp.formats.files.naming import fill_placeholders
     from resamp.formats.files.registry import suffix_for
-    from resamp.formats.files.trees import Entry
+    from resamp.formats.files.trees import BatchEntry
     from resamp.graph.files.inputs import split_name
     from resamp.options.files import InputOptions
 
@@ -372,14 +372,14 @@ def _run_each(
 
     reading = InputOptions({key: keywords.pop(key, None) for key in InputOptions.declared}).given
 
-    def named_for(entry: Entry) -> list[str]:
+    def named_for(entry: BatchEntry) -> list[str]:
         return [fill_placeholders(each, entry) for each in shared]
 
-    def further_inputs(entry: Entry) -> list[str]:
+    def further_inputs(entry: BatchEntry) -> list[str]:
         return [split_name(each, loaded.graph.inputs)[1] for each in named_for(entry)]
 
-    def work(entry: Entry, out: str, is_alone: bool) -> Written:
-        own = keywords | dict(entry.reading)
+    def work(entry: BatchEntry, out: str, is_alone: bool) -> Written:
+        own = keywords | dict(entry.read_options)
         report = _run_once(loaded, model, [entry.path, *named_for(entry)], [("", out)], own)
         return Written({"input": entry.path, "output": out, **report}, f"{entry.name} → {out}", {})
 

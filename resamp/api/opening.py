@@ -92,7 +92,7 @@ def open_history(source: Source, reading: Mapping[str, Any]) -> History:
 
 def _open_all_series(source: Source, reading: Mapping[str, Any]) -> Raster:
     """Open an image that stands for all of a file's own."""
-    from resamp.formats.zarr.acquisition import Acquisition
+    from resamp.formats.zarr.acquisition import FileSeriesSet
     from resamp.formats.zarr.collection import SeveralImages
 
     if not is_path(source):
@@ -108,7 +108,7 @@ def _open_all_series(source: Source, reading: Mapping[str, Any]) -> Raster:
             series = {key: open_source(source, series=key, **reading) for key in keys}
         except ResampError as error:
             raise ResampError(f"{error}; or convert the other series with `out_dir`") from error
-    return Acquisition(name_of(source), series).as_one_image(reading)
+    return FileSeriesSet(name_of(source), series).as_placeholder(reading)
 
 
 def read(

@@ -17,9 +17,9 @@ from resamp.formats.fields import private_fields
 from resamp.formats.fields.losses import loss_warning
 from resamp.formats.files.destination import Destination
 from resamp.formats.zarr import groups, labels, ome, series_xml, staging
-from resamp.formats.zarr.acquisition import Acquisition
-from resamp.formats.zarr.collection import AllImages, Collection, ImageSet
-from resamp.formats.zarr.layout import Contents, Part
+from resamp.formats.zarr.acquisition import FileSeriesSet
+from resamp.formats.zarr.collection import ImageSetPlaceholder, StoreImageSet, ImageSet
+from resamp.formats.zarr.layout import StoreContents, StoreImage
 from resamp.pipeline import budget, machine
 from resamp.plans.batch import BatchPlan
 from resamp.steps.label_maps import with_label_guess
@@ -40,7 +40,7 @@ def fit_store(
         with suppress_warnings():  # A declared label map is not blended, unless the steps say so.
             declared = history.replayed(history.start.with_metadata(labels=True))
         history = history._replace(calls=declared.calls)
-    if is_labels and isinstance(data := history.start.data, AllImages):
+    if is_labels and isinstance(data := history.start.data, ImageSetPlaceholder):
         raise ResampError(
             f"{data.path} holds several images, but a label image is one: give `series`"
         )
@@ -57,14 +57,14 @@ def _fit_whole(history: History, fit: Fit, is_labels: bool) -> tuple[History, Fi
     source = history.start
     collection: ImageSet
     with _each_warning_once():
-        if isinstance(data := source.data, AllImages):
+        if isinstance(data := source.data, ImageSetPlaceholder):
             collection = data.collection
-            images = {path: collection.open(path, **data.reading) for path in collection.images}
+            images = {path: collection.open(path, **data.read_options) for path in collection.images}
         elif location := source.metadata.get("collection"):
-            collection = Collection(location, groups.attributes_at(location) or {})
+            collection = StoreImageSet(location, groups.attributes_at(location) or {})
             images = dict.fromkeys(collection.images, source)
         elif source.metadata.is_only_series and not is_labels:
-            collection = Acquisition(history.name or "", {0: source})
+            collection = FileSeriesSet(history.name or "", {0: source})
             images = {path: collection.open(path) for path in collection.images}
         else:
             return _with_labels(*fit(history))
@@ -74,7 +74,7 @@ def _fit_whole(history: History, fit: Fit, is_labels: bool) -> tuple[History, Fi
 
 def _without_private(fitted: FittedImage) -> FittedImage:
     """Remove the private fields from the store's groups, its OME-XML and its further images."""
-    contents: Contents = fitted.layout
+    contents: StoreContents = fitted.layout
     cleaned = contents._replace(
         parts={
             path: part._replace(image=private_fields.without_private(part.image))
@@ -108,7 +108,7 @@ def _all_images(
     """
     histories, jobs = {}, {}
     for path, image in images.items():
-        with _naming(collection.place(path)), suppress_warnings():  # The steps have given their warnings.
+        with _naming(collection.display_name(path)), suppress_warnings():  # The steps have given their warnings.
             histories[path] = steps.replayed(with_label_guess(image, collection.location))
     # Under a budget, a step that passes over an image's values does not hold on to them.
     limit = budget.user_limit() or machine.resident_bytes() + machine.available_bytes() // 2
@@ -116,19 +116,19 @@ def _all_images(
         if collection.shares_statistics:
             measure_all(list(histories.values()))
         for path, history in histories.items():
-            with _naming(collection.place(path)):
+            with _naming(collection.display_name(path)):
                 jobs[path] = _with_labels(*fit(history))
     history, first = next(iter(jobs.values()))
     version = first.layout.version
     contents = first.layout._replace(parts={}, groups={}, is_plate=collection.is_plate)
-    with groups.explained(collection.location):
+    with groups.translate_errors(collection.location):
         for path, attrs in collection.group_attributes().items():
-            contents.groups[path] = ome.in_version(attrs, version)
+            contents.groups[path] = ome.convert_group_attributes(attrs, version)
         for path, (_, fitted) in jobs.items():
-            contents.take(path, fitted.layout)
+            contents.add_nested(path, fitted.layout)
         pairs = {path: (job.start, made.image) for path, (job, made) in jobs.items()}
         contents = contents._replace(files=_ome_xml(collection, pairs))
-        notes = collection.omissions()
+        notes = collection.omission_notes()
     # The first image's losses are told with the write's own.
     told = {loss_warning("Zarr", first), None}
     for message in dict.fromkeys(loss_warning("Zarr", fitted) for _, fitted in jobs.values()):
@@ -161,7 +161,7 @@ def _ome_xml(collection: ImageSet, pairs: dict[str, tuple[Raster, Raster]]) -> d
     return {series_xml.FILE: xml} if xml else {}
 
 
-def _holding(fitted: FittedImage, contents: Contents) -> FittedImage:
+def _holding(fitted: FittedImage, contents: StoreContents) -> FittedImage:
     """Replace a planned store's contents, and update what the report says of them."""
     storage = {**fitted.storage, "tasks": contents.task_count}
     if len(contents.parts) > 1:
@@ -172,7 +172,7 @@ def _holding(fitted: FittedImage, contents: Contents) -> FittedImage:
 def _with_labels(history: History, fitted: FittedImage) -> tuple[History, FittedImage]:
     """Add the source's label images to the store's contents, each taken through the same steps."""
     contents, source = fitted.layout, history.start
-    if contents.host or "zarr" not in source.metadata:
+    if contents.parent_image or "zarr" not in source.metadata:
         return history, fitted
     names = []
     for name in fitted.image.metadata.label_images or ():
@@ -189,13 +189,13 @@ def _with_labels(history: History, fitted: FittedImage) -> tuple[History, Fitted
         names.append(name)
     if names:
         attrs = groups.attributes_at(source.metadata["zarr"]["group"], "labels") or {}
-        contents.groups["labels"] = ome.in_version(attrs, contents.version, labels=names)
+        contents.groups["labels"] = ome.convert_group_attributes(attrs, contents.version, labels=names)
     return history, _holding(fitted._replace(kept={*fitted.kept, "label_images"}), contents)
 
 
-def _followed(source: Raster, name: str, steps: History, image: Part) -> Part:
+def _followed(source: Raster, name: str, steps: History, image: StoreImage) -> StoreImage:
     """Take the label image of this name to the grid that the steps take its image to."""
-    codes, repeated = labels.on_grid_of(source, name)
+    codes, repeated = labels.open_on_image_grid(source, name)
     # The pipeline's own steps hold the image's foreground, which need not be the labels'.
     calls = [
         Call(operation._replace(steps=tuple(pipeline.steps)).for_labels(), pipeline)
@@ -209,4 +209,4 @@ def _followed(source: Raster, name: str, steps: History, image: Part) -> Part:
         while isinstance(plan, BatchPlan):
             repeated.pop(source.axes[plan.axis], None)
             plan = plan.plans[0]
-    return labels.beside(labels.unrepeated(result, repeated), image)
+    return labels.lay_out_like_image(labels.drop_repeats(result, repeated), image)

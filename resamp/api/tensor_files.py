@@ -6,7 +6,7 @@ from pathlib import Path
 from typing import Any
 
 from resamp.core.raster import Raster
-from resamp.formats.files.registry import detect
+from resamp.formats.files.registry import detect_format
 from resamp.formats.files.sources import as_raster, is_path, name_of
 
 
@@ -18,7 +18,7 @@ def holds_tensors(source: Any) -> bool:
         return suffix == ".npz" and zipfile.is_zipfile(source)
     from resamp.graph.files import tensor_files
 
-    return detect(name_of(source)) is None and bool(tensor_files.stored_tensors(Path(source)))
+    return detect_format(name_of(source)) is None and bool(tensor_files.stored_tensors(Path(source)))
 
 
 def stored_tensor(

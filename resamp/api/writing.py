@@ -15,7 +15,7 @@ from resamp.core.plan import path_of
 from resamp.formats import zarr
 from resamp.formats.contract import FittedImage, WriteOptions
 from resamp.formats.files.destination import Destination
-from resamp.formats.files.ledger import Ledger, identity
+from resamp.formats.files.ledger import Ledger, file_identity
 from resamp.formats.io.atomic import atomic_file, check_target
 from resamp.formats.io.folders import local_path
 from resamp.options.files import OutputOptions
@@ -48,7 +48,7 @@ def _write_path(
     overwrite = options.overwrite is not False or dry_run
     read_path = path_of(history.outline().data)
     inputs = [*history.inputs, *filter(None, [read_path])]
-    if host := zarr.host_of(path):  # Its labels are no part of an image that is read meanwhile.
+    if host := zarr.parent_image_of(path):  # Its labels are no part of an image that is read meanwhile.
         inputs = [each for each in inputs if local_path(each) != local_path(host)]
     own = {name: options.given[name] for name in options.given.keys() & WriteOptions._fields}
     own |= {"overwrite": overwrite, "mode": mode, "has_side_files": has_side_files}
@@ -116,7 +116,7 @@ def _pyramid_mode(history: History) -> str:
 def check_model_path(path: str, others: Iterable[str], overwrite: bool) -> None:
     """Refuse a path for the exported model that is one of the job's other files, or is taken."""
     others = list(others)
-    if identity(path) in map(identity, others) or Ledger(others).readers_of(path):
+    if file_identity(path) in map(file_identity, others) or Ledger(others).inputs_using(path):
         raise ResampError(f"`emit_onnx={path!r}` is an input or the output: rename it")
     check_target(path, overwrite)
 

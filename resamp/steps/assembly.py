@@ -12,7 +12,7 @@ from resamp.core.bindings import cached
 from resamp.core.choices import POLICY_BY_FIT
 from resamp.core.errors import ResampError, warn
 from resamp.core.plan import path_of
-from resamp.formats.files.sources import as_further_file, is_path, kept_for_later
+from resamp.formats.files.sources import explain_secondary_input, is_path, snapshot_raster
 from resamp.options.geometry import NONZERO, Spans
 from resamp.options.operations import ClipOptions, ResizeOptions
 from resamp.options.values import AUTO, NONE, FilterModes
@@ -208,8 +208,8 @@ def _first_steps(
         # The box is the same in any orientation. It is found first, where a mask fits the input.
         mask = None
         if crop_to is not NONZERO:
-            with as_further_file(crop_to):
-                mask = kept_for_later(crop_to)
+            with explain_secondary_input(crop_to):
+                mask = snapshot_raster(crop_to)
             files = os.fspath(crop_to) if is_path(crop_to) else "", path_of(mask.data)
         settings = options.margin, options.crop or (), options.nodata, bool(options.set_spacing)
         steps.append(CropToForeground(mask, *settings))

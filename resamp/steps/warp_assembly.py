@@ -14,7 +14,7 @@ from resamp.core.errors import ResampError
 from resamp.core.plan import path_of
 from resamp.core.raster import HasRaster
 from resamp.core.spec import SampleSpec
-from resamp.formats.files.sources import as_further_file, as_raster, is_path
+from resamp.formats.files.sources import explain_secondary_input, as_raster, is_path
 from resamp.options.operations import WarpOptions
 from resamp.options.values import MEAN
 from resamp.pipeline.step import Operation, Step
@@ -60,12 +60,12 @@ def assemble_warp(options: WarpOptions) -> Operation:
             from resamp.transforms.files import read_chain
 
             chain = read_chain(_transforms_of(options))
-            with as_further_file(options.reference):
+            with explain_secondary_input(options.reference):
                 warp = WarpOntoReference(*common, as_raster(options.reference), chain)
         elif method == "theta":
             warp = WarpByTheta(*common, grids.read_theta(options.theta), own_size)
         elif method in ("grid", "flow"):
-            with as_further_file(given := options.given[method]):
+            with explain_secondary_input(given := options.given[method]):
                 warp = WarpByVectors(*common, grids.read_vectors(method, given), method == "flow")
         else:
             stacks = [

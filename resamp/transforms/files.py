@@ -9,8 +9,8 @@ import numpy as np
 
 from resamp.core.errors import ResampError
 from resamp.core.raster import Raster
-from resamp.formats.files.registry import detect, open_image
-from resamp.formats.files.sources import as_further_file, is_path, kept_for_later, name_of
+from resamp.formats.files.registry import detect_format, open_image
+from resamp.formats.files.sources import explain_secondary_input, is_path, snapshot_raster, name_of
 from resamp.formats.io.folders import is_url
 from resamp.formats.io.refusals import translate_read_errors
 from resamp.transforms import fields, foreign, freesurfer, fsl, itk, itk_hdf5, text
@@ -55,7 +55,7 @@ def read_transforms(given: Any) -> list[Transform]:
 
         return simpleitk_transforms.transforms_from_simpleitk(given)
     argument = parse_argument(name := name_of(given))
-    with as_further_file(argument.path):
+    with explain_secondary_input(argument.path):
         transforms = (
             _read_file(argument.path) if is_path(given) else [_read_from_memory(given, name)]
         )
@@ -75,7 +75,7 @@ def read_transforms(given: Any) -> list[Transform]:
 
 def _open_end_image(path: str | None) -> Raster | None:
     """Open the image that in= or ref= names, if any."""
-    with as_further_file(path):
+    with explain_secondary_input(path):
         return open_image(path) if path else None
 
 
@@ -99,7 +99,7 @@ def parse_argument(argument: str) -> TransformArgument:
 
 def _read_from_memory(value: Any, name: str) -> Transform:
     """Interpret an array or an image as FLIRT matrices or as a displacement field."""
-    image = kept_for_later(value)
+    image = snapshot_raster(value)
     if image.dtype.kind not in "iuf":
         raise ResampError(
             f"`transforms` has a {type(value).__name__} that is no matrix and no field: "
@@ -129,7 +129,7 @@ def _read_file(path: str) -> list[Transform]:
         return itk.transforms_from_records(itk.parse_text(whole, path), path)
     if decoded is not None and freesurfer.is_lta(decoded):
         return [freesurfer.parse_lta(decoded, path)]
-    if detect(path) is not None:
+    if detect_format(path) is not None:
         return [fields.field_from_image(open_image(path), path)]
     foreign.refuse_matrix(text.decode(content[: text.MAX_MATRIX_BYTES]) or "", path)
     if decoded is None:

@@ -12,7 +12,7 @@ from resamp.core.regions import Region
 from resamp.formats.common import vectors
 from resamp.formats.common.conversions import with_lps_geometry
 from resamp.formats.files.registry import open_image
-from resamp.formats.files.sources import as_raster, is_path, kept_for_later, name_of
+from resamp.formats.files.sources import as_raster, is_path, snapshot_raster, name_of
 from resamp.plans.points import KernelPoints, Points, as_coordinates, is_coordinates
 from resamp.transforms import foreign, itk, itk_hdf5, text
 from resamp.transforms.vectors import Stored, Vectors
@@ -25,7 +25,7 @@ def read_vectors(keyword: str, source: Any) -> list[Vectors]:
 
     Its shape is (*spatial, d) or (N, *spatial, d).
     """
-    image, name = kept_for_later(source), f"`{keyword}` {name_of(source)}"
+    image, name = snapshot_raster(source), f"`{keyword}` {name_of(source)}"
     if image.scaling != UNSCALED:
         raise ResampError(f"{name} has a slope or an intercept: save it as floats")
     foreign.refuse_field(image, name)

@@ -24,7 +24,7 @@ MAGIC = b"\x89HDF"
 def read_records(path: str) -> list[ItkRecord] | None:
     """Read the file's records, with lazy parameters. Return None for another kind of HDF5 file."""
     with translate_read_errors(path), _open_file(path) as file:
-        hdf5_files.check_reach(path, file, settings.current().trust_paths)
+        hdf5_files.check_external_files(path, file, settings.current().trust_paths)
         if (groups := file.get("TransformGroup")) is None:
             return None
         return [_read_record(groups[str(k)], path) for k in range(len(groups))]

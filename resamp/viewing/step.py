@@ -15,7 +15,7 @@ from resamp.core.grid_changes import GridChange
 from resamp.core.plan import path_of
 from resamp.core.raster import Raster
 from resamp.core.regions import Region
-from resamp.formats.files.sources import as_further_file, is_path, kept_for_later, name_of
+from resamp.formats.files.sources import explain_secondary_input, is_path, snapshot_raster, name_of
 from resamp.options.viewing import ViewOptions
 from resamp.pipeline.pixels import PixelFormat, pixel_format
 from resamp.pipeline.step import Operation, PixelStep, Stage, Step
@@ -36,8 +36,8 @@ def assemble_view(options: ViewOptions) -> Operation:
 
 
 def _open_further(source: Any) -> Raster:
-    with as_further_file(source):
-        image = kept_for_later(source)
+    with explain_secondary_input(source):
+        image = snapshot_raster(source)
     return with_label_guess(image, os.path.abspath(name_of(source))) if is_path(source) else image
 
 

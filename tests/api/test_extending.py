@@ -16,7 +16,7 @@ import resamp
 PAGE = (Path(__file__).parents[2] / "docs" / "extending.md").read_text("utf-8")
 FILTER, FORMAT = re.findall(r"```py\n(.*?)```", PAGE, re.S)
 [RECORD] = re.findall(r"`(Filter\(.*\))`", PAGE)
-[LISTING] = re.findall(r"`(Listing\(.*\))`", PAGE)
+[FORMAT_ENTRY] = re.findall(r"`(FormatEntry\(.*\))`", PAGE)
 
 
 @pytest.fixture
@@ -62,7 +62,7 @@ def test_a_filter(package):
 def add_format(package, source):
     (package / "formats" / "idx.py").write_text(source)
     catalogue = package / "formats" / "files" / "catalogue.py"
-    text = catalogue.read_text("utf-8").replace("    SLICES,\n", f"    {LISTING},\n    SLICES,\n")
+    text = catalogue.read_text("utf-8").replace("    SLICES,\n", f"    {FORMAT_ENTRY},\n    SLICES,\n")
     catalogue.write_text(text, "utf-8")
 
 

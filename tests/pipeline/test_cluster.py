@@ -342,7 +342,7 @@ def test_a_worker_without_the_shared_folder_writes_nothing_of_its_own(tmp_path):
 
 def test_ten_terabytes_are_few_tasks_and_a_small_recipe():
     data = resized(RawFile("in.raw", 0, (5000, 32768, 32768), "u2"), scales=[1.0] * 3)
-    [level] = layout.lay_out(Image(data, "ZYX"), None, None)
+    [level] = layout.plan_levels(Image(data, "ZYX"), None, None)
     assert 10_000 < level.shard_count < 50_000
     recipe = cluster.BlockJob(
         data, level.shard, ShardWriter("out.zarr", level.chunks, level.shard), 4

@@ -80,7 +80,7 @@ def test_the_flag_needs_levels_and_a_format_that_has_them(tmp_path):
 @pytest.mark.filterwarnings("ignore:.*does not carry")
 @pytest.mark.parametrize(("name", "is_raw"), [("a.npy", True), ("a.nii.gz", False)])
 def test_a_raw_input_is_read_again_in_place_of_its_stored_copy(name, is_raw, tmp_path, monkeypatch):
-    monkeypatch.setattr("resamp.formats.zarr.writer._windows", lambda *_: {})
+    monkeypatch.setattr("resamp.formats.zarr.writer._choose_display_windows", lambda *_: {})
     resamp.write(tmp_path / name, x := noise((16, 64, 48)))
     decoded, read = set(), ZarrArray.read
     monkeypatch.setattr(ZarrArray, "read", lambda a, *rest: decoded.add(a.key) or read(a, *rest))

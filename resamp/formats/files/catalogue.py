@@ -9,7 +9,7 @@ from resamp.core.raster import Raster
 from resamp.formats.contract import Format, lazy_function
 
 
-class Listing(NamedTuple):
+class FormatEntry(NamedTuple):
     """A format's row in the catalogue: its module and its suffixes, known without importing it."""
 
     # The module that declares the format, relative to ``resamp.formats``.
@@ -40,44 +40,44 @@ def _import_format(module: str) -> Format:
 
 # The data file of an Analyze or NIfTI pair, whose header is in a .hdr file.
 _IMG_SUFFIXES = (".img", ".img.gz")
-DICOM = Listing("medical.dicom", (".dcm",), (".dcm.gz", ".dicom", ".ima"))
+DICOM = FormatEntry("medical.dicom", (".dcm",), (".dcm.gz", ".dicom", ".ima"))
 # The fallback for an input folder that no other format recognises, and for an output folder whose
 # name has no format's suffix.
-SLICES = Listing("slices", ())
+SLICES = FormatEntry("slices", ())
 # A file is offered first to the formats that its suffix names, and then to all, in this order.
 # Those with a short or a missing signature come after the others. But DICOM comes before TIFF,
 # since its preamble may be a TIFF header.
 CATALOGUE = (
-    Listing("pictures.jpeg", (".jpg", ".jpeg", ".jpe", ".jfif")),
-    Listing("pictures.png", (".png", ".apng")),
-    Listing("pictures.webp", (".webp",)),
-    Listing("pictures.gif", (".gif",)),
-    Listing("pictures.avif", (".avif",)),
-    Listing("pictures.heic", (".heic", ".heif", ".hif")),
-    Listing("pictures.jpeg2000", (".jp2", ".jpf", ".jpx", ".j2k", ".j2c", ".jpc")),
-    Listing("npy", (".npy",)),
-    Listing("medical.analyze", (".hdr",), _IMG_SUFFIXES),
+    FormatEntry("pictures.jpeg", (".jpg", ".jpeg", ".jpe", ".jfif")),
+    FormatEntry("pictures.png", (".png", ".apng")),
+    FormatEntry("pictures.webp", (".webp",)),
+    FormatEntry("pictures.gif", (".gif",)),
+    FormatEntry("pictures.avif", (".avif",)),
+    FormatEntry("pictures.heic", (".heic", ".heif", ".hif")),
+    FormatEntry("pictures.jpeg2000", (".jp2", ".jpf", ".jpx", ".j2k", ".j2c", ".jpc")),
+    FormatEntry("npy", (".npy",)),
+    FormatEntry("medical.analyze", (".hdr",), _IMG_SUFFIXES),
     DICOM,
-    Listing("tiff", (".tif", ".tiff", ".ome.tif", ".ome.tiff", ".btf", ".ome.btf"), (
+    FormatEntry("tiff", (".tif", ".tiff", ".ome.tif", ".ome.tiff", ".btf", ".ome.btf"), (
         ".svs", ".ndpi", ".scn", ".bif", ".qptiff", ".lsm", ".stk", ".tf8",
     )),
-    Listing("medical.nifti", (".nii.gz", ".nii"), (".hdr", *_IMG_SUFFIXES)),
-    Listing("medical.nrrd", (".nrrd", ".seg.nrrd", ".nhdr")),
-    Listing("medical.metaimage", (".mha", ".mhd")),
-    Listing("microscopy.czi", (".czi",)),
-    Listing("microscopy.hdf5", (".h5", ".hdf5")),
-    Listing("microscopy.imaris", (".ims",)),
-    Listing("microscopy.lif", (".lif",)),
-    Listing("microscopy.nd2", (".nd2",)),
-    Listing("pictures.jxl", (".jxl",)),
-    Listing("pictures.bmp", (".bmp",)),
-    Listing("pictures.pfm", (".pfm",)),
-    Listing("pictures.pnm", (".pnm", ".pbm", ".pgm", ".ppm", ".pam")),
-    Listing("medical.mgh", (".mgz", ".mgh", ".mgh.gz")),
-    Listing("microscopy.mrc", (
+    FormatEntry("medical.nifti", (".nii.gz", ".nii"), (".hdr", *_IMG_SUFFIXES)),
+    FormatEntry("medical.nrrd", (".nrrd", ".seg.nrrd", ".nhdr")),
+    FormatEntry("medical.metaimage", (".mha", ".mhd")),
+    FormatEntry("microscopy.czi", (".czi",)),
+    FormatEntry("microscopy.hdf5", (".h5", ".hdf5")),
+    FormatEntry("microscopy.imaris", (".ims",)),
+    FormatEntry("microscopy.lif", (".lif",)),
+    FormatEntry("microscopy.nd2", (".nd2",)),
+    FormatEntry("pictures.jxl", (".jxl",)),
+    FormatEntry("pictures.bmp", (".bmp",)),
+    FormatEntry("pictures.pfm", (".pfm",)),
+    FormatEntry("pictures.pnm", (".pnm", ".pbm", ".pgm", ".ppm", ".pam")),
+    FormatEntry("medical.mgh", (".mgz", ".mgh", ".mgh.gz")),
+    FormatEntry("microscopy.mrc", (
         ".mrc", ".map", ".mrcs", ".ccp4", ".st", ".ali", ".rec", ".mrc.gz", ".map.gz", ".mrcs.gz",
     )),
-    Listing("zarr", (".ome.zarr", ".zarr")),
+    FormatEntry("zarr", (".ome.zarr", ".zarr")),
     SLICES,
 )  # fmt: skip
 # The module in ``resamp.formats.libraries`` that converts another library's images, by that
@@ -98,8 +98,8 @@ def converter_for(value: object) -> Callable[[Any], Raster] | None:
     return None
 
 
-def _index_by_suffix() -> dict[str, list[Listing]]:
-    by_suffix: dict[str, list[Listing]] = {}
+def _index_by_suffix() -> dict[str, list[FormatEntry]]:
+    by_suffix: dict[str, list[FormatEntry]] = {}
     for entry in CATALOGUE:
         for suffix in entry.all_suffixes:
             by_suffix.setdefault(suffix, []).append(entry)
@@ -109,7 +109,7 @@ def _index_by_suffix() -> dict[str, list[Listing]]:
 _BY_SUFFIX = _index_by_suffix()
 
 
-def match_suffix(name: str) -> tuple[str, list[Listing]]:
+def match_suffix(name: str) -> tuple[str, list[FormatEntry]]:
     """Return a name's longest known suffix, in lower case, and the formats that have it.
 
     "a.ome.tif" matches ".ome.tif", not ".tif". An unknown suffix gives ("", []).

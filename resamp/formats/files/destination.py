@@ -16,7 +16,7 @@ from resamp.formats.contract import FittedImage, WriteOptions, Writer
 from resamp.formats.fields.losses import loss_warning
 from resamp.formats.fields.private_fields import without_private
 from resamp.formats.fields.side_files import side_files_of
-from resamp.formats.files.ledger import Ledger, identity, shared_ledger
+from resamp.formats.files.ledger import Ledger, file_identity, shared_ledger
 from resamp.formats.files.registry import files_of, format_for, writable_suffixes
 from resamp.formats.io import file_sets
 from resamp.formats.io.atomic import check_name, check_target
@@ -85,7 +85,7 @@ class Destination:
     def claim(self, path: str, output: str) -> None:
         """Reserve a file for an output. Refuse one that an input or another output has."""
         if owners := self._inputs_using(path):
-            part = "" if identity(path) == identity(owners[0]) else "a part of "
+            part = "" if file_identity(path) == file_identity(owners[0]) else "a part of "
             raise ResampError(
                 f"the output {path} would replace {part}the input {owners[0]}: choose another name"
             )
@@ -95,11 +95,11 @@ class Destination:
         """List the inputs that this file is a part of, except one that is rewritten in place."""
         if not os.access(path, os.F_OK):
             return []
-        owners = [owner for ledger in self._ledgers for owner in ledger.readers_of(path)]
+        owners = [owner for ledger in self._ledgers for owner in ledger.inputs_using(path)]
         if not owners or self._original is None:
             return owners
-        replaced = set(map(identity, files_of(self._original)))
-        return [owner for owner in owners if identity(owner) not in replaced]
+        replaced = set(map(file_identity, files_of(self._original)))
+        return [owner for owner in owners if file_identity(owner) not in replaced]
 
     def fit(self, image: Raster) -> FittedImage:
         """Adapt an image to the format, and reserve its data file and side files.
@@ -134,7 +134,7 @@ class Destination:
     def _claim_data_file(self, path: str) -> None:
         """Reserve the data file of a detached header, unless another header names it."""
         header = self.options.path
-        if identity(path) == identity(header):
+        if file_identity(path) == file_identity(header):
             raise ResampError(f"{path} and {header} are one file: choose another name")
         self.claim(path, header)
         check_target(path, self.options.overwrite)
@@ -199,7 +199,7 @@ class Destination:
 
 def is_same_entry(source: str, out: str) -> bool:
     """Whether the output names the input itself. A link to it under another name does not."""
-    if not os.path.isfile(out) or identity(source) != identity(out):
+    if not os.path.isfile(out) or file_identity(source) != file_identity(out):
         return False
     return not os.path.islink(out) or os.lstat(out).st_ino == os.lstat(source).st_ino
 
@@ -210,16 +210,16 @@ def _find_other_header(data_file: str, header: str) -> str | None:
     If the header that is being replaced names it too, only headers of the same stem are read. In a
     folder of pairs, reading all of them for each output would take quadratic time.
     """
-    wanted, folder = identity(data_file), os.path.dirname(header)
-    if wanted in map(identity, files_of(header)):
+    wanted, folder = file_identity(data_file), os.path.dirname(header)
+    if wanted in map(file_identity, files_of(header)):
         others = [os.path.splitext(header)[0] + suffix for suffix in _HEADER_SUFFIXES]
     else:
         names = (
             name for name in os.listdir(folder or ".") if name.lower().endswith(_HEADER_SUFFIXES)
         )
         others = [os.path.join(folder, name) for name in names]
-    others = [other for other in others if identity(other) != identity(header)]
-    return next((other for other in others if wanted in map(identity, files_of(other)[1:])), None)
+    others = [other for other in others if file_identity(other) != file_identity(header)]
+    return next((other for other in others if wanted in map(file_identity, files_of(other)[1:])), None)
 
 
 def _drop_mismatched_profile(fitted: FittedImage) -> FittedImage:

@@ -12,7 +12,7 @@ from resamp.formats.files.registry import files_of
 from resamp.formats.io.folders import follow_link
 
 
-def identity(path: str) -> object:
+def file_identity(path: str) -> object:
     """Return a key that is equal for all names of one file.
 
     Symbolic links, letter case and mounts give a file several names. Hard links count as different
@@ -52,12 +52,12 @@ class Ledger:
         inputs_by_file: dict[object, list[str]] = {}
         for source in self._inputs:
             for path in filter(os.path.isfile, files_of(source)):
-                inputs_by_file.setdefault(identity(path), []).append(source)
+                inputs_by_file.setdefault(file_identity(path), []).append(source)
         return inputs_by_file
 
-    def readers_of(self, path: str) -> list[str]:
+    def inputs_using(self, path: str) -> list[str]:
         """List the inputs of which this file is a part."""
-        return self._inputs_by_file.get(identity(path), []) if os.path.isfile(path) else []
+        return self._inputs_by_file.get(file_identity(path), []) if os.path.isfile(path) else []
 
     def claim(self, path: str, output: str) -> None:
         """Reserve a file for this output, or raise an error if another output has it."""
@@ -71,7 +71,7 @@ shared_ledger = _shared.get
 
 
 @contextmanager
-def sharing(ledger: Ledger) -> Iterator[None]:
+def share_ledger(ledger: Ledger) -> Iterator[None]:
     """Make every write inside the block check this ledger as well as its own."""
     token = _shared.set(ledger)
     try:

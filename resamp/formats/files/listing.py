@@ -51,12 +51,12 @@ def _parse_path_line(line: str) -> str:
 
 def find_inputs(
     sources: Sequence[Any], out_dir: str, recursive: bool, read_options: Mapping[str, Any]
-) -> trees.Tree:
+) -> trees.FoundImages:
     """Make an entry for each image of a batch, with all the keywords that open it."""
     if not all(map(is_path, sources)):
         raise ResampError("`out_dir` names each output after its input: give files, not a stream")
     names, series = list(map(name_of, sources)), read_options.get("series")
-    found, are_several = trees.Tree([], []), len(set(names)) > 1
+    found, are_several = trees.FoundImages([], []), len(set(names)) > 1
     for name in names:
         if not (recursive and trees.is_searchable_folder(name)):
             found.images.append(trees.entry_for(name))
@@ -69,33 +69,33 @@ def find_inputs(
         found.images.extend(tree.images)
         found.passed_over.extend(tree.passed_over)
     shared = {key: value for key, value in read_options.items() if (key, value) != ("series", ALL)}
-    entries = [each._replace(reading=shared | dict(each.reading)) for each in found.images]
+    entries = [each._replace(read_options=shared | dict(each.read_options)) for each in found.images]
     if series == ALL:
         entries = [one for each in entries for one in _split_series(each)]
     return found._replace(images=entries)
 
 
-def _split_series(entry: trees.Entry) -> list[trees.Entry]:
+def _split_series(entry: trees.BatchEntry) -> list[trees.BatchEntry]:
     """Make an entry for each series of an input.
 
     An input that cannot be opened stays one entry, so that it fails when its turn comes.
     """
     try:
         with suppress_warnings():
-            open_source(entry.path, **entry.reading)
+            open_source(entry.path, **entry.read_options)
     except SeveralSeries as several:
-        options_by_series = ({**entry.reading, "series": key} for key in several.keys)
-        return [entry._replace(reading=each, is_one_of_several=True) for each in options_by_series]
+        options_by_series = ({**entry.read_options, "series": key} for key in several.keys)
+        return [entry._replace(read_options=each, is_one_of_several=True) for each in options_by_series]
     except ResampError:
         pass
     return [entry]
 
 
-def read_description(entry: trees.Entry) -> str:
+def read_description(entry: trees.BatchEntry) -> str:
     """Read a DICOM series' description, or a scene's name, with any patient's name removed.
 
     The name of a stage position counts as a scene's.
     """
     with suppress_warnings():
-        metadata = open_source(entry.path, **entry.reading).metadata
+        metadata = open_source(entry.path, **entry.read_options).metadata
     return redact_patient(metadata.series_description or metadata.name or "", metadata)

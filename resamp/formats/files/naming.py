@@ -9,7 +9,7 @@ from typing import Any
 from resamp.core.errors import ResampError
 from resamp.formats.files.registry import has_image_suffix
 from resamp.formats.files.sources import is_path
-from resamp.formats.files.trees import Entry
+from resamp.formats.files.trees import BatchEntry
 from resamp.formats.io.folders import is_url
 
 _PATH_PLACEHOLDER = re.compile(r"\{(dir|parent|stem|series)\}")
@@ -21,7 +21,7 @@ _DEVICE_NAME = re.compile(r"(?i)con|prn|aux|nul|(com|lpt)\d")
 _MAX_CHARACTERS = 48
 
 
-def _placeholder_values(entry: Entry) -> dict[str, Any]:
+def _placeholder_values(entry: BatchEntry) -> dict[str, Any]:
     """Return the value of each placeholder except {description}, which needs the file opened."""
     if is_url(entry.path):
         folder = entry.path.rstrip("/").rpartition("/")[0]
@@ -31,7 +31,7 @@ def _placeholder_values(entry: Entry) -> dict[str, Any]:
         parent = os.path.basename(folder)
         if os.path.basename(given_path := entry.path.rstrip("/" + os.sep)) not in (".", ".."):
             folder = os.path.dirname(given_path) or os.curdir
-    series = sanitise_name(str(entry.reading.get("series") or 0))
+    series = sanitise_name(str(entry.read_options.get("series") or 0))
     number = int(series) if series.isdecimal() else series
     return {"dir": folder, "parent": parent, "stem": entry.stem, "series": number}
 
@@ -45,7 +45,7 @@ def has_placeholders(value: Any) -> bool:
     return is_path(value) and bool(_PATH_PLACEHOLDER.search(os.fsdecode(value)))
 
 
-def fill_placeholders(value: Any, entry: Entry) -> Any:
+def fill_placeholders(value: Any, entry: BatchEntry) -> Any:
     """Fill in a path, or each path in a list or a mapping. Any other value stays as it is."""
     if not has_placeholders(value):
         return value
@@ -91,7 +91,7 @@ class NameTemplate:
                 f"`name={text!r}` ends in a suffix: drop that, and give it to `format`"
             )
 
-    def name_for(self, entry: Entry, describe: Callable[[Entry], str]) -> str:
+    def name_for(self, entry: BatchEntry, describe: Callable[[BatchEntry], str]) -> str:
         """Fill in the template for one input.
 
         ``describe`` reads the input's description. It is called only if the template needs that.
@@ -111,7 +111,7 @@ def _stays_inside(name: str) -> bool:
     return not os.path.splitdrive(name)[0] and all(part.strip(". ") for part in parts)
 
 
-def default_name(entry: Entry) -> str:
+def default_name(entry: BatchEntry) -> str:
     """Return the input's own stem, followed by its series if that is one of several."""
     return (
         f"{entry.stem}_{_placeholder_values(entry)['series']}"

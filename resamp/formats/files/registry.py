@@ -12,7 +12,7 @@ from resamp.core.raster import Raster
 from resamp.formats.common.layout import with_layout
 from resamp.formats.contract import Format, ReadOptions, Writer
 from resamp.formats.fields.side_files import side_files_of
-from resamp.formats.files.catalogue import CATALOGUE, DICOM, SLICES, Listing, match_suffix
+from resamp.formats.files.catalogue import CATALOGUE, DICOM, SLICES, FormatEntry, match_suffix
 from resamp.formats.io import file_sets
 from resamp.formats.io.folders import is_url
 from resamp.formats.io.memory_files import MemoryFile
@@ -86,14 +86,14 @@ def writable_suffixes(option: str) -> list[str]:
     )
 
 
-def picture_format(file: MemoryFile) -> Listing | None:
+def picture_format(file: MemoryFile) -> FormatEntry | None:
     """Return the catalogue's row for a picture in memory, or None for any other content."""
     head = file.content[:_HEAD_BYTES]
     pictures = (entry for entry in CATALOGUE if entry.is_picture)
     return next((each for each in pictures if each.load().recognises(file, head)), None)
 
 
-def find_format_entry(path: str) -> Listing | None:
+def find_format_entry(path: str) -> FormatEntry | None:
     """Find an input's row in the catalogue by its content. Return None for an unknown file.
 
     A folder or a URL that no format recognises is taken for a folder of slices.
@@ -113,7 +113,7 @@ def find_format_entry(path: str) -> Listing | None:
     return None if head else SLICES
 
 
-def detect(path: str) -> Format | None:
+def detect_format(path: str) -> Format | None:
     """Detect an input's format by its content. Return None if it is unknown."""
     entry = find_format_entry(path)
     return entry.load() if entry else None
@@ -126,7 +126,7 @@ def files_of(path: str) -> list[str]:
     """
     paths = [path]
     with suppress(ResampError), translate_read_errors(path):
-        if os.path.isfile(path) and (found := detect(path)):
+        if os.path.isfile(path) and (found := detect_format(path)):
             if side_files := side_files_of(found.name):
                 paths += side_files.find_existing(path)
             if found.data_files:
@@ -144,7 +144,7 @@ def _unknown_format_error(path: str) -> ResampError:
     return ResampError(f"{path} is {what}: export it as TIFF, PNG or NIfTI")
 
 
-def picked_level(image: Raster, level: int | str | None, path: str) -> Raster:
+def select_level(image: Raster, level: int | str | None, path: str) -> Raster:
     """Return the image at this level of its stored pyramid. None and 0 mean the full size."""
     if level is None:
         return image
@@ -170,7 +170,7 @@ def open_image(
 
 
 def open_as(
-    entry: Listing, path: str, options: ReadOptions, layout: str | None, level: int | str | None
+    entry: FormatEntry, path: str, options: ReadOptions, layout: str | None, level: int | str | None
 ) -> Raster:
     """Open a path in a known format, and apply its side files, ``level`` and ``layout``."""
     found = entry.load()
@@ -183,7 +183,7 @@ def open_as(
         image.metadata["format"] = found.name
         if not isinstance(path, MemoryFile) and (side_files := side_files_of(found.name)):
             image = side_files.attach_metadata(image, path)
-        image = as_colours(picked_level(image, level, path))
+        image = as_colours(select_level(image, level, path))
     if (layout_problem := image.metadata.pop("needs_layout", None)) and layout is None:
         raise ResampError(layout_problem)
     if layout is None:

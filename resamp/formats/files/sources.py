@@ -155,7 +155,7 @@ def _check_given_axes(axes: str, shape: tuple[int, ...]) -> None:
 
 
 @contextmanager
-def as_further_file(source: Any) -> Iterator[None]:
+def explain_secondary_input(source: Any) -> Iterator[None]:
     """Add advice to an error from opening a secondary input, such as a reference or a field.
 
     `series` and `layout` apply only to a job's main input. So an error that suggests one of them
@@ -172,7 +172,7 @@ def as_further_file(source: Any) -> Iterator[None]:
         raise
 
 
-def kept_for_later(value: Any) -> Raster:
+def snapshot_raster(value: Any) -> Raster:
     """As ``as_raster``, but copy a writeable array, for a lazy result that reads it later.
 
     The result must not change when the caller reuses the array. One that is read-only or mapped

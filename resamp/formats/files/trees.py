@@ -9,7 +9,7 @@ from typing import Any, NamedTuple
 
 from resamp.core.errors import ResampError
 from resamp.formats.files.registry import (
-    detect,
+    detect_format,
     files_of,
     find_format_entry,
     has_image_suffix,
@@ -20,7 +20,7 @@ from resamp.formats.io.folders import UNFINISHED_SUFFIX, is_url
 from resamp.formats.io.refusals import translate_read_errors
 
 
-class Entry(NamedTuple):
+class BatchEntry(NamedTuple):
     """One image of a batch."""
 
     path: str
@@ -29,26 +29,26 @@ class Entry(NamedTuple):
     suffix: str
     folder: str = ""
     # The keywords that open the image.
-    reading: Mapping[str, Any] = {}
+    read_options: Mapping[str, Any] = {}
     # Whether the batch has other series of the same file or folder.
     is_one_of_several: bool = False
 
     @property
     def name(self) -> str:
         """What reports call the image: its path, and its series if that is one of several."""
-        series = f" (series {self.reading['series']})" if self.is_one_of_several else ""
+        series = f" (series {self.read_options['series']})" if self.is_one_of_several else ""
         return self.path + series
 
 
-class Tree(NamedTuple):
+class FoundImages(NamedTuple):
     """The images that a search has found, and the files that it has passed over."""
 
-    images: list[Entry]
+    images: list[BatchEntry]
     # The files that are neither an image nor a part of one.
     passed_over: list[str]
 
 
-def entry_for(path: str, folder: str = "") -> Entry:
+def entry_for(path: str, folder: str = "") -> BatchEntry:
     """Make the entry for a file or a folder that is one image.
 
     A file that is recognised only by its content keeps its whole name as the stem, and gets its
@@ -57,12 +57,12 @@ def entry_for(path: str, folder: str = "") -> Entry:
     name = os.path.basename(path.rstrip("/") if is_url(path) else os.path.abspath(path))
     stem, suffix = split_suffix(name)
     if os.path.isdir(path) and not suffix.lower().endswith(".zarr"):
-        return Entry(path, name, os.sep, folder)  # Its output is a folder of slices.
+        return BatchEntry(path, name, os.sep, folder)  # Its output is a folder of slices.
     if not has_image_suffix(name):
         with suppress(ResampError):
             if (found := find_format_entry(path)) and found.suffixes:
-                return Entry(path, name, found.suffixes[0], folder)
-    return Entry(path, stem, suffix, folder)
+                return BatchEntry(path, name, found.suffixes[0], folder)
+    return BatchEntry(path, stem, suffix, folder)
 
 
 def is_searchable_folder(path: str) -> bool:
@@ -75,14 +75,14 @@ def is_searchable_folder(path: str) -> bool:
 
 def find_images_under(
     root: str, excluded_folder: str, out_prefix: str, splits_series: bool
-) -> Tree:
+) -> FoundImages:
     """Find all images under a folder, in order of their names.
 
     Hidden names and ``excluded_folder`` are skipped. The outputs' folders mirror the tree, below
     ``out_prefix``. Without ``splits_series``, a folder with several series is one entry, for a
     caller who picks one of them.
     """
-    tree = Tree([], [])
+    tree = FoundImages([], [])
 
     def walk(
         folder: str, out_folder: str, parent_out_folder: str, ancestors: tuple[str, ...]
@@ -124,7 +124,7 @@ def _series_entries(
     fills_folder: bool,
     out_folder: str,
     parent_out_folder: str,
-) -> Iterator[Entry]:
+) -> Iterator[BatchEntry]:
     """Yield an entry for each series among a folder's loose files.
 
     A series is named after its folder, unless it is a single file among other things: then it is
@@ -138,13 +138,13 @@ def _series_entries(
         elif len(series) > 1:
             read_options = {"is_shallow": True, "series": number}
             yield folder_entry._replace(
-                folder=parent_out_folder, reading=read_options, is_one_of_several=True
+                folder=parent_out_folder, read_options=read_options, is_one_of_several=True
             )
         else:
-            yield folder_entry._replace(folder=parent_out_folder, reading={"is_shallow": True})
+            yield folder_entry._replace(folder=parent_out_folder, read_options={"is_shallow": True})
 
 
-def _add_files(tree: Tree, files: list[str], out_folder: str) -> None:
+def _add_files(tree: FoundImages, files: list[str], out_folder: str) -> None:
     """Add each file to the tree, as an image or as passed over.
 
     A file counts as an image by its suffix or, unless it is a part of another image, by its
@@ -164,7 +164,7 @@ def _add_files(tree: Tree, files: list[str], out_folder: str) -> None:
 
 def _is_image(path: str) -> bool:
     with suppress(ResampError):
-        return detect(path) is not None
+        return detect_format(path) is not None
     return False
 
 

@@ -67,7 +67,7 @@ def _value_type(dataset: h5py.Dataset) -> np.dtype[Any]:
 
 def open_image(path: str, options: ReadOptions) -> Raster:
     with hdf5_files.open_file(path) as file:
-        hdf5_files.check_reach(path, file, options.trust_paths)
+        hdf5_files.check_external_files(path, file, options.trust_paths)
         if imaris.FIRST_VOLUME_PATH in file:
             return imaris.open_image(path, options)
         if "minc-2.0" in file:  # Its values need a scale for each slice.

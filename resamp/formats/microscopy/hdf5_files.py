@@ -30,7 +30,7 @@ def attribute_text(node: h5py.HLObject, attribute: str) -> str:
     return decode_text(b"".join(p if isinstance(p, bytes) else str(p).encode() for p in parts))
 
 
-def check_reach(path: str, file: h5py.File, trust_paths: bool) -> None:
+def check_external_files(path: str, file: h5py.File, trust_paths: bool) -> None:
     """Refuse a file whose links, external storage or virtual datasets lead out of its folder.
 
     The files that they lead to are checked too. No link is followed unchecked.

@@ -54,7 +54,7 @@ class _LevelArray(instruments.PlaneArray):
 
 def open_image(path: str, options: ReadOptions) -> Raster:
     with hdf5_files.open_file(path, "Imaris") as file:
-        hdf5_files.check_reach(path, file, options.trust_paths)
+        hdf5_files.check_external_files(path, file, options.trust_paths)
         if FIRST_VOLUME_PATH not in file:
             raise ResampError(f"{path} is HDF5, but no Imaris image: name it .h5")
         numbers = itertools.takewhile(

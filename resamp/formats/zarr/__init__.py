@@ -11,7 +11,7 @@ def _recognises(path: str, head: bytes) -> bool:
     return not head and (is_marked or is_url(path) or path.rstrip("/").lower().endswith(".zarr"))
 
 
-def host_of(path: str) -> str | None:
+def parent_image_of(path: str) -> str | None:
     """For an output path IMAGE/labels/NAME, return IMAGE. For any other, return None.
 
     IMAGE must be a Zarr store. A NAME that ends in .zarr is a store of its own.
@@ -34,7 +34,7 @@ FORMAT = Format(
         ),
         check_folder=lazy_function(__name__, "staging.check_folder"),
         save_folder=lazy_function(__name__, "writer.save_folder"),
-        claims=lambda path: host_of(path) is not None,
+        claims=lambda path: parent_image_of(path) is not None,
     ),
     has_series=True,
 )

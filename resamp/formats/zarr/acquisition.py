@@ -11,7 +11,7 @@ from resamp.formats.zarr.collection import ImageSet
 _LAYOUT_VERSION = 3
 
 
-class Acquisition(ImageSet):
+class FileSeriesSet(ImageSet):
     """The series of one file or folder. They get the paths 0, 1, 2 and so on, in its order."""
 
     def __init__(self, location: str, series: Mapping[int | str, Raster]) -> None:
@@ -20,7 +20,7 @@ class Acquisition(ImageSet):
         self._series = {str(number): pair for number, pair in enumerate(series.items())}
         self.images = dict.fromkeys(self._series, "")
 
-    def place(self, path: str) -> str:
+    def display_name(self, path: str) -> str:
         return f"{self.location} (series {self._series[path][0]})"
 
     def open(self, path: str, **read_options: Any) -> Raster:
@@ -38,7 +38,7 @@ class Acquisition(ImageSet):
     def ome_xml(self, pairs: Mapping[str, tuple[Raster, Raster]]) -> tuple[bytes, list[str]]:
         return series_xml.create_document([new for _, new in pairs.values()]), []
 
-    def refusal(self) -> ResampError:
+    def several_images_error(self) -> ResampError:
         return ResampError(
             f"{self.location} holds {len(self.images)} series: write them to .ome.zarr, or to a "
             "file each with `out_dir`, or pick one with `series=N`"

@@ -26,7 +26,7 @@ ALL_CHUNKS_STORED = {"resamp": {"every_chunk_stored": True}}
 
 # zarr holds all of a request's chunks at once, stored and decoded, so requests are kept small.
 MAX_REQUEST_BYTES = 8 * MIB
-REQUEST_CHUNKS = 1024
+MAX_REQUEST_CHUNKS = 1024
 # How many copies of a chunk each thread of the direct reader holds: as it is stored, decoded, and
 # a third that the heap may keep.
 _DIRECT_CHUNK_COPIES = 3
@@ -146,7 +146,7 @@ class ZarrArray(LazyArray):
         """Our own faster reader, for a local array with common codecs. Otherwise None."""
         if is_url(self.path) or not self.shape:
             return None
-        return DirectReader.of(f"{self.path}/{self.key}", self._open_array())
+        return DirectReader.for_array(f"{self.path}/{self.key}", self._open_array())
 
     def _threads(self) -> int:
         """Count the direct reader's threads. Large chunks bring that down to as few as two."""
@@ -169,7 +169,7 @@ class ZarrArray(LazyArray):
         """Split a region, only between chunks, into requests that are small enough for zarr."""
         spans = list(zip(region, self.chunks, strict=True))
         touched = [-(-part.stop // n) - part.start // n for part, n in spans]
-        max_chunks = min(MAX_REQUEST_BYTES // self._chunk_bytes, REQUEST_CHUNKS)
+        max_chunks = min(MAX_REQUEST_BYTES // self._chunk_bytes, MAX_REQUEST_CHUNKS)
         cuts = [
             [
                 slice(max(low, part.start), min(low + count * n, part.stop))

@@ -34,7 +34,7 @@ class ImageSet:
     shares_statistics = False
 
     @abstractmethod
-    def place(self, path: str) -> str:
+    def display_name(self, path: str) -> str:
         """Return what a message calls the image at this path."""
 
     @abstractmethod
@@ -53,21 +53,21 @@ class ImageSet:
         """
 
     @abstractmethod
-    def refusal(self) -> ResampError:
+    def several_images_error(self) -> ResampError:
         """Make the error for a caller who takes the set for one image."""
 
-    def omissions(self) -> list[str]:
+    def omission_notes(self) -> list[str]:
         """List notes on what the new store will lack."""
         return []
 
-    def as_one_image(self, read_options: Mapping[str, Any]) -> Raster:
+    def as_placeholder(self, read_options: Mapping[str, Any]) -> Raster:
         """Return a placeholder for all the images, with the first one's shape and metadata."""
         first = self.open(next(iter(self.images)), **read_options)
-        data = AllImages(self, read_options, first)
+        data = ImageSetPlaceholder(self, read_options, first)
         return replace(first, data=data).with_metadata(several_images=True)
 
 
-class Collection(ImageSet):
+class StoreImageSet(ImageSet):
     """The images of an existing Zarr store."""
 
     shares_statistics = True
@@ -90,7 +90,7 @@ class Collection(ImageSet):
             self.images[path] = str(multiscales[0].get("name") or "")
         else:
             self.groups[path] = attrs
-            for name in groups.member_paths(self.place(path), attrs):
+            for name in groups.member_paths(self.display_name(path), attrs):
                 member_path = f"{path}/{name}".lstrip("/")
                 if (parent_path := member_path.rpartition("/")[0]) not in self.groups:
                     self.groups[parent_path] = (
@@ -98,12 +98,12 @@ class Collection(ImageSet):
                     )
                 self._visit(member_path, groups.attributes_at(self.location, member_path))
 
-    def place(self, path: str) -> str:
+    def display_name(self, path: str) -> str:
         """Return the image's own location, which is also what a message calls it."""
         return stores.join_location(self.location, path) if path else self.location
 
     def open(self, path: str, **read_options: Any) -> Raster:
-        return open_source(self.place(path), series=0, **read_options)
+        return open_source(self.display_name(path), series=0, **read_options)
 
     @cached_property
     def xml(self) -> bytes | None:
@@ -136,7 +136,7 @@ class Collection(ImageSet):
             return b"", []
         return series_xml.update_document(self.xml, [pairs[path] for path in self.xml_order])
 
-    def omissions(self) -> list[str]:
+    def omission_notes(self) -> list[str]:
         notes = []
         if names := self._unlisted_nodes():
             notes.append(f"it does not carry the store's {format_names(names)}")
@@ -151,11 +151,11 @@ class Collection(ImageSet):
             f"{group}/{name}".lstrip("/")
             for group in self.groups
             for name in groups.unlisted_nodes(
-                self.place(group), (p[len(group) :] for p in paths if p.startswith(group))
+                self.display_name(group), (p[len(group) :] for p in paths if p.startswith(group))
             )
         ]
 
-    def refusal(self) -> ResampError:
+    def several_images_error(self) -> ResampError:
         return ResampError(
             f"{self.location} holds {len(self.images)} images ({format_names(list(self.images))}): "
             "pick one with `series`, or write them all to .ome.zarr"
@@ -171,8 +171,8 @@ def format_names(names: list[str]) -> str:
 class SeveralImages(SeveralSeries):
     """The error for a store with several images, when none of them was chosen."""
 
-    def __init__(self, collection: Collection) -> None:
-        super().__init__(str(collection.refusal()))
+    def __init__(self, collection: StoreImageSet) -> None:
+        super().__init__(str(collection.several_images_error()))
         self.collection, self.keys = collection, list(collection.images)
 
     def __reduce__(self) -> tuple[Any, ...]:
@@ -194,17 +194,17 @@ class SeveralImages(SeveralSeries):
         ]
 
     def open_as_whole(self, read_options: Mapping[str, Any]) -> Raster:
-        return self.collection.as_one_image(read_options)
+        return self.collection.as_placeholder(read_options)
 
 
-class AllImages(LazyArray):
+class ImageSetPlaceholder(LazyArray):
     """A placeholder for all images of a set, in the first one's shape. It cannot be read."""
 
     def __init__(
         self, collection: ImageSet, read_options: Mapping[str, Any], first: Raster
     ) -> None:
-        self.collection, self.reading = collection, read_options
+        self.collection, self.read_options = collection, read_options
         self.shape, self.dtype, self.path = first.shape, first.dtype, collection.location
 
     def read(self, region: Region) -> Array:
-        raise self.collection.refusal()
+        raise self.collection.several_images_error()

@@ -71,7 +71,7 @@ class DirectReader:
         self.index_is_last = True
 
     @classmethod
-    def of(cls, folder: str, array: Any) -> DirectReader | None:
+    def for_array(cls, folder: str, array: Any) -> DirectReader | None:
         """Make a reader for this array, or return None if its layout is not a common one."""
         metadata = array.metadata
         if metadata.zarr_format == 2:

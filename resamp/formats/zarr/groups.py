@@ -19,7 +19,7 @@ if TYPE_CHECKING:
 
 
 @contextmanager
-def explained(path: str) -> Iterator[None]:
+def translate_errors(path: str) -> Iterator[None]:
     """Turn whatever zarr, or faulty metadata, raise inside the block into a one-line error."""
     try:
         yield

@@ -21,7 +21,7 @@ from resamp.formats.contract import ReadOptions, WriteOptions
 from resamp.formats.io.atomic import lock_file
 from resamp.formats.zarr import groups, ome, reader, stores
 from resamp.formats.zarr.array import import_zarr
-from resamp.formats.zarr.layout import Part, plan_levels_on_grids
+from resamp.formats.zarr.layout import StoreImage, plan_levels_on_grids
 from resamp.options.sides import AxisValues
 from resamp.pipeline import palettes
 from resamp.plans import views
@@ -33,7 +33,7 @@ _GRID_KEYS = ("time_step", "time_origin", "time_unit", "unknown_spacing")
 _ROUNDING_OFFSET = 0.500001
 
 
-def on_grid_of(image: Raster, name: str) -> tuple[Raster, dict[str, int]]:
+def open_on_image_grid(image: Raster, name: str) -> tuple[Raster, dict[str, int]]:
     """Open a label image of a freshly opened image, in exactly that image's shape and geometry.
 
     Labels that have no time or channel axis, or one of length 1, are repeated along it. The second
@@ -71,7 +71,7 @@ def on_grid_of(image: Raster, name: str) -> tuple[Raster, dict[str, int]]:
     return _with_geometry_of(image, label), repeated
 
 
-def unrepeated(label: Raster, repeated: Mapping[str, int]) -> Raster:
+def drop_repeats(label: Raster, repeated: Mapping[str, int]) -> Raster:
     """Undo the repetition of ``open_on_image_grid``, given its record of the repeated axes."""
     index_tables = [np.arange(1 if axis in repeated else n) for axis, n in label.lengths.items()]
     kept = "".join(axis for axis in label.axes if repeated.get(axis, 1))
@@ -110,7 +110,7 @@ def _with_geometry_of(image: Raster, label: Raster) -> Raster:
     return Raster(label.data, label.axes, image.geometry, metadata | {"labels": True})
 
 
-def beside(label: Raster, image: Part) -> Part:
+def lay_out_like_image(label: Raster, image: StoreImage) -> StoreImage:
     """Lay out a label image that went through its image's steps, with that image's levels."""
     axes = image.image.axes.replace("S", "C")
     label = arrange_axes(label, axes, squeeze=True)
@@ -125,7 +125,7 @@ def beside(label: Raster, image: Part) -> Part:
         for level in image.levels
     ]
     levels = plan_levels_on_grids(label, grids, AxisValues(listed=on_label_axes(image.levels[0].chunks)))
-    return Part(_with_geometry_of(image.image, label), levels, "label")
+    return StoreImage(_with_geometry_of(image.image, label), levels, "label")
 
 
 def _check_lengths(label: Raster, image: Raster) -> None:
@@ -141,12 +141,12 @@ def _check_lengths(label: Raster, image: Raster) -> None:
 
 def lay_out_for_stored_image(
     label: Raster, parent_image: str, options: WriteOptions
-) -> tuple[Part, str]:
+) -> tuple[StoreImage, str]:
     """Lay out labels that are to be added to a stored image, with that image's levels.
 
     Also return that image's OME-Zarr version, which the labels must share.
     """
-    with groups.explained(parent_image):
+    with groups.translate_errors(parent_image):
         attrs = ome.ome_attributes(groups.attributes_at(parent_image) or {})
         if not attrs.get("multiscales"):
             raise ResampError(
@@ -184,7 +184,7 @@ def lay_out_for_stored_image(
     grids = [(tuple(map(min, level.shape, label.shape)), level.steps) for level in smaller]
     grids.insert(0, (label.shape, (1,) * len(label.shape)))
     mode = "nearest" if options.mode == "nearest" else "label"
-    return Part(label, plan_levels_on_grids(label, grids, options.chunks), mode, placement), version
+    return StoreImage(label, plan_levels_on_grids(label, grids, options.chunks), mode, placement), version
 
 
 def _as_labels(image: Raster) -> Raster:
@@ -236,7 +236,7 @@ def register(parent_image: str, name: str, version: str) -> None:
             lock_file(descriptor)
         old = groups.attributes_at(folder)
         names = list(dict.fromkeys([*ome.ome_attributes(old or {}).get("labels", ()), name]))
-        attrs = ome.in_version(old or {}, version, labels=names)
+        attrs = ome.convert_group_attributes(old or {}, version, labels=names)
         if old is None:
             zarr.create_group(store, zarr_format=zarr_format, attributes=attrs)
         else:

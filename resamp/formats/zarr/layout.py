@@ -58,7 +58,7 @@ class LevelLayout:
         return ("/".join((*prefix, *map(str, index))) for index in indices)
 
 
-class Part(NamedTuple):
+class StoreImage(NamedTuple):
     """One image of an output store, with the layout of its levels."""
 
     image: Raster
@@ -69,12 +69,12 @@ class Part(NamedTuple):
     inherited_multiscale: Mapping[str, Any] = {}
 
 
-class Contents(NamedTuple):
+class StoreContents(NamedTuple):
     """Everything that an output store holds, by paths from its root, whose own path is ""."""
 
     version: str
     compression: str
-    parts: dict[str, Part]
+    parts: dict[str, StoreImage]
     # The attributes of the groups that are not images.
     groups: dict[str, dict[str, Any]]
     # Any other files, such as the OME-XML.
@@ -82,7 +82,7 @@ class Contents(NamedTuple):
     # Whether its images are fields of one experiment, which should be shown alike.
     is_plate: bool = False
     # If the output is a label image that is added to a stored image, that image's path.
-    host: str | None = None
+    parent_image: str | None = None
 
     @property
     def task_count(self) -> int:
@@ -95,13 +95,13 @@ class Contents(NamedTuple):
         named = {"", *self.parts, *self.groups}
         return {folder for path in named for folder in itertools.accumulate(path.split("/"), join)}
 
-    def take(self, path: str, inner: "Contents") -> None:
+    def add_nested(self, path: str, inner: "StoreContents") -> None:
         """Add another store's images and groups to this one, below ``path``."""
         self.parts.update({f"{path}/{key}".rstrip("/"): each for key, each in inner.parts.items()})
         self.groups.update({f"{path}/{key}": attrs for key, attrs in inner.groups.items()})
 
 
-def lay_out(
+def plan_levels(
     image: Raster, levels: int | str | None, chunks: AxisValues[int] | None, pyramid: str | None = None
 ) -> list[LevelLayout]:
     """Plan an image's pyramid, in which each level halves some axes of the one before it."""

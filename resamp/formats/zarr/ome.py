@@ -11,7 +11,7 @@ from resamp.core.display import DISTINCT_COLOURS, RGB, WHITE, DisplayWindow, sta
 from resamp.core.dtypes import full_range
 from resamp.core.raster import Geometry, Raster
 from resamp.core.units import unify_units
-from resamp.formats.zarr.layout import LevelLayout, Part
+from resamp.formats.zarr.layout import LevelLayout, StoreImage
 
 # OME-Zarr's name for each of our units.
 LENGTH_UNITS = {
@@ -69,7 +69,7 @@ def axis_names(axes: str) -> list[str]:
 
 
 def image_attributes(
-    part: Part, version: str, windows: Sequence[DisplayWindow | None] = (), depth: int = 0
+    part: StoreImage, version: str, windows: Sequence[DisplayWindow | None] = (), depth: int = 0
 ) -> dict[str, Any]:
     """Build the attributes of an image's group.
 
@@ -116,7 +116,7 @@ def image_attributes(
     )
 
 
-def in_version(attrs: Mapping[str, Any], version: str, **changes: Any) -> dict[str, Any]:
+def convert_group_attributes(attrs: Mapping[str, Any], version: str, **changes: Any) -> dict[str, Any]:
     """Convert the attributes of a group that is not an image, such as a plate, to this version.
 
     ``changes`` replace OME's own keys.

@@ -22,7 +22,7 @@ from resamp.formats.contract import ReadOptions
 from resamp.formats.io.folders import is_url, local_path, refuse_unfinished
 from resamp.formats.zarr import groups, ome, stores
 from resamp.formats.zarr.array import ZarrArray, import_zarr, read_error
-from resamp.formats.zarr.collection import Collection, SeveralImages, format_names
+from resamp.formats.zarr.collection import StoreImageSet, SeveralImages, format_names
 
 if TYPE_CHECKING:
     import zarr
@@ -33,7 +33,7 @@ def open_image(path: str, options: ReadOptions) -> Raster:
     location = local_path(path) or path.rstrip("/")
     if not is_url(location):
         refuse_unfinished(location)
-    with groups.explained(path):
+    with groups.translate_errors(path):
         store = stores.open_read_only(location)
         if (node := groups.open_node(store)) is None:
             hint = "check the name"
@@ -162,7 +162,7 @@ def _choose_member(location: str, group: zarr.Group, series: int | str | None) -
         wanted.rpartition("/")[0] in names and groups.attributes_at(location, wanted)
     ):
         return wanted
-    collection = Collection(location, attrs)
+    collection = StoreImageSet(location, attrs)
     if not collection.images:
         raise read_error(location, ValueError("none of the images that it lists is there"))
     if series is None and len(collection.images) + len(collection.missing) > 1:

@@ -17,7 +17,7 @@ from resamp.core.text import join_words
 from resamp.formats.contract import WriteOptions
 from resamp.formats.io.atomic import output_appeared_error, check_name, lock_file
 from resamp.formats.io.folders import JOURNAL_NAME, UNFINISHED_SUFFIX, ZARR_MARKERS, refuse_unfinished
-from resamp.formats.zarr import host_of
+from resamp.formats.zarr import parent_image_of
 
 # What a store may hold beside its chunks and the files that mark its nodes.
 OTHER_FILES = (".zattrs", ".zmetadata", "METADATA.ome.xml", JOURNAL_NAME)
@@ -39,7 +39,7 @@ def check_folder(options: WriteOptions) -> None:
     target = Path(out).resolve()
     staging = Path(f"{target}{UNFINISHED_SUFFIX}")
     check_name(str(staging), f"{out} by way of {staging.name}")
-    if parent_image := host_of(out):
+    if parent_image := parent_image_of(out):
         if target.is_file() or target.name.startswith(".") or target.name in ZARR_MARKERS:
             raise ResampError(f"{out} cannot name a label image: choose another name")
         refuse_unfinished(parent_image)
@@ -160,7 +160,7 @@ def _read_journal(path: Path) -> tuple[str, dict[tuple[int, int], int]]:
     return lines[0] if lines else "", finished
 
 
-class Staging:
+class StagingFolder:
     """The folder in which a store is built, and its journal.
 
     ``stage_store`` makes it, and locks it for one process.
@@ -288,12 +288,12 @@ def _reopen_interrupted(target: Path, fingerprint: str | None) -> None:
 
 
 @contextlib.contextmanager
-def staged(
+def stage_store(
     options: WriteOptions,
     fingerprint: str | None,
     new_groups: Collection[str],
     register: Callable[[], None],
-) -> Iterator[Staging]:
+) -> Iterator[StagingFolder]:
     """Provide the folder to build a store in. It becomes the output on success.
 
     After a failure it stays if it is worth resuming. ``new_groups`` has the paths of the store's
@@ -304,7 +304,7 @@ def staged(
         _reopen_interrupted(target, fingerprint)
         if target.exists():
             check_folder(options._replace(resume=None))
-    staging = Staging(target)
+    staging = StagingFolder(target)
     with staging.journal:
         staging.lock()
         staging.restore_replaced()

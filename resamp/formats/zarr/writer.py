@@ -18,11 +18,11 @@ from resamp.formats.common.conversions import with_lps_geometry, convert_to_real
 from resamp.formats.common.layout import arrange_axes, squeeze_axes
 from resamp.formats.contract import FittedImage, WriteOptions
 from resamp.formats.io.refusals import cannot_hold
-from resamp.formats.zarr import host_of, ome, windows
+from resamp.formats.zarr import parent_image_of, ome, windows
 from resamp.formats.zarr.array import ALL_CHUNKS_STORED, ZarrArray, import_zarr
-from resamp.formats.zarr.layout import Contents, LevelLayout, Part, lay_out
+from resamp.formats.zarr.layout import StoreContents, LevelLayout, StoreImage, plan_levels
 from resamp.formats.zarr.shards import ShardWriter
-from resamp.formats.zarr.staging import Staging, staged
+from resamp.formats.zarr.staging import StagingFolder, stage_store
 from resamp.pipeline import disk
 from resamp.pipeline.block_stores import BlockStore, Pyramid, store_pyramids
 from resamp.pipeline.fingerprint import fingerprint
@@ -39,23 +39,23 @@ def fit(image: Raster, options: WriteOptions) -> FittedImage:
     import_zarr()
     version = check_choice("zarr_version", str(options.zarr_version or "0.5"), COMPRESSIONS)
     notes: list[str] = []
-    if parent_image := host_of(options.path):
+    if parent_image := parent_image_of(options.path):
         from resamp.formats.zarr import labels
 
         part, version = labels.lay_out_for_stored_image(image, parent_image, options)
     else:
         image, notes = _make_storable(image)
         pyramid = options.pyramid or ("iso" if image.calibrated_axes == "XYZ" else "all")
-        levels = lay_out(image, options.levels, options.chunks, pyramid)
-        part = Part(image, levels, options.mode)
+        levels = plan_levels(image, options.levels, options.chunks, pyramid)
+        part = StoreImage(image, levels, options.mode)
     offered = COMPRESSIONS[version]
     if options.compression not in (None, *offered):
         raise ResampError(
             f"OME-Zarr {version} has no `compression={options.compression!r}`: "
             f"use {' or '.join(offered)}"
         )
-    contents = Contents(
-        version, options.compression or offered[0], {"": part}, {}, host=parent_image
+    contents = StoreContents(
+        version, options.compression or offered[0], {"": part}, {}, parent_image=parent_image
     )
     storage = {
         "levels": [list(level.shape) for level in part.levels],
@@ -97,7 +97,7 @@ def _to_ome_order(image: Raster) -> Raster:
 
 def save_folder(fitted: FittedImage, options: WriteOptions) -> None:
     """Build the whole store in a staging folder, which then takes the output's name."""
-    contents: Contents = fitted.layout
+    contents: StoreContents = fitted.layout
     parts, version = contents.parts, contents.version
     if len(parts) > 1 and not options.resume:
         total = sum(part.image.data.nbytes for part in parts.values() if part.mode != "label")
@@ -110,12 +110,12 @@ def save_folder(fitted: FittedImage, options: WriteOptions) -> None:
     paths = contents.paths
 
     def register() -> None:
-        if contents.host:
+        if contents.parent_image:
             from resamp.formats.zarr import labels
 
-            labels.register(contents.host, Path(os.path.abspath(options.path)).name, version)
+            labels.register(contents.parent_image, Path(os.path.abspath(options.path)).name, version)
 
-    with staged(options, job, paths, register) as staging:
+    with stage_store(options, job, paths, register) as staging:
         array_numbers, stored = itertools.count(), {}
         for path, part in parts.items():
             stored[path] = [
@@ -123,12 +123,12 @@ def save_folder(fitted: FittedImage, options: WriteOptions) -> None:
                 for k in range(len(part.levels))
             ]
         store_pyramids([Pyramid(p.image.data, stored[path], p.mode) for path, p in parts.items()])
-        windows_by_path = _windows(contents, stored)
+        windows_by_path = _choose_display_windows(contents, stored)
         # The root is last of all: without it no reader takes the folder for an image.
         for path in sorted(paths, reverse=True):
             attrs = contents.groups.get(path, {})
             if path in parts:
-                depth = 2 if contents.host else _depth_below_image(path, parts)
+                depth = 2 if contents.parent_image else _depth_below_image(path, parts)
                 attrs = ome.image_attributes(
                     parts[path], version, windows_by_path.get(path, ()), depth
                 )
@@ -147,7 +147,7 @@ def _depth_below_image(path: str, parts: Collection[str]) -> int:
 
 
 def _create_level(
-    staging: Staging, contents: Contents, path: str, level_index: int, array_number: int
+    staging: StagingFolder, contents: StoreContents, path: str, level_index: int, array_number: int
 ) -> BlockStore:
     """Create the array for one level of the image at this path, and return the way to fill it.
 
@@ -173,8 +173,8 @@ def _create_level(
     )
 
 
-def _windows(
-    contents: Contents, stored: dict[str, list[BlockStore]]
+def _choose_display_windows(
+    contents: StoreContents, stored: dict[str, list[BlockStore]]
 ) -> dict[str, list[DisplayWindow | None]]:
     """Choose display windows for the images that have none, by their paths.
 
@@ -201,7 +201,7 @@ def _write_group(folder: Path, attrs: dict[str, Any], version: str) -> None:
     _write_metadata(folder, files)
 
 
-def _create_array(write: ShardWriter, part: Part, level: LevelLayout) -> Any:
+def _create_array(write: ShardWriter, part: StoreImage, level: LevelLayout) -> Any:
     """Write the metadata of one level's array, and return zarr's object for it."""
     zarr, files = import_zarr(), dict[str, Any]()
     names = [axis["name"] for axis in part.inherited_multiscale.get("axes", ())]

@@ -14,7 +14,7 @@ from resamp.core.raster import Raster
 from resamp.core.settings import report_note
 from resamp.formats.contract import WriteOptions
 from resamp.formats.files.destination import Destination, is_same_entry
-from resamp.formats.files.ledger import Ledger, identity, shared_ledger, sharing
+from resamp.formats.files.ledger import Ledger, file_identity, shared_ledger, share_ledger
 from resamp.formats.io.atomic import atomic_file, check_target
 from resamp.formats.io.folders import refuse_overlap
 from resamp.graph.files import placement, tensor_files
@@ -51,7 +51,7 @@ class OutputFiles:
         self.sources: dict[str, tuple[FittedInput | None, placement.AxisOrigins | None]] = {}
         # By path: the names of the outputs that go into that file.
         self.targets: dict[str, list[str]] = {}
-        with sharing(shared_ledger() or Ledger(())):
+        with share_ledger(shared_ledger() or Ledger(())):
             for argument in arguments:
                 self._add(argument, write_options, inputs)
         if dtype and not arguments:
@@ -67,7 +67,7 @@ class OutputFiles:
     ) -> None:
         """Register one output file, and refuse a path that is repeated or would harm an input."""
         name, path = argument
-        if identity(path) in map(identity, self.targets):
+        if file_identity(path) in map(file_identity, self.targets):
             raise ResampError(f"{path} is given for two outputs: give each a file of its own")
         self.targets[path] = self._resolve_names(name, path)
         original = next((each for each in inputs if is_same_entry(each, path)), None)
@@ -78,7 +78,7 @@ class OutputFiles:
             return
         check_target(path, write_options.overwrite)
         refuse_overlap(path, inputs)
-        if not original and (readers := Ledger(inputs).readers_of(path)):
+        if not original and (readers := Ledger(inputs).inputs_using(path)):
             raise ResampError(f"the output {path} would replace the input {readers[0]}: rename it")
 
     def _resolve_names(self, name: str, path: str) -> list[str]:

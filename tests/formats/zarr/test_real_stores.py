@@ -72,7 +72,7 @@ def measured(name):
 @pytest.mark.parametrize("is_direct", [True, False])
 def test_a_region_that_zarr_erased_is_the_fill_value(is_direct, version, monkeypatch):
     if not is_direct:
-        monkeypatch.setattr(DirectReader, "of", lambda *_: None)
+        monkeypatch.setattr(DirectReader, "for_array", lambda *_: None)
     resamp.write("a.zarr", noise((40, 40)) + 1, chunks=4, zarr_version=version)
     stored = zarr.open_array("a.zarr/0", mode="r+")
     stored[tuple(map(slice, stored.shards or stored.chunks))] = 0

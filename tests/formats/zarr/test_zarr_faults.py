@@ -19,7 +19,7 @@ from resamp.formats.contract import WriteOptions
 from resamp.formats.zarr import array as zarr_array
 from resamp.formats.zarr import layout, shards
 from resamp.formats.zarr.direct import DirectReader
-from resamp.formats.zarr.staging import staged
+from resamp.formats.zarr.staging import stage_store
 from resamp_cli.group import cli
 
 zarr = pytest.importorskip("zarr")
@@ -107,10 +107,10 @@ KILLED_JOB = """
 import os, signal, sys
 from resamp.formats.zarr import staging
 from resamp_cli.main import main
-def record_then_die(*arguments, record=staging.Staging.record):
+def record_then_die(*arguments, record=staging.StagingFolder.record):
     record(*arguments)
     os.kill(os.getpid(), signal.SIGKILL)
-staging.Staging.record = record_then_die
+staging.StagingFolder.record = record_then_die
 main()
 """
 
@@ -200,7 +200,7 @@ def test_a_full_disk_harms_nothing_and_can_be_resumed(writes, tmp_path):
 
 @pytest.mark.skipif(sys.platform == "win32", reason="needs flock")
 def test_two_jobs_cannot_build_one_store():
-    with staged(WriteOptions("out.zarr", overwrite=False), "job", [""], lambda: None):
+    with stage_store(WriteOptions("out.zarr", overwrite=False), "job", [""], lambda: None):
         assert "another process" in refused("resize", "in.npy", "out.zarr", *FLAGS, "--force")
 
 
@@ -227,7 +227,7 @@ def test_every_write_is_one_whole_shard(version, monkeypatch):
 @pytest.mark.parametrize("reader", ["direct", "zarr"])
 def test_damage_to_our_stores_is_noticed(reader, damage, version, tmp_path, monkeypatch):
     if reader == "zarr":
-        monkeypatch.setattr(DirectReader, "of", lambda *_: None)
+        monkeypatch.setattr(DirectReader, "for_array", lambda *_: None)
     resamp.write("in.zarr", np.load("in.npy"), chunks=16, zarr_version=version)
     victim = chunk_files(tmp_path / "in.zarr")[-2]
     content = bytearray(victim.read_bytes())
@@ -335,13 +335,13 @@ TRANSPOSED = {"name": "transpose", "configuration": {"order": [2, 0, 1]}}
     ],
 )
 def test_plain_arrays_read_as_zarr_reads_them(is_direct, storage, tmp_path, monkeypatch):
-    monkeypatch.setattr(zarr_array, "REQUEST_CHUNKS", 5)
+    monkeypatch.setattr(zarr_array, "MAX_REQUEST_CHUNKS", 5)
     rng = np.random.default_rng(1)
     stored = zarr.create_array(tmp_path / "plain", shape=(9, 20, 17), chunks=(4, 6, 5), **storage)
     stored[:7, 6:] = noise((7, 14, 17), storage["dtype"])  # some chunks and shards stay absent
     image = resamp.open(tmp_path / "plain")
     expected = stored[...].astype(image.data.dtype)
     assert image.axes == "ZYX"
-    assert (image.data._direct is not None) == is_direct
+    assert (image.data._direct_reader is not None) == is_direct
     for region in [whole(expected.shape), *(random_region(rng, expected.shape) for _ in range(4))]:
         assert_same_bits(image.data.read(region), expected[region])
