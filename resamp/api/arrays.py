@@ -179,12 +179,12 @@ def _plan_in_steps(
     from resamp.pipeline.planning import Pipeline
     from resamp.pipeline.step import Step
     from resamp.steps.argmax import Argmax
-    from resamp.steps.filtering import Conversion
+    from resamp.steps.filtering import ValueConversion
     from resamp.steps.interpolation import Interpolation
     from resamp.steps.resize import Resize
 
     missing = None if nodata is None else parse_nodata("nodata", nodata)
-    conversion = Conversion(nodata=missing, fill=fill, is_unrounded=argmax is not None)
+    conversion = ValueConversion(nodata=missing, fill=fill, is_unrounded=argmax is not None)
     steps: list[Step] = [Resize(spec, Interpolation(), conversion)]
     steps += [] if argmax is None else [Argmax(axis=argmax)]
     source = Raster(x.astype(dtypes.native_dtype(x.dtype), copy=False), "Q" * x.ndim)

@@ -184,9 +184,9 @@ class _Job:
         filled = self._filled(entry)
         if self._way != "warp":
             return [os.fspath(each) for each in filled.values() if is_path(each)]
-        from resamp.steps.warp_assembly import files_named
+        from resamp.steps.warp_assembly import warp_input_paths
 
-        return files_named(WarpOptions(filled))
+        return warp_input_paths(WarpOptions(filled))
 
     def _filled(self, entry: trees.BatchEntry) -> dict[str, Any]:
         return {key: fill_placeholders(self._keywords[key], entry) for key in self._file_options}

@@ -17,8 +17,8 @@ from resamp.formats.common.layout import arrange_axes, squeeze_axes
 from resamp.pipeline.planning import apply_steps
 from resamp.pipeline.stream import iter_blocks
 from resamp.steps.orient import Orient
-from resamp.transforms.vectors import Stored
-from resamp.transforms.worlds import map_between
+from resamp.transforms.vectors import ArrayCache
+from resamp.transforms.worlds import index_map_between
 
 PIECE = 1 << 17
 # In voxels. Headers hold float32, and a quaternion loses more.
@@ -66,7 +66,7 @@ def aligned(a: Raster, b: Raster) -> Raster:
     axes = wanted | set(squeeze_axes(named, keep="").axes)
     if "Q" in axes or any(a.length(axis) != named.length(axis) for axis in axes):
         return b
-    return arrange_axes(replace(named, data=Stored(b.data).get()), a.axes)
+    return arrange_axes(replace(named, data=ArrayCache(b.data).get()), a.axes)
 
 
 def reorient_like(a: Raster, b: Raster) -> Raster:
@@ -76,7 +76,7 @@ def reorient_like(a: Raster, b: Raster) -> Raster:
             f"`world` needs a geometry, and {'B' if a.geometry else 'A'} has none: drop it"
         )
     # With A's indices for a world, to point along the world's axes is to run as A does.
-    in_a = replace(b, geometry=Geometry(map_between(b, a), space="RAS"))
+    in_a = replace(b, geometry=Geometry(index_map_between(b, a), space="RAS"))
     turned = apply_steps([Orient("RAS")], in_a)
     is_same_size = all(a.length(axis) == turned.length(axis) for axis in "XYZ")
     if not is_same_size or displacement(

@@ -28,7 +28,7 @@ from resamp.pipeline.step import Step
 from resamp.pipeline.stream import load
 from resamp.steps import sizes
 from resamp.steps.assembly import Assembly, assemble, require_a_step
-from resamp.steps.channels import for_channels
+from resamp.steps.channels import expand_mean_and_std
 from resamp.steps.interpolation import Interpolation
 
 if TYPE_CHECKING:
@@ -112,7 +112,7 @@ class Recipe:
         self._keywords = copy.deepcopy({name: keywords[name] for name in options.given})
         self._keywords |= {"threads": self._threads} if self._threads else {}
         require_a_step(options)
-        self._assembly = assemble(options, may_turn=True)
+        self._assembly = assemble(options, may_warp=True)
         self._steps, self._geometry = self._assembly.steps(), self._assembly.for_geometry()
         if options.size:
             sizes.refuse_lone_size(options.size, "YX")
@@ -120,7 +120,7 @@ class Recipe:
         channels = {"rgb": 3, "bgr": 3, "gray": 1}.get(options.color or "") or max(
             counts, default=1
         )
-        for_channels(options.mean, options.std, channels)
+        expand_mean_and_std(options.mean, options.std, channels)
         if isinstance(options.fill, tuple) and options.color not in (None, "index"):
             check_fill_count(len(options.fill), channels)
 
@@ -201,7 +201,7 @@ class Recipe:
         array([[40.,  0., 50., 20.]])
         """
         assembly = _reframed(self._geometry, crop, flip)
-        steps = assembly.moves(_turn_for(assembly, rotate, matrix))
+        steps = assembly.unfused_steps(_turn_for(assembly, rotate, matrix))
         if isinstance(picture, tuple | list) and np.ndim(picture[:1]) == 1:
             if self._options.crop_to is NONZERO and crop is None:
                 raise ResampError(
@@ -306,7 +306,7 @@ def _turn_for(assembly: Assembly, rotate: Any, matrix: Any) -> Step | None:
     if rotate is None and matrix is None:
         return None
     from resamp.plans.matrices import to_square
-    from resamp.steps.single_pass import Turn
+    from resamp.steps.single_pass import MatrixAndRotation
 
     option, how = "matrix" if rotate is None else "rotate", assembly.interpolation
     antialias = bind(_check_for_warp, how, option)
@@ -316,13 +316,13 @@ def _turn_for(assembly: Assembly, rotate: Any, matrix: Any) -> Step | None:
     square = None if matrix is None else to_square(as_array("`matrix`", matrix, "warp"))
     if square is None and not any(degrees % 360 for _, degrees in angles):
         return None
-    return Turn(square, angles, antialias)
+    return MatrixAndRotation(square, angles, antialias)
 
 
 def _check_for_warp(how: Interpolation, option: str) -> bool:
     """Refuse a filter that a warp lacks, and return whether the warp antialiases."""
     how.refuse_for_warp(option)
-    return how.antialiases(how.mode_for(is_labels=False, is_light=False))
+    return how.antialiases(how.mode_for(is_labels=False, is_linear_light=False))
 
 
 def _blank_picture(given: Sequence[Any]) -> Raster:

@@ -93,7 +93,7 @@ def white_level(pair: Pair) -> float:
     """The value that counts as 1 for ``mean`` and ``std``, such as 255 for bytes."""
     if pair.image.dtype.kind == "b":
         return 255.0
-    return float(channels.white_of(pixel_format(pair.image)))
+    return float(channels.white_level(pixel_format(pair.image)))
 
 
 class Scorer:

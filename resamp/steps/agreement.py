@@ -15,7 +15,7 @@ _ANY_SIZE_OPTION = "`size`, `shape`, `scale` or `spacing`"
 
 
 def refuse_inapplicable_options(
-    options: ResizeOptions, size_option: str | None, interpolation: Interpolation, may_turn: bool
+    options: ResizeOptions, size_option: str | None, interpolation: Interpolation, may_warp: bool
 ) -> None:
     """Refuse options that conflict, or that would have no effect in this call.
 
@@ -23,8 +23,8 @@ def refuse_inapplicable_options(
     of a recipe may add a warp later, so the options of a filter and a fill still apply.
     """
     _refuse_conflicts(options)
-    warps, pads = options.upright or may_turn, options.extent or options.multiple
-    mode = interpolation.mode_for(is_labels=False, is_light=False)
+    warps, pads = options.upright or may_warp, options.extent or options.multiple
+    mode = interpolation.mode_for(is_labels=False, is_linear_light=False)
     all_modes = [mode, *(each for _, each in interpolation.modes.by_axis)]
     modes, coordinates, library = set(all_modes), interpolation.coordinates, preset(options.like)
     is_sized = size_option not in (None, "bin")

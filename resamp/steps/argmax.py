@@ -16,7 +16,7 @@ from resamp.plans.argmax import ArgmaxPlan, label_for_outside
 from resamp.steps import nodata
 from resamp.steps.cast import Cast
 from resamp.steps.channels import MeanFill, channel_axis
-from resamp.steps.filtering import Conversion
+from resamp.steps.filtering import ValueConversion
 from resamp.steps.value_stages import NODATA_NOTE
 
 # Metadata keys that describe the scores, and would be wrong for the labels.
@@ -67,7 +67,7 @@ class Argmax(PixelStep):
         return {"argmax": stage.details}
 
 
-def split_for_argmax(conversion: Conversion) -> tuple[Conversion, list[Step]]:
+def split_for_argmax(conversion: ValueConversion) -> tuple[ValueConversion, list[Step]]:
     """Return the conversion for filtering scores, and the steps that then make labels of them.
 
     Scores are filtered as plain numbers and are not rounded. The dtype and the fill of
@@ -75,9 +75,9 @@ def split_for_argmax(conversion: Conversion) -> tuple[Conversion, list[Step]]:
     """
     fill, dtype = conversion.fill, conversion.dtype
     assert not isinstance(fill, MeanFill)
-    scores = Conversion(None, conversion.nodata, None, conversion.linear_light, "onnx", True)
+    scores = ValueConversion(None, conversion.nodata, None, conversion.linear_light, "onnx", True)
     steps: list[Step] = [Argmax(label_for_outside(fill or 0))]
-    steps += [Cast(Conversion(dtype))] if dtype else []
+    steps += [Cast(ValueConversion(dtype))] if dtype else []
     return scores._replace(fill=math.nan) if fill else scores, steps
 
 

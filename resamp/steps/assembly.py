@@ -23,7 +23,7 @@ from resamp.steps.cast import Cast
 from resamp.steps.channels import Fill, MeanFill
 from resamp.steps.codes import KeepLabelCodes
 from resamp.steps.crop import Crop, CropToBlocks
-from resamp.steps.filtering import Conversion
+from resamp.steps.filtering import ValueConversion
 from resamp.steps.interpolation import CROP_AND_RESIZE, Interpolation
 from resamp.steps.orient import Flip, Orient
 from resamp.steps.resize import Resize
@@ -54,7 +54,7 @@ class Assembly(NamedTuple):
     last: tuple[Step, ...]
     is_upright: bool
     interpolation: Interpolation
-    conversion: Conversion
+    conversion: ValueConversion
     # The files that the steps read, apart from the image.
     files: tuple[str, ...]
 
@@ -82,7 +82,7 @@ class Assembly(NamedTuple):
         single_pass = SinglePass(fused, self.interpolation, self.conversion)
         return (*self.first, *before, *self.colouring, single_pass, *self.last)
 
-    def moves(self, warp: Step | None = None) -> tuple[Step, ...]:
+    def unfused_steps(self, warp: Step | None = None) -> tuple[Step, ...]:
         """Return the steps without fusing any. Call this on the result of ``for_geometry``."""
         warps = () if warp is None else (warp,)
         return (*self.first, *warps, *self._crop_and_flip(self.crop), *self.sizing, *self.last)
@@ -131,7 +131,7 @@ def _build_operation(options: ResizeOptions) -> Operation:
 _cached_operation = cached(_build_operation)
 
 
-def assemble(options: ResizeOptions, may_turn: bool = False) -> Assembly:
+def assemble(options: ResizeOptions, may_warp: bool = False) -> Assembly:
     """Check the options of a resize or a convert, and build its steps in groups.
 
     With ``may_warp``, a warp may be added to them later. The modules of the rarer steps are
@@ -140,12 +140,12 @@ def assemble(options: ResizeOptions, may_turn: bool = False) -> Assembly:
     given_sizes = {name: options.given[name] for name in SIZE_OPTIONS if name in options.given}
     size_option = require_one_of(given_sizes, "how large") if given_sizes else None
     interpolation = _interpolation(options)
-    refuse_inapplicable_options(options, size_option, interpolation, may_turn)
+    refuse_inapplicable_options(options, size_option, interpolation, may_warp)
     normalises, like, nodata = bool(options.mean or options.std), options.like, options.nodata
     fill: Fill = (
         MeanFill(options.mean or (), like) if isinstance(options.fill, str) else options.fill
     )
-    conversion = Conversion(
+    conversion = ValueConversion(
         options.dtype, nodata, fill, bool(options.linear_light), like, normalises
     )
     first, files = _first_steps(options, size_option)
@@ -173,7 +173,7 @@ def assemble(options: ResizeOptions, may_turn: bool = False) -> Assembly:
     elif resize:
         sizing.append(resize)
     elif normalises and not (options.extent or options.multiple):
-        sizing.append(Cast(Conversion(nodata=nodata)))  # Normalising converts the dtype itself.
+        sizing.append(Cast(ValueConversion(nodata=nodata)))  # Normalising converts the dtype itself.
     else:
         sizing.append(Cast(conversion))
     return Assembly(
@@ -240,9 +240,9 @@ def _last_steps(options: ResizeOptions) -> list[Step]:
             if AUTO in (options.mean, options.std) and options.extent:
                 steps.insert(0, Extent(sides, like, 0, True, *place, pads=False))
     if options.to_layout:
-        from resamp.steps.layout import Layout
+        from resamp.steps.layout import ToLayout
 
-        steps.append(Layout(options.to_layout))
+        steps.append(ToLayout(options.to_layout))
     return steps
 
 

@@ -8,7 +8,7 @@ from resamp.core.arrays import Data
 from resamp.core.raster import Raster
 from resamp.pipeline.pixels import PixelFormat
 from resamp.pipeline.step import PixelStep, Stage, Step
-from resamp.steps.filtering import Conversion, bind_values
+from resamp.steps.filtering import ValueConversion, bind_values
 from resamp.steps.value_stages import KernelTraits
 
 # A cast is bound like a nearest resize in which no pixel moves.
@@ -19,7 +19,7 @@ _COPY = KernelTraits("nearest", moves=False, may_take_codes=False)
 class Cast(PixelStep):
     """Converts the values as a resize would, but leaves every pixel where it is."""
 
-    conversion: Conversion
+    conversion: ValueConversion
 
     def for_labels(self) -> None:
         return None

@@ -38,8 +38,8 @@ def resolve_fill(fill: Fill, pixels: PixelFormat) -> float | ChannelValues | Non
             raise ResampError(
                 "`fill='mean'` is needed here before `mean='auto'` is known: give either as numbers"
             )
-        white = white_of(pixels.original or pixels, fill.like)
-        fill = tuple(mean * white for mean in for_channels(fill.mean, None, count)[0])
+        white = white_level(pixels.original or pixels, fill.like)
+        fill = tuple(mean * white for mean in expand_mean_and_std(fill.mean, None, count)[0])
     elif pixels.alpha is not None and len(fill) == count - 1:
         opaque = (pixels.original or pixels).full_scale
         fill = (*fill[: pixels.alpha], opaque, *fill[pixels.alpha :])
@@ -63,7 +63,7 @@ def library_fill(library: Preset, pixels: PixelFormat) -> float | None:
     )
 
 
-def for_channels(
+def expand_mean_and_std(
     mean: PerChannel | None, std: PerChannel | None, count: int
 ) -> tuple[ChannelValues, ChannelValues]:
     """Expand a mean and a std to one value for each of ``count`` channels.
@@ -83,7 +83,7 @@ def for_channels(
     return means * (count // len(means)), stds * (count // len(stds))
 
 
-def white_of(pixels: PixelFormat, like: str | None = None) -> float:
+def white_level(pixels: PixelFormat, like: str | None = None) -> float:
     """Return the value that counts as 1 for `mean` and `std`.
 
     That is full scale for unscaled uint8 and uint16, and otherwise 1. A 16-bit gray volume or DICOM

@@ -27,10 +27,10 @@ from resamp.steps import nodata
 from resamp.steps.channels import channel_axis
 from resamp.steps.clip_stage import ClipBound, ClipBounds, build_clip_stage, stored_bounds
 from resamp.steps.nodata import NoData
-from resamp.steps.percentiles import percentiles
-from resamp.steps.value_stages import EXPAND_BITS, EXPANDED_BITS, NODATA_NOTE
+from resamp.steps.percentiles import compute_percentiles
+from resamp.steps.value_stages import EXPAND_BITS, EXPAND_BITS_NOTE, NODATA_NOTE
 
-FOUND_PERCENTILES = "finding the percentiles (the bounds are this input's)"
+PERCENTILES_NOTE = "finding the percentiles (the bounds are this input's)"
 
 
 class ClipDetails(NamedTuple):
@@ -71,12 +71,12 @@ class Clip(PixelStep):
         return not self.rescale and self.dtype is None
 
     def plan(self, pixels: PixelFormat, data: Data, threads: int | None) -> Stage:
-        notes = [EXPANDED_BITS] if pixels.dtype.kind == "b" else []
+        notes = [EXPAND_BITS_NOTE] if pixels.dtype.kind == "b" else []
         pixels, data = _with_ordered_values(pixels, data, threads)
         dtype, missing = np.dtype(self.dtype or pixels.dtype), self._nodata(pixels)
         axis = channel_axis(pixels, "per_channel") if self.per_channel else None
         if self.percentile_range is not None:
-            notes.append(FOUND_PERCENTILES)
+            notes.append(PERCENTILES_NOTE)
         if pixels.alpha is not None:
             notes.append("keeping alpha as it is")
         if missing is not None:
@@ -169,7 +169,7 @@ class Clip(PixelStep):
         first, second = (
             percent if slope > 0 else 100 - percent for percent in self.percentile_range or ()
         )
-        stored = percentiles(
+        stored = compute_percentiles(
             data, (first, second), nodata.find_nodata(pixels, self.nodata), threads
         )
         low, high = (

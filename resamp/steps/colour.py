@@ -21,7 +21,7 @@ from resamp.presets.resolve import preset
 from resamp.steps import nodata, profiles
 from resamp.steps.channels import Fill, resolve_fill
 from resamp.steps.colour_spaces import SAMPLE_COUNTS, ColourConversion
-from resamp.steps.filtering import KEPT_CODES
+from resamp.steps.filtering import PALETTE_CODES_NOTE
 from resamp.steps.value_stages import EXPAND_BITS
 
 _BYTE = np.dtype(np.uint8)
@@ -40,14 +40,14 @@ class TakeCodes(ImageStep):
         return coded
 
     def notes(self, source: PixelFormat) -> tuple[str, ...]:
-        return (KEPT_CODES,) if source.codes else ()
+        return (PALETTE_CODES_NOTE,) if source.codes else ()
 
     def attributes(self) -> dict[str, Any]:
         return {"color": "index"}
 
 
 @dataclass(frozen=True, eq=False)
-class Show(ImageStep):
+class ToDisplayValues(ImageStep):
     """Looks palette indices up in their palette, and inverts white-is-zero values."""
 
     def applies_to(self, pixels: PixelFormat) -> bool:
@@ -135,7 +135,7 @@ def colour_steps(
     like: str | None = None,
 ) -> list[Step]:
     """Build the steps for a value of `color`."""
-    return [TakeCodes()] if color == "index" else [Show(), Colour(color, fill, nodata, like)]
+    return [TakeCodes()] if color == "index" else [ToDisplayValues(), Colour(color, fill, nodata, like)]
 
 
 @cached

@@ -17,7 +17,7 @@ from resamp.plans import views
 from resamp.steps.axes import values_by_letter
 from resamp.steps.sizes import block_lengths
 
-FOUND_FOREGROUND = "finding the foreground"
+FOREGROUND_NOTE = "finding the foreground"
 _COLOUR_COUNTS = {"gray": 1, "rgb": 3, "lab": 3, "cmyk": 4}
 # The spans that cover an axis of length 1, and so may be given for an axis that is absent.
 _WHOLE_SPANS = [(0, 1), (None, None)]
@@ -64,7 +64,7 @@ class Crop(PixelStep):
                 alpha = pixels.alpha if pixels.alpha in range(slices["S"].stop) else None
                 cropped = cropped._replace(color=pixels.color, alpha=alpha)
             pixels = cropped
-        notes = (FOUND_FOREGROUND,) if self.is_foreground else ()
+        notes = (FOREGROUND_NOTE,) if self.is_foreground else ()
         return Stage(self, pixels, result, slices, notes)
 
     def describe(self, stage: Stage, image: Raster) -> Raster:

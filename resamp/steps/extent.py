@@ -89,7 +89,7 @@ class Extent(PixelStep):
     def for_labels(self) -> Step:
         return replace(self, fill=None, ignores_nodata=False)
 
-    def place(
+    def window_along(
         self, library: rules.Preset, letter: str, length: rules.Numbers, size: rules.Numbers
     ) -> tuple[rules.Numbers, rules.Numbers]:
         """Return the start and the length of the window along one axis.
@@ -108,7 +108,7 @@ class Extent(PixelStep):
         bound = _bind(self, pixels, self.is_multiple and is_single_slice(axes, shape))
         region, starts, pads = [slice(0, length) for length in shape], {}, False
         for axis, size in bound.sizes.items():
-            start, size = self.place(bound.library, axes[axis], shape[axis], size)
+            start, size = self.window_along(bound.library, axes[axis], shape[axis], size)
             region[axis], starts[axes[axis]] = slice(start, start + size), start
             pads |= size > shape[axis]
         for each in bound.fills if pads else ():

@@ -21,12 +21,12 @@ from resamp.steps import nodata
 from resamp.steps.channels import Fill, resolve_fill
 from resamp.steps.nodata import NoData
 from resamp.steps.value_routes import PlanMaker, ValueRoute
-from resamp.steps.value_stages import REAL_UNITS, KernelTraits, RouteBuilder
+from resamp.steps.value_stages import REAL_UNITS_NOTE, KernelTraits, RouteBuilder
 
-KEPT_CODES = "taking the palette's codes"
+PALETTE_CODES_NOTE = "taking the palette's codes"
 
 
-class Conversion(NamedTuple):
+class ValueConversion(NamedTuple):
     """The options that say how values are treated: their dtype, no-data, fill and linear light."""
 
     dtype: str | None = None
@@ -38,8 +38,8 @@ class Conversion(NamedTuple):
     # in ``like`` rounds it.
     is_unrounded: bool = False
 
-    def for_labels(self) -> Conversion:
-        return Conversion(like=self.like)
+    def for_labels(self) -> ValueConversion:
+        return ValueConversion(like=self.like)
 
     def out_dtype(self, dtype: dtypes.DType) -> dtypes.DType | None:
         """Return the dtype of the result. None keeps the stored dtype, and with it any slope."""
@@ -96,7 +96,7 @@ class BoundValues(NamedTuple):
         ``place`` takes the image that was filtered, and returns it with the result's data and grid.
         """
         result = place(palettes.as_codes(image) if self.takes_codes else image)
-        if REAL_UNITS in self.notes:
+        if REAL_UNITS_NOTE in self.notes:
             result = result.with_real_values(result.data)
         if FILTERS[self.kernel.mode].is_blending and result.metadata.looks_like_labels:
             result = result.with_metadata(looks_like_labels=False)
@@ -110,7 +110,7 @@ class BoundValues(NamedTuple):
 
 
 @cached
-def bind_values(pixels: PixelFormat, conversion: Conversion, kernel: KernelTraits) -> BoundValues:
+def bind_values(pixels: PixelFormat, conversion: ValueConversion, kernel: KernelTraits) -> BoundValues:
     """Choose the conversions that take this pixel format through this kernel."""
     is_blending, dtype = FILTERS[kernel.mode].is_blending, conversion.out_dtype(pixels.dtype)
     fill = resolve_fill(conversion.fill, pixels) if kernel.has_outside else None
@@ -137,7 +137,7 @@ def bind_values(pixels: PixelFormat, conversion: Conversion, kernel: KernelTrait
         takes_codes=bool(codes),
         missing=builder.missing,
         pixel_axis=builder.axis if builder.alpha is not None or builder.has_colour_labels else None,
-        notes=(*builder.notes, KEPT_CODES) if codes else tuple(builder.notes),
+        notes=(*builder.notes, PALETTE_CODES_NOTE) if codes else tuple(builder.notes),
     )
 
 

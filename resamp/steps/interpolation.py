@@ -38,14 +38,14 @@ class Interpolation(NamedTuple):
     max_side: int | None = None
     shrinks_only: bool = False
 
-    def mode_for(self, is_labels: bool, is_light: bool) -> str:
+    def mode_for(self, is_labels: bool, is_linear_light: bool) -> str:
         """Return the mode that was given, or else the default for this kind of image.
 
         A label map defaults to label mode, except in linear light or under a library that has no
         default mode. Anything else takes the library's default, or area for `bin`, or linear.
         """
         given, library_mode = self.modes.default, preset(self.like).mode
-        if is_labels and not (given or is_light) and (library_mode or not self.like):
+        if is_labels and not (given or is_linear_light) and (library_mode or not self.like):
             return "label"
         return given or library_mode or ("area" if self.is_binning else "linear")
 

@@ -29,7 +29,7 @@ class BoundLayout(NamedTuple):
 
 
 @dataclass(frozen=True, eq=False)
-class Layout(PixelStep):
+class ToLayout(PixelStep):
     """Transposes the image to the order of the letters in ``axes``.
 
     A letter that the input lacks gets length 1, and an axis of length 1 may be left out.
@@ -61,7 +61,7 @@ class Layout(PixelStep):
 
 
 @cached_by_shape
-def _bind(step: Layout, pixels: PixelFormat, shape: tuple[int, ...]) -> BoundLayout:
+def _bind(step: ToLayout, pixels: PixelFormat, shape: tuple[int, ...]) -> BoundLayout:
     """Work out the transposition.
 
     It depends on the shape, since an axis of length 1 can be moved or dropped without a copy.

@@ -22,7 +22,7 @@ from resamp.pipeline.step import PixelStep, Stage
 from resamp.plans.stages import Converter
 from resamp.plans.store import NormalisePlan, Store
 from resamp.steps import nodata
-from resamp.steps.channels import ChannelValues, channel_axis, for_channels, white_of
+from resamp.steps.channels import ChannelValues, channel_axis, expand_mean_and_std, white_level
 from resamp.steps.moments import measure_moments, merge_moments
 from resamp.steps.value_stages import NODATA_NOTE
 
@@ -117,8 +117,8 @@ def _bind(step: Normalise, pixels: PixelFormat) -> BoundNormalise:
     dtype, out_dtype = pixels.dtype, np.dtype(step.dtype)
     if not is_number(dtype) and dtype.kind != "b":
         raise ResampError(f"`mean` and `std` need real numbers, not {dtype}: drop them")
-    axis, white = channel_axis(pixels, "mean"), white_of(pixels.original or pixels, step.like)
-    means, stds = for_channels(step.mean, step.std, pixels.channels * pixels.samples)
+    axis, white = channel_axis(pixels, "mean"), white_level(pixels.original or pixels, step.like)
+    means, stds = expand_mean_and_std(step.mean, step.std, pixels.channels * pixels.samples)
     # Some frameworks give ImageNet's mean as 123.675, 116.28, 103.53.
     if white != 1 and max(means) > 1 and "mean" not in step.found:
         raise ResampError(

@@ -18,7 +18,7 @@ from resamp.pipeline.pixels import PixelFormat
 from resamp.pipeline.planning import Pipeline
 from resamp.pipeline.step import PixelStep, Stage, Step
 from resamp.steps import sizes
-from resamp.steps.filtering import Conversion
+from resamp.steps.filtering import ValueConversion
 from resamp.steps.interpolation import Interpolation
 from resamp.steps.orient import nearest_axes
 from resamp.steps.resize import Resize
@@ -149,7 +149,7 @@ class OutputGrid(NamedTuple):
         if self.target:
             is_spaced = self.target.option == "spacing"
             interpolation = Interpolation(coordinates="half_pixel_symmetric" if is_spaced else None)
-            resize = Resize(self.target, interpolation, Conversion())
+            resize = Resize(self.target, interpolation, ValueConversion())
         step = Upright(resize) if self.is_upright else resize
         steps = [step] if step else []
         lengths = spatial_lengths(result.axes, result.shape)

@@ -23,7 +23,7 @@ from resamp.plans.statistics import count_digits
 from resamp.steps.nodata import NoData
 
 
-def percentiles(
+def compute_percentiles(
     data: Sequence[Array | LazyArray],
     percents: tuple[float, float],
     missing: NoData | None,

@@ -11,7 +11,7 @@ from resamp.core.raster import Raster
 from resamp.pipeline.step import Step
 from resamp.plans.points import MatrixPoints
 from resamp.steps.axes import spatial_axes
-from resamp.steps.sample import Placement, Registration, Sample
+from resamp.steps.sample import Placement, Registration, SampleAtPoints
 from resamp.steps.warp import NameAxes, Warp, find_item_axis
 from resamp.transforms.chain import chain_points
 from resamp.transforms.kinds import AffineTransform, FieldTransform, Transform
@@ -54,7 +54,7 @@ class WarpOntoReference(Warp):
             [batch_axis],
             registration=Registration(self.transforms, names),
         )
-        assert isinstance(sample, Sample)
+        assert isinstance(sample, SampleAtPoints)
         if not any(isinstance(each, FieldTransform) for each in self.transforms):
             # Without a field, the checks read no data, so they need not wait for the write.
             sample = sample.check_registration(image.shape)

@@ -27,7 +27,7 @@ from resamp.plans.resize_grid import ResizeGrid, SizeRule
 from resamp.plans.saturation import Saturation
 from resamp.steps import clamping, sizes
 from resamp.steps.axes import is_single_slice, picture_axes, spatial_axes, values_by_letter
-from resamp.steps.filtering import BoundValues, Conversion, bind_values
+from resamp.steps.filtering import BoundValues, ValueConversion, bind_values
 from resamp.steps.interpolation import Interpolation
 from resamp.steps.sizes import AxisTargets, SizeTarget
 from resamp.steps.value_routes import KernelRequest
@@ -99,7 +99,7 @@ class Resize(PixelStep):
     # functions, the ONNX attributes themselves.
     target: SizeTarget | AxisTargets | ResizeSpec
     interpolation: Interpolation
-    conversion: Conversion
+    conversion: ValueConversion
     draft: bool = False
     # Whether a palette's indices may be resampled in place of its colours. False after a colour
     # conversion, which that would undo.
@@ -116,7 +116,7 @@ class Resize(PixelStep):
         return Resize(self.target, interpolation, self.conversion.for_labels())
 
     def for_geometry(self) -> Resize:
-        return Resize(self.target, self.interpolation, Conversion(like="onnx"))
+        return Resize(self.target, self.interpolation, ValueConversion(like="onnx"))
 
     def with_dtype(self, dtype: DType) -> Resize:
         return replace(self, conversion=self.conversion._replace(dtype=dtype.name))

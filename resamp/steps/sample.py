@@ -26,7 +26,7 @@ from resamp.plans.saturation import Saturation
 from resamp.plans.warp import WarpPlan, takes_pixel_fill
 from resamp.steps import directions
 from resamp.steps.channels import MeanFill
-from resamp.steps.filtering import Conversion, bind_values
+from resamp.steps.filtering import ValueConversion, bind_values
 from resamp.steps.value_routes import KernelRequest
 from resamp.steps.value_stages import KernelTraits
 from resamp.transforms.kinds import Transform
@@ -73,7 +73,7 @@ class Registration(NamedTuple):
 
 
 @dataclass(frozen=True, eq=False)
-class Sample(PixelStep):
+class SampleAtPoints(PixelStep):
     """Interpolates the image at a point for each output pixel, like ONNX's GridSample."""
 
     spec: SampleSpec
@@ -82,7 +82,7 @@ class Sample(PixelStep):
     # One set for the whole image, or one for each item of the batch, in C order.
     points: Sequence[Points]
     placement: Placement
-    conversion: Conversion
+    conversion: ValueConversion
     # The length of each axis along which the items have points of their own.
     batch: Mapping[int, int]
     # The square matrices that give the same points, if the warp is by matrices.
@@ -148,11 +148,11 @@ class Sample(PixelStep):
         rest = spec, request.out_dtype, request.stages, saturation
         return WarpPlan(shape, request.dtype, self.axes, self.points[flat_index], *rest)
 
-    def measure(self, inputs: Sequence[tuple[PixelFormat, Data]], threads: int | None) -> Sample:
+    def measure(self, inputs: Sequence[tuple[PixelFormat, Data]], threads: int | None) -> SampleAtPoints:
         [(_, data)] = inputs
         return self.check_registration(data.shape)
 
-    def check_registration(self, shape: tuple[int, ...]) -> Sample:
+    def check_registration(self, shape: tuple[int, ...]) -> SampleAtPoints:
         """Check where a registration's points land, and return the step marked as checked.
 
         This reads the fields. It warns if no point is inside the input, reports how well each

@@ -22,7 +22,7 @@ from resamp.plans.points import MatrixPoints
 from resamp.presets.resolve import preset
 from resamp.steps.cast import Cast
 from resamp.steps.channels import library_fill
-from resamp.steps.filtering import Conversion
+from resamp.steps.filtering import ValueConversion
 from resamp.steps.interpolation import Interpolation
 from resamp.steps.motions import require_axes, rotation_about_centre
 from resamp.steps.output_grids import GeometryOnlyWarp
@@ -32,7 +32,7 @@ from resamp.steps.warp import Warp
 
 
 @dataclass(frozen=True, eq=False)
-class Turn(Step):
+class MatrixAndRotation(Step):
     """The `matrix` and then the `rotate` of a call of a recipe, on the input's own grid.
 
     It resolves to a ``GeometryOnlyWarp``, for a ``SinglePass`` to carry out.
@@ -65,7 +65,7 @@ class SinglePass(Step):
 
     steps: tuple[Step, ...]
     interpolation: Interpolation
-    conversion: Conversion
+    conversion: ValueConversion
 
     def for_labels(self) -> Step:
         steps = tuple(filter(None, (step.for_labels() for step in self.steps)))

@@ -32,8 +32,8 @@ from resamp.steps.nodata import NoData
 from resamp.steps.value_routes import KernelRequest, ValueRoute
 
 # The notes with which a job's report says what was done to the values.
-EXPANDED_BITS = "1-bit to 0/255"
-REAL_UNITS = "scl_slope"
+EXPAND_BITS_NOTE = "1-bit to 0/255"
+REAL_UNITS_NOTE = "scl_slope"
 LINEAR_LIGHT_NOTE = "linear light"
 PREMULTIPLY_NOTE = "alpha premultiplication"
 NODATA_NOTE = "keeping no-data apart"
@@ -97,9 +97,9 @@ class RouteBuilder:
         self.alpha = pixels.alpha if has_samples else None
         scaling = pixels.scaling if self.gives_real_units else UNSCALED
         self.missing = missing and missing.for_result(self.out_dtype, scaling, self.alpha)
-        self.notes = [EXPANDED_BITS] if self.expands_bits else []
+        self.notes = [EXPAND_BITS_NOTE] if self.expands_bits else []
         if self.gives_real_units:
-            self.notes.append(REAL_UNITS)
+            self.notes.append(REAL_UNITS_NOTE)
         self._choose_fill(fill)
 
     def _choose_fill(self, fill: float | ChannelValues | None) -> None:

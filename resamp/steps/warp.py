@@ -30,12 +30,12 @@ from resamp.plans.matrices import to_square
 from resamp.plans.points import AffinePoints, GridPoints, MatrixPoints, Points
 from resamp.steps import directions, sizes
 from resamp.steps.axes import is_single_slice, picture_axes, spatial_axes
-from resamp.steps.filtering import Conversion
+from resamp.steps.filtering import ValueConversion
 from resamp.steps.output_grids import OutputGrid
 from resamp.steps.resize import index_map
-from resamp.steps.sample import Placement, Sample
+from resamp.steps.sample import Placement, SampleAtPoints
 from resamp.transforms import grids
-from resamp.transforms.vectors import Vectors
+from resamp.transforms.vectors import VectorArray
 
 
 @dataclass(frozen=True, eq=False)
@@ -87,12 +87,12 @@ class Warp(Step):
     spec: SampleSpec
     # The mode that was given. By default it is label for a label map, and otherwise linear.
     mode: str | None
-    conversion: Conversion
+    conversion: ValueConversion
     antialias: bool
     output_grid: OutputGrid | None = field(default=None, kw_only=True)
 
     def for_labels(self) -> Step:
-        return replace(self, mode="label", conversion=Conversion())
+        return replace(self, mode="label", conversion=ValueConversion())
 
     def with_dtype(self, dtype: DType) -> Step:
         return replace(self, conversion=self.conversion._replace(dtype=dtype.name))
@@ -133,7 +133,7 @@ class Warp(Step):
                 conversion = conversion._replace(dtype=image.dtype.name)
         spec = spec if spec.mode == mode else spec._replace(mode=mode)
         fields |= {"antialias": self.antialias, "prefers_colours": self.mode != "label"}
-        sample = Sample(
+        sample = SampleAtPoints(
             spec,
             axes,
             points,
@@ -178,7 +178,7 @@ class Warp(Step):
 class WarpByVectors(Warp):
     """Warps by a grid of points or by a flow, with one array of vectors for each batch item."""
 
-    vectors: Sequence[Vectors]
+    vectors: Sequence[VectorArray]
     is_flow: bool
 
     def resolve(self, image: Raster) -> Sequence[Step]:

@@ -20,7 +20,7 @@ from resamp.options.values import MEAN
 from resamp.pipeline.step import Operation, Step
 from resamp.plans.matrices import to_square
 from resamp.steps.argmax import split_for_argmax
-from resamp.steps.filtering import Conversion
+from resamp.steps.filtering import ValueConversion
 from resamp.steps.motion_warps import MatrixStack, WarpByMotions
 from resamp.steps.output_grids import OutputGrid
 from resamp.steps.sizes import SizeTarget
@@ -43,7 +43,7 @@ def assemble_warp(options: WarpOptions) -> Operation:
     if method not in ("grid", "flow", "theta"):
         padding = "itk" if method == "reference" else padding.replace("zeros", "fill")
     assert not isinstance(options.fill, str)
-    conversion = Conversion(options.dtype, options.nodata, options.fill, bool(options.linear_light))
+    conversion = ValueConversion(options.dtype, options.nodata, options.fill, bool(options.linear_light))
     after: list[Step] = []
     if options.argmax:
         conversion, after = split_for_argmax(conversion)
@@ -76,7 +76,7 @@ def assemble_warp(options: WarpOptions) -> Operation:
             warp = WarpByMotions(*common, stacks, own_size, *angles, bool(options.expand))
     warp = replace(warp, output_grid=output_grid)
     before = [SetSpacing(options.set_spacing)] if options.set_spacing else []
-    return Operation((*before, warp, *after), tuple(files_named(options)), options.nodata)
+    return Operation((*before, warp, *after), tuple(warp_input_paths(options)), options.nodata)
 
 
 def _size_belongs_to_map(options: WarpOptions) -> bool:
@@ -106,7 +106,7 @@ def _transforms_of(options: WarpOptions) -> Sequence[Any]:
     return [] if transforms is None else [transforms]
 
 
-def files_named(options: WarpOptions) -> list[str]:
+def warp_input_paths(options: WarpOptions) -> list[str]:
     """List the files that a warp's options name, and those that the images among them read."""
     transforms = _transforms_of(options)
     matrices = _stacks_by_axis(options.matrix).values()

@@ -17,7 +17,7 @@ from resamp.core.grid_changes import Lengths, extract_submatrix
 from resamp.core.raster import Raster
 from resamp.core.regions import Region, region_shape, region_size
 from resamp.plans.points import LARGEST_TERM, KernelPoints, MatrixPoints, Points
-from resamp.transforms.displacements import Displacement, room_for
+from resamp.transforms.displacements import Displacement, allocate_points
 from resamp.transforms.frames import PlacedField, build_links
 from resamp.transforms.kinds import FSL, Transform, invert_affine
 
@@ -41,7 +41,7 @@ class ChainPoints(Points):
     widths: tuple[float, ...] | None = None
 
     def block(self, region: Region) -> Array:
-        buffer = room_for(region)
+        buffer = allocate_points(region)
         for step in self.displacements:
             step.move(buffer, region)
         return buffer[: region_size(region)].reshape(*region_shape(region), len(region))

@@ -13,7 +13,7 @@ from resamp.kernels.compiler.records import Packed, address
 from resamp.kernels.sample.displace_records import MOST_LANES, SCRATCH_BYTES, DisplaceJob, FieldAxis
 from resamp.runtime.cache import kernel
 from resamp.runtime.launch import Launch
-from resamp.transforms.vectors import Vectors
+from resamp.transforms.vectors import VectorArray
 
 # The z axis of a 2-D field.
 _NO_AXIS = FieldAxis(0.0, 0, 0.0, 0.0, 0.0, -math.inf, math.inf)
@@ -30,7 +30,7 @@ class Displacement:
     It takes points in the field's indices, adds the interpolated vectors, and maps the results on.
     """
 
-    vectors: Vectors
+    vectors: VectorArray
     # The taps along each axis: 2 for a field, 1 if the points lie on its voxel centres, and the
     # order + 1 for a B-spline.
     taps: int
@@ -163,7 +163,7 @@ class Displacement:
         return kernel("displace.run", *variant), Packed(job), values
 
 
-def room_for(region: Region) -> Array:
+def allocate_points(region: Region) -> Array:
     """Allocate a buffer for a region's points, with spare rows for the kernel's last vector."""
     count = region_size(region)
     buffer = np.empty((count + MOST_LANES, len(region)))

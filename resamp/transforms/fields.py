@@ -10,7 +10,7 @@ from resamp.core.errors import ResampError
 from resamp.core.raster import Raster
 from resamp.transforms import foreign, fsl
 from resamp.transforms.kinds import FieldTransform
-from resamp.transforms.vectors import Stored, Vectors
+from resamp.transforms.vectors import ArrayCache, VectorArray
 
 # NIfTI intent codes. As in ITK, vectors are in LPS and displacements are in RAS.
 NIFTI_VECTOR = 1007
@@ -49,7 +49,7 @@ def field_from_image(image: Raster, name: str) -> FieldTransform:
     return FieldTransform(name, image, vectors, tuple((signs * slope)[:rank].tolist()))
 
 
-def _view_as_vectors(image: Raster, name: str) -> Vectors:
+def _view_as_vectors(image: Raster, name: str) -> VectorArray:
     """View the image as a vector for each voxel.
 
     The one non-spatial axis holds the components, whatever the format calls it.
@@ -69,7 +69,7 @@ def _view_as_vectors(image: Raster, name: str) -> Vectors:
     if image.scaling[1]:
         raise ResampError(f"{name} is a field with an intercept: save it as floats")
     axes = tuple(map(image.axes.index, spatial))
-    return Vectors(Stored(image.data), axes, image.axes.index(others[0]))
+    return VectorArray(ArrayCache(image.data), axes, image.axes.index(others[0]))
 
 
 def _is_lps_nrrd(image: Raster) -> bool:

@@ -15,7 +15,7 @@ from resamp.core.raster import Raster
 from resamp.core.regions import Region, slab_shape, split, whole
 from resamp.transforms import foreign, text
 from resamp.transforms.kinds import FSL, AffineTransform, FieldTransform, affine_series
-from resamp.transforms.vectors import Stored, Vectors
+from resamp.transforms.vectors import ArrayCache, VectorArray
 from resamp.transforms.worlds import to_fsl
 
 # The NIfTI intent code of a FNIRT field.
@@ -64,17 +64,17 @@ def read_mcflirt(folder: str) -> AffineTransform | None:
     return affine_series(folder, matrices, "FLIRT matrices", FSL) if matrices else None
 
 
-def fnirt_field(name: str, image: Raster, vectors: Vectors) -> FieldTransform:
+def fnirt_field(name: str, image: Raster, vectors: VectorArray) -> FieldTransform:
     """Interpret vectors as a FNIRT field, which may hold displacements or absolute positions."""
     relative = _RelativeField(vectors, to_fsl(image, 3) / image.scaling[0])
-    vectors = Vectors(_FnirtStore(relative), (0, 1, 2), 3)
+    vectors = VectorArray(_FnirtStore(relative), (0, 1, 2), 3)
     return FieldTransform(name, image, vectors, (image.scaling[0],) * 3, "FNIRT field", FSL)
 
 
 class _RelativeField(LazyArray):
     """A field of absolute positions as displacements: each voxel's own position is subtracted."""
 
-    def __init__(self, vectors: Vectors, to_frame: Array) -> None:
+    def __init__(self, vectors: VectorArray, to_frame: Array) -> None:
         self.vectors, self.to_frame = vectors, to_frame
         self.shape, self.dtype = vectors.shape, np.dtype(np.float64)
 
@@ -85,7 +85,7 @@ class _RelativeField(LazyArray):
         return values[..., region[3]]
 
 
-class _FnirtStore(Stored):
+class _FnirtStore(ArrayCache):
     """The displacements of a FNIRT field, whether its file holds those or absolute positions.
 
     No header tells the two apart. As in FSL, it holds positions if subtracting each voxel's own

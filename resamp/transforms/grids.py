@@ -15,12 +15,12 @@ from resamp.formats.files.registry import open_image
 from resamp.formats.files.sources import as_raster, is_path, snapshot_raster, name_of
 from resamp.plans.points import KernelPoints, Points, as_coordinates, is_coordinates
 from resamp.transforms import foreign, itk, itk_hdf5, text
-from resamp.transforms.vectors import Stored, Vectors
+from resamp.transforms.vectors import ArrayCache, VectorArray
 
 _NPY_MAGIC = b"\x93NUMPY"
 
 
-def read_vectors(keyword: str, source: Any) -> list[Vectors]:
+def read_vectors(keyword: str, source: Any) -> list[VectorArray]:
     """Open a grid or a flow, and return its vectors for each batch item.
 
     Its shape is (*spatial, d) or (N, *spatial, d).
@@ -44,10 +44,10 @@ def read_vectors(keyword: str, source: Any) -> list[Vectors]:
             f"{name} has shape {data.shape}, but (H, W, 2) or (D, H, W, 3) was expected, "
             "with or without a batch axis: the last axis holds x, y and z"
         )
-    stored, first = Stored(data), data.ndim - rank - 1
+    stored, first = ArrayCache(data), data.ndim - rank - 1
     spatial = tuple(range(first, data.ndim - 1))
     items = range(data.shape[0] if first else 1)
-    return [Vectors(stored, spatial, data.ndim - 1, item) for item in items]
+    return [VectorArray(stored, spatial, data.ndim - 1, item) for item in items]
 
 
 def _is_physical_field(image: Raster) -> bool:
@@ -60,7 +60,7 @@ def _is_physical_field(image: Raster) -> bool:
     return not np.allclose(geometry.affine[:3, :3], np.eye(3))
 
 
-def _nifti_vectors(name: str, data: Array | LazyArray, axes: str) -> Vectors:
+def _nifti_vectors(name: str, data: Array | LazyArray, axes: str) -> VectorArray:
     """View a NIfTI's data, whose first array axis holds the components, as vectors."""
     rank = data.shape[0]
     if rank not in (2, 3) or any(n != 1 for n in data.shape[1:-rank]) or len(axes) <= rank:
@@ -68,7 +68,7 @@ def _nifti_vectors(name: str, data: Array | LazyArray, axes: str) -> Vectors:
             f"{name} has the NIfTI shape {data.shape[::-1]}, but (X, Y, Z, 3) or "
             "(X, Y, 1, 2) was expected"
         )
-    return Vectors(Stored(data), tuple(range(data.ndim - rank, data.ndim)), 0)
+    return VectorArray(ArrayCache(data), tuple(range(data.ndim - rank, data.ndim)), 0)
 
 
 def read_theta(source: Any) -> Array:
@@ -165,7 +165,7 @@ def _read_matrix_file(keyword: str, path: str) -> Array:
 class FlowPoints(Points):
     """The points of a flow: output p samples the input at p + flow[p], in voxels."""
 
-    def __init__(self, flow: Vectors) -> None:
+    def __init__(self, flow: VectorArray) -> None:
         self.flow, self.shape = flow, flow.shape[:-1]
 
     def block(self, region: Region) -> Array:

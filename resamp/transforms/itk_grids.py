@@ -13,7 +13,7 @@ from resamp.core.raster import Geometry, Raster
 from resamp.core.regions import Region, region_shape
 from resamp.transforms.kinds import FieldTransform
 from resamp.transforms.text import require_finite
-from resamp.transforms.vectors import Stored, Vectors
+from resamp.transforms.vectors import ArrayCache, VectorArray
 
 _SPLINES = ("BSplineTransform", "BSplineDeformableTransform")
 _FIELDS = tuple(
@@ -56,7 +56,7 @@ def build_field(
     return FieldTransform(
         name,
         Raster(data, "ZYXC"[3 - rank :], Geometry(affine)),
-        Vectors(Stored(data), tuple(range(rank)), rank),
+        VectorArray(ArrayCache(data), tuple(range(rank)), rank),
         (1.0,) * rank,
         "B-spline" if is_spline else "displacement field",
         spline_order=order if is_spline else None,

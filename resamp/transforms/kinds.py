@@ -13,7 +13,7 @@ from resamp.core.arrays import Array
 from resamp.core.errors import ResampError
 from resamp.core.raster import Raster
 from resamp.transforms.text import require_finite
-from resamp.transforms.vectors import Vectors
+from resamp.transforms.vectors import VectorArray
 
 ITK, FSL, FREESURFER = "ITK", "FSL", "FreeSurfer"
 # The tool of the transform "identity", which leaves the alignment to the headers.
@@ -59,7 +59,7 @@ class FieldTransform(NamedTuple):
 
     name: str
     image: Raster
-    vectors: Vectors
+    vectors: VectorArray
     # A factor for each component: the file's slope, negated where RAS has to become LPS.
     component_scales: tuple[float, ...]
     kind: str = "displacement field"

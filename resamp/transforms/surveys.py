@@ -18,7 +18,7 @@ from resamp.kernels.sample.displace_records import LARGEST_MISS
 from resamp.plans.points import Points
 from resamp.runtime.threads import default_threads, for_each
 from resamp.transforms.chain import ChainPoints
-from resamp.transforms.displacements import room_for
+from resamp.transforms.displacements import allocate_points
 from resamp.transforms.kinds import FieldTransform, Transform
 
 # Roughly the most points at which an inverse is tested. A larger grid is subsampled.
@@ -70,7 +70,7 @@ def check_inverses(
     slab_results: list[list[tuple[float, int]]] = []
 
     def visit(slab: Region) -> None:
-        buffer = room_for(slab)
+        buffer = allocate_points(slab)
         squared_residuals = [step.move(buffer, slab) for step in tried.displacements]
         slab_results.append(
             [

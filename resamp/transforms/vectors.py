@@ -17,7 +17,7 @@ from resamp.pipeline.stream import iter_blocks, load
 _BUDGET_DIVISOR, _AVAILABLE_DIVISOR = 16, 4
 
 
-class Stored:
+class ArrayCache:
     """Keeps an array where any region of it is cheap to read.
 
     On first use a small array is loaded into memory. A large one stays in its file, or is spooled
@@ -48,7 +48,7 @@ class Stored:
             return values
 
     @staticmethod
-    def room(data: LazyArray) -> int:
+    def memory_limit(data: LazyArray) -> int:
         """Return the most bytes of this array that are worth holding in memory."""
         if limit := budget.user_limit():
             return limit // _BUDGET_DIVISOR
@@ -59,7 +59,7 @@ class Stored:
         """Load the array, spool it, or leave it in its file."""
         if not isinstance(data, LazyArray):
             return data
-        if data.nbytes <= self.room(data):
+        if data.nbytes <= self.memory_limit(data):
             return load(data)
         if not data.sequential:
             return data
@@ -69,14 +69,14 @@ class Stored:
         return spool
 
 
-class Vectors(LazyArray):
+class VectorArray(LazyArray):
     """A view of a stored array as (*spatial, components), in float32 or float64.
 
     Any other axis is either the batch, of which the view shows ``item``, or has length 1.
     """
 
     def __init__(
-        self, stored: Stored, spatial: tuple[int, ...], component: int, item: int = 0
+        self, stored: ArrayCache, spatial: tuple[int, ...], component: int, item: int = 0
     ) -> None:
         self.stored, self.spatial, self.item = stored, spatial, item
         self.order = (*spatial, component)

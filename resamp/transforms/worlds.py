@@ -73,7 +73,7 @@ class World:
         return reduce_to_rank(np.diag([factor, factor, factor, 1]) @ affine, self.rank)
 
 
-def map_between(source: Raster, target: Raster) -> Array:
+def index_map_between(source: Raster, target: Raster) -> Array:
     """Return the 4×4 map from an index of ``source`` to that of the same position in ``target``.
 
     It follows the headers. Two 2-D images without anatomical directions count as lying in one

@@ -13,7 +13,7 @@ from resamp.core.errors import ResampError, warn
 from resamp.core.raster import Raster
 from resamp.options.viewing import ViewOptions
 from resamp.pipeline import palettes
-from resamp.transforms.worlds import map_between
+from resamp.transforms.worlds import index_map_between
 from resamp.viewing import colours
 from resamp.viewing.layers import Layer, is_colour
 from resamp.viewing.layout import PictureLayout, is_volume, lay_out, metres_per_unit
@@ -124,7 +124,7 @@ def _place(option: str, main: Raster, other: Raster) -> Array:
     extent.
     """
     if main.geometry and other.geometry:
-        return map_between(main, other)
+        return index_map_between(main, other)
     own, others = (np.array([each.length(axis) for axis in "XYZ"]) for each in (main, other))
     ratios = others / own
     scale = ratios[own.argmax()]

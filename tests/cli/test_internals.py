@@ -101,7 +101,7 @@ def test_a_field_too_large_to_hold_gives_the_same_bits(shell, rng, monkeypatch, 
     random_field(rng, 3, name)
     data = resamp.read("in.nii").warp(reference="ref.nii", transforms=[name]).data
     expected = np.asarray(data)
-    monkeypatch.setattr(vectors.Stored, "room", staticmethod(lambda data: 0))
+    monkeypatch.setattr(vectors.ArrayCache, "memory_limit", staticmethod(lambda data: 0))
     data = pickle.loads(pickle.dumps(data))
     for region in split(whole(data.shape), (5, 4, 3)):
         np.testing.assert_array_equal(data.read(region), expected[region])

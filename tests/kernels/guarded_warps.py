@@ -13,7 +13,7 @@ from resamp.core import bindings
 from resamp.core.regions import whole
 from resamp.plans import spline
 from resamp.transforms import displacements
-from resamp.transforms.vectors import Stored, Vectors
+from resamp.transforms.vectors import ArrayCache, VectorArray
 from warp_jobs import check_warp, random_matrix, random_warp
 
 WILD = [0, 1, -1, 0.01, 1e9, -1e30, 1e-300]
@@ -25,8 +25,8 @@ def check_field(rng, rank, taps, is_planar, is_listed, is_inverse):
     lengths = rng.integers(4 if taps == 4 else 1, [30, 9][rank - 2], rank)
     shape = tuple(np.maximum(lengths + rng.integers(-1, 2, rank), 1).tolist())
     planes = rng.uniform(-0.1, 0.1, (rank, *lengths)).astype(np.float32)
-    stored = Stored(guarded(planes if is_planar else np.moveaxis(planes, 0, -1)))
-    vectors = Vectors(stored, tuple(range(is_planar, rank + is_planar)), rank * (not is_planar))
+    stored = ArrayCache(guarded(planes if is_planar else np.moveaxis(planes, 0, -1)))
+    vectors = VectorArray(stored, tuple(range(is_planar, rank + is_planar)), rank * (not is_planar))
     same, push = np.eye(rank + 1), np.diag([1.0] * rank + [0])
     start = same.copy()
     if taps > 1:
@@ -35,7 +35,7 @@ def check_field(rng, rank, taps, is_planar, is_listed, is_inverse):
 
     def moved(start):
         points = (start[:rank] @ [*np.indices(shape).reshape(rank, -1)[::-1], [1] * count]).T
-        room = guarded(displacements.room_for(whole(shape)))
+        room = guarded(displacements.allocate_points(whole(shape)))
         room[:count], given = points, None if is_listed else start
         step = displacements.Displacement(vectors, taps, margin, 0, is_inverse, given, push, same)
         step.move(room, whole(shape))

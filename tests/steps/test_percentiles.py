@@ -6,7 +6,7 @@ import pytest
 from resamp.pipeline.rawfile import RawFile
 from resamp.plans import statistics
 from resamp.steps.nodata import NoData
-from resamp.steps.percentiles import percentiles
+from resamp.steps.percentiles import compute_percentiles
 
 
 @pytest.mark.parametrize("dtype", ["u1", "i1", "u2", "i2", "i4", "u8", "i8", "f2", "f4", "f8"])
@@ -22,5 +22,5 @@ def test_percentiles_are_numpys(rng, monkeypatch, tmp_path, dtype, missing):
     for shares in [(0, 100), (0.1, 37.5), (50, 99.9)]:
         expected = np.nanpercentile(values[values != missing].astype(float), shares)
         for data in (values, RawFile(tmp_path / "raw", 0, values.shape, values.dtype)):
-            found = percentiles([data], shares, missing and NoData(missing, missing), threads=3)
+            found = compute_percentiles([data], shares, missing and NoData(missing, missing), threads=3)
             np.testing.assert_allclose(found, expected, rtol=1e-12)

@@ -133,7 +133,7 @@ def test_a_field_in_hdf5_that_is_too_large_to_hold(shell, rng, monkeypatch):
     sitk.WriteTransform(sitk.CompositeTransform(parts), "all.h5")
     data = resamp.read("in.nrrd").warp(reference="ref.nrrd", transforms="all.h5").data
     expected = np.asarray(data)
-    monkeypatch.setattr(vectors.Stored, "room", staticmethod(lambda data: 0))
+    monkeypatch.setattr(vectors.ArrayCache, "memory_limit", staticmethod(lambda data: 0))
     data = pickle.loads(pickle.dumps(data))
     for region in split(whole(data.shape), (5, 4, 3)):
         np.testing.assert_array_equal(data.read(region), expected[region])

@@ -22,23 +22,23 @@ from resamp.presets.resolve import preset
 from resamp.presets.rules import FitRule, Numbers
 from resamp.steps.argmax import Argmax
 from resamp.steps.cast import Cast
-from resamp.steps.clip import FOUND_PERCENTILES, Clip
-from resamp.steps.colour import Colour, Show, TakeCodes
-from resamp.steps.crop import FOUND_FOREGROUND, Crop, CropToBlocks
+from resamp.steps.clip import PERCENTILES_NOTE, Clip
+from resamp.steps.colour import Colour, ToDisplayValues, TakeCodes
+from resamp.steps.crop import FOREGROUND_NOTE, Crop, CropToBlocks
 from resamp.steps.extent import Extent
-from resamp.steps.filtering import KEPT_CODES
-from resamp.steps.layout import Layout
+from resamp.steps.filtering import PALETTE_CODES_NOTE
+from resamp.steps.layout import ToLayout
 from resamp.steps.normalise import Normalise
 from resamp.steps.orient import Flip, Orient
 from resamp.steps.resize import Resize
-from resamp.steps.sample import Sample
-from resamp.steps.value_stages import EXPANDED_BITS, REAL_UNITS
+from resamp.steps.sample import SampleAtPoints
+from resamp.steps.value_stages import EXPAND_BITS_NOTE, REAL_UNITS_NOTE
 
 # The oldest opsets that have every attribute written here, without a warp and with one.
 OPSET, SAMPLING_OPSET = 19, 20
 # A stage's notes name what it does beyond its own operation. These are either exported too, or only
 # say what the model's input must be. Any other note is refused.
-_ALLOWED_NOTES = (EXPANDED_BITS, REAL_UNITS, KEPT_CODES, FOUND_PERCENTILES, FOUND_FOREGROUND)
+_ALLOWED_NOTES = (EXPAND_BITS_NOTE, REAL_UNITS_NOTE, PALETTE_CODES_NOTE, PERCENTILES_NOTE, FOREGROUND_NOTE)
 # How to do without what cannot be exported, by a word of its note.
 _REMEDIES = {
     "premultiplication": "take alpha as plain data with `like='onnx'`",
@@ -53,7 +53,7 @@ STEP_NAMES = {
     Resize: "resize",
     Cast: "resize",
     Clip: "clip",
-    Sample: "gridsample",
+    SampleAtPoints: "gridsample",
     Orient: "orienting",
     Flip: "flipping",
     Argmax: "argmax",
@@ -62,7 +62,7 @@ STEP_NAMES = {
     Colour: "colouring",
     Extent: "extending",
     Normalise: "normalising",
-    Layout: "arranging",
+    ToLayout: "arranging",
 }
 
 
@@ -83,11 +83,11 @@ def model_of(stages: Sequence[AppliedStage], any_size: bool = False) -> onnx.Mod
             raise ResampError("a model has no label for what `roi` leaves outside: drop `fill`")
     if not exported:
         raise ResampError("a plain copy has no steps to put in a model: drop `emit_onnx`")
-    if any(KEPT_CODES in applied.stage.notes for applied in exported[:-1]):
+    if any(PALETTE_CODES_NOTE in applied.stage.notes for applied in exported[:-1]):
         raise ResampError(
             "a model cannot take a palette's codes midway: add `color='index'` or `color='rgb'`"
         )
-    has_warp = any(isinstance(each.stage.step, Sample) for each in exported)
+    has_warp = any(isinstance(each.stage.step, SampleAtPoints) for each in exported)
     opset = SAMPLING_OPSET if has_warp else OPSET
     model, *others = (_export_stage(applied, opset) for applied in exported)
     for number, other in enumerate(others, 1):
@@ -127,7 +127,7 @@ def _export_stage(applied: AppliedStage, opset: int) -> onnx.ModelProto:
         raise ResampError(f"ONNX has no `mode={mode!r}`: use linear or cubic")
     graph = GraphBuilder(dtype)
     x: Numbers = graph.input
-    if EXPANDED_BITS in stage.notes:
+    if EXPAND_BITS_NOTE in stage.notes:
         x = (x.astype(np.float32) * 255).astype(np.uint8)
     y, *shapes = _trace_stage(x, applied)
     return graph.build_model(
@@ -185,7 +185,7 @@ def _trace_stage(x: GraphValue, applied: AppliedStage) -> StepTrace:
     step = applied.stage.step
     if isinstance(step, Clip):
         return trace_clip(x, applied)
-    if isinstance(step, Sample):
+    if isinstance(step, SampleAtPoints):
         return _trace_scaled_sample(x, applied, step)
     if isinstance(step, Resize):
         traced = _trace_resize(x, applied, step)
@@ -194,17 +194,17 @@ def _trace_stage(x: GraphValue, applied: AppliedStage) -> StepTrace:
         traced = StepTrace(x, names, names)
     else:
         return TRACERS[type(step)](x, applied, step)
-    if REAL_UNITS not in applied.stage.notes:
+    if REAL_UNITS_NOTE not in applied.stage.notes:
         return traced
     slope, intercept = applied.source.scaling
     return traced._replace(output=traced.output.astype(np.float64) * slope + intercept)
 
 
-def _trace_scaled_sample(x: GraphValue, applied: AppliedStage, step: Sample) -> StepTrace:
+def _trace_scaled_sample(x: GraphValue, applied: AppliedStage, step: SampleAtPoints) -> StepTrace:
     """Trace a warp, allowing for the source's slope and intercept."""
     slope, intercept = applied.source.scaling
     # GridSample can pad only with 0, so the values are first made such that 0 means a real zero.
-    if REAL_UNITS in applied.stage.notes:
+    if REAL_UNITS_NOTE in applied.stage.notes:
         return trace_sample(x.astype(np.float64) * slope + intercept, applied, step)
     if not intercept or step.spec.padding_mode != "zeros":
         return trace_sample(x, applied, step)
@@ -227,7 +227,7 @@ def _trace_resize(x: GraphValue, applied: AppliedStage, step: Resize) -> StepTra
         raise ResampError("an ONNX model fills what `roi` leaves outside with one value: give one")
     slope, intercept = source.scaling
     spec = spec._replace(extrapolation_value=(spec.extrapolation_value - intercept) / slope)
-    out_dtype = np.dtype(np.float32) if REAL_UNITS in applied.stage.notes else applied.result.dtype
+    out_dtype = np.dtype(np.float32) if REAL_UNITS_NOTE in applied.stage.notes else applied.result.dtype
     allows_any_size = targets.suits_any_shape and not targets.open_side
     if targets.open_side and len(spec.sizes or ()) == 2:
         interpolation = step.interpolation
@@ -241,7 +241,7 @@ def _trace_resize(x: GraphValue, applied: AppliedStage, step: Resize) -> StepTra
 
 def _check_exportable(applied: AppliedStage) -> None:
     """Refuse a stage that does something to the values which a model cannot reproduce."""
-    if isinstance(applied.stage.step, Show | TakeCodes):
+    if isinstance(applied.stage.step, ToDisplayValues | TakeCodes):
         raise ResampError(
             "a model has no `color` for a palette's codes or for white-is-zero: convert the "
             "picture first"
@@ -260,7 +260,7 @@ def _check_exportable(applied: AppliedStage) -> None:
 
 def _missing_steps(applied: AppliedStage) -> list[str]:
     """Return what the stage does that the model does not, and that its caller must do."""
-    steps = [step for step in applied.stage.notes if step not in (EXPANDED_BITS, REAL_UNITS)]
+    steps = [step for step in applied.stage.notes if step not in (EXPAND_BITS_NOTE, REAL_UNITS_NOTE)]
     if applied.source.metadata.get("oriented", 1) != 1:
         steps.append("EXIF rotation")
     return steps

@@ -12,13 +12,13 @@ from resamp.graph.export.values import GraphBuilder, GraphValue
 from resamp.pipeline.planning import AppliedStage
 from resamp.pipeline.stream import load
 from resamp.presets.rules import Numbers
-from resamp.steps.sample import Sample
+from resamp.steps.sample import SampleAtPoints
 
 # A model is one protobuf message of under 2 GiB. This leaves 1 MiB for the rest of it.
 MAX_GRID_BYTES = 2**31 - 2**20
 
 
-def trace_sample(x: GraphValue, applied: AppliedStage, step: Sample) -> StepTrace:
+def trace_sample(x: GraphValue, applied: AppliedStage, step: SampleAtPoints) -> StepTrace:
     """Add the nodes of a warp that is given by ``grid`` or by ``theta``."""
     spec, axes, graph = step.spec, step.axes, x.graph
     points = step.theta if step.grid is None else step.grid

@@ -19,7 +19,7 @@ from resamp.steps.argmax import Argmax
 from resamp.steps.colour import Colour
 from resamp.steps.crop import Crop, CropToBlocks
 from resamp.steps.extent import Extent
-from resamp.steps.layout import Layout
+from resamp.steps.layout import ToLayout
 from resamp.steps.normalise import Normalise
 from resamp.steps.orient import Flip, Orient, Permute
 
@@ -124,7 +124,7 @@ def trace_extent(x: GraphValue, applied: AppliedStage, step: Extent) -> StepTrac
     after = list(before)
     binding = applied.stage.details.binding
     for axis, size in binding.sizes.items():
-        start, size = step.place(binding.library, applied.source.axes[axis], lengths[axis], size)
+        start, size = step.window_along(binding.library, applied.source.axes[axis], lengths[axis], size)
         spans[axis] = low, high = np.maximum(start, 0), np.minimum(start + size, lengths[axis])
         before[axis], after[axis] = low - start, start + size - high
         out_names[axis] = f"extended_{names[axis]}" if isinstance(size, GraphValue) else int(size)
@@ -190,7 +190,7 @@ def _mean_and_std(x: Numbers, axes: Sequence[int]) -> tuple[Numbers, Numbers]:
     return mean, np.where(std > 0, std, 1)
 
 
-def trace_layout(x: GraphValue, applied: AppliedStage, step: Layout) -> StepTrace:
+def trace_layout(x: GraphValue, applied: AppliedStage, step: ToLayout) -> StepTrace:
     """Trace a change of layout, which reorders axes and drops or adds those of length 1."""
     source = applied.source
     order = applied.stage.details.order
@@ -218,5 +218,5 @@ TRACERS: dict[type, Callable[..., StepTrace]] = {
     Colour: trace_colour,
     Extent: trace_extent,
     Normalise: trace_normalise,
-    Layout: trace_layout,
+    ToLayout: trace_layout,
 }
