@@ -33,7 +33,7 @@ from resamp.plans.grid_sample import (
     grid_sample_shape,
     make_affine_grid,
 )
-from resamp.plans.matrices import check_invertible, to_square
+from resamp.plans.matrices import check_invertible, to_square_matrix
 from resamp.plans.points import MatrixPoints, Points
 from resamp.plans.warp import WarpPlan, plan_warp
 
@@ -99,7 +99,7 @@ def warp(
     """
     if threads is not None:
         threads = parse_threads("threads", threads)
-    square = to_square(as_array("`matrix`", matrix, "warp"), check_flag("forward", forward))
+    square = to_square_matrix(as_array("`matrix`", matrix, "warp"), check_flag("forward", forward))
     is_lazy = type(x) is not np.ndarray and is_dask(x)
     x = on_dask(out).check_array(x) if is_lazy else as_array("x", x, "warp")
     fill = tuple(fill) if isinstance(fill, list | np.ndarray) and np.ndim(fill) else fill

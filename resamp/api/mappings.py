@@ -160,8 +160,8 @@ class Mapping:
         mode, fill = bind(check_choice, "mode", mode, MODES), as_fill(fill, x.dtype, argmax is None)
         if argmax is None and x.dtype.kind in "iu":
             _refuse_saturation(fill, x.dtype)
-        how = following.Following(dict(zip(letters, found, strict=True)), mode, fill, argmax)
-        result = following.followed(
+        how = following.ChainResampling(dict(zip(letters, found, strict=True)), mode, fill, argmax)
+        result = following.resample_along_chain(
             x, self._chain, how, parse_threads("threads", threads) or self._threads
         )
         assert isinstance(result, PlannedArray)

@@ -305,7 +305,7 @@ def _turn_for(assembly: Assembly, rotate: Any, matrix: Any) -> Step | None:
     """Make the step for a call's matrix and rotation. Return None if they move nothing."""
     if rotate is None and matrix is None:
         return None
-    from resamp.plans.matrices import to_square
+    from resamp.plans.matrices import to_square_matrix
     from resamp.steps.single_pass import MatrixAndRotation
 
     option, how = "matrix" if rotate is None else "rotate", assembly.interpolation
@@ -313,7 +313,7 @@ def _turn_for(assembly: Assembly, rotate: Any, matrix: Any) -> Step | None:
     if any(step.reads_values for step in assembly.first):
         raise ResampError(f"`{option}` acts before the crop, so `crop_to` has no box: give `crop`")
     angles = () if rotate is None else parse_rotation("rotate", rotate)
-    square = None if matrix is None else to_square(as_array("`matrix`", matrix, "warp"))
+    square = None if matrix is None else to_square_matrix(as_array("`matrix`", matrix, "warp"))
     if square is None and not any(degrees % 360 for _, degrees in angles):
         return None
     return MatrixAndRotation(square, angles, antialias)

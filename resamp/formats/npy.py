@@ -45,7 +45,7 @@ def open_image(path: str, options: ReadOptions) -> Raster:
     if 0 in shape or not shape:
         data = np.load(path).astype(dtype.newbyteorder("="))
     elif fortran_order:
-        data = views.transposed(data, range(len(shape))[::-1])
+        data = views.transpose(data, range(len(shape))[::-1])
     return Raster(data, guess_axes(shape), metadata={"axes_guessed": True})
 
 

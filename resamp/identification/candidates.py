@@ -14,7 +14,7 @@ from resamp.core.filters import FILTERS, MODES, ONNX_MODES
 from resamp.core.spec import AxisMap, ResizeSpec
 from resamp.identification.pair import Pair
 from resamp.presets.resolve import preset, resolve_spec
-from resamp.presets.rules import Call
+from resamp.presets.rules import LibraryCall
 from resamp.steps.extent import ANCHORED_AXES, anchored_start
 
 # Modes that copy a pixel, such as nearest, are rarer than those that blend.
@@ -210,12 +210,12 @@ def _library_filter_settings(pair: Pair) -> Iterator[tuple[dict[str, Any], str |
             text = call.text if len(pair.axes) < 3 else preset(like).volume_call(call)
             if text and _is_worth_trying(like, call, pair):
                 yield filter_settings, text
-            elif preset(like).rounds and became_float:
+            elif preset(like).rounds_before_normalising and became_float:
                 # Kept for its flags, which round before the mean is subtracted, as no library's do.
                 yield filter_settings, None
 
 
-def _is_worth_trying(like: str, call: Call, pair: Pair) -> bool:
+def _is_worth_trying(like: str, call: LibraryCall, pair: Pair) -> bool:
     """Whether a preset's call could give something that no other preset's does.
 
     A pipeline, such as torchvision, repeats the library that it is built on, except for its crop,

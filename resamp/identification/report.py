@@ -163,7 +163,7 @@ def rounds_differently(candidate: Candidate, postprocess: Postprocess, pair: Pai
     """
     can_round = pair.source.dtype.kind in "iu" and candidate.spec.filter.is_blending
     was_rounded = postprocess.dtype is None
-    return can_round and preset(candidate.settings.get("like")).rounds != was_rounded
+    return can_round and preset(candidate.settings.get("like")).rounds_before_normalising != was_rounded
 
 
 def _unsettled_flags(specs: Sequence[ResizeSpec]) -> dict[str, list[Any]]:

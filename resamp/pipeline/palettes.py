@@ -16,7 +16,7 @@ from resamp.core.arrays import Array
 from resamp.core.plan import PlannedArray
 from resamp.core.raster import Raster
 from resamp.plans import views
-from resamp.plans.pixelwise import Pixelwise, PixelwisePlan
+from resamp.plans.pixelwise import NumpyPixelFunction, PixelwisePlan
 
 # The metadata keys that hold for only one of the two forms.
 _FORM_KEYS = ("palette", "nodata", "color", "alpha", "alpha_index")
@@ -36,8 +36,8 @@ class PaletteColours(PlannedArray):
         if code_metadata.get("nodata") in range(len(table)):
             table = np.pad(table, ((0, 0), (0, 4 - table.shape[1])), constant_values=255)
             table[int(code_metadata["nodata"]), 3] = 0
-        source = views.reshaped(codes, (*codes.shape, 1))
-        change = Pixelwise(partial(_look_up, table), table.dtype, codes.ndim, table.shape[1])
+        source = views.reshape(codes, (*codes.shape, 1))
+        change = NumpyPixelFunction(partial(_look_up, table), table.dtype, codes.ndim, table.shape[1])
         super().__init__(source, PixelwisePlan(source.shape, change))
 
     def __reduce__(self) -> tuple[Any, ...]:

@@ -16,7 +16,7 @@ from resamp.core.spec import resize_spec
 from resamp.pipeline import budget
 from resamp.pipeline.rawfile import Spool
 from resamp.pipeline.stream import iter_blocks, load
-from resamp.plans.picking import picked
+from resamp.plans.picking import gather_by_indices
 from resamp.plans.resize import plan_resize
 
 # In pixels. `levels="auto"` stops at the first level with no halved side longer than this.
@@ -89,7 +89,7 @@ def downsample_level(
             indices[axis] = np.arange(max(old, new * whole_step)).clip(max=old - 1)
         elif old != new:
             scales[axis] = Fraction(new, old)
-    data, scales = picked(data, indices), scales or {0: Fraction(1)}
+    data, scales = gather_by_indices(data, indices), scales or {0: Fraction(1)}
     spec = resize_spec(
         axes=list(scales), scales=list(scales.values()), mode=mode, antialias=mode != "nearest"
     )

@@ -13,7 +13,7 @@ from resamp.core.regions import Region, region_shape, whole, relative_to
 _MAX_QUERIED_PLANS = 16
 
 
-def one_along(shape: tuple[int, ...], axis: int) -> tuple[int, ...]:
+def single_item_shape(shape: tuple[int, ...], axis: int) -> tuple[int, ...]:
     """The shape of one item of a batch: the same shape, with length 1 along the axis."""
     return (*shape[:axis], 1, *shape[axis + 1 :])
 

@@ -8,7 +8,7 @@ from resamp.core.plan import Plan
 from resamp.core.regions import Region, region_shape, relative_to
 
 
-def channel(region: Region, axis: int, index: int) -> Region:
+def single_channel_region(region: Region, axis: int, index: int) -> Region:
     """The same region, with just one channel along the axis."""
     return (*region[:axis], slice(index, index + 1), *region[axis + 1 :])
 
@@ -33,7 +33,7 @@ class ChannelsPlan(Plan):
         result = allocate(region_shape(region), self.out_dtype) if out is None else out
         loaded = self.source_region(region)
         for index in range(region[self.axis].start, region[self.axis].stop):
-            part = channel(region, self.axis, index)
+            part = single_channel_region(region, self.axis, index)
             values = source[relative_to(self.source_region(part), loaded)]
             self.plans[index].run(values, part, result[relative_to(part, region)], threads)
         return result

@@ -27,7 +27,7 @@ _BYTES_PER_CYCLE = 8  # the kernel's rough speed, for the cost estimate
 _STREAM_FROM_BYTES = 16 << 20
 
 
-def bound(name: str, value: Any, dtype: dtypes.DType) -> Array | int:
+def convert_bound(name: str, value: Any, dtype: dtypes.DType) -> Array | int:
     """Convert the bound called ``name``, "min" or "max", to the dtype.
 
     One that is absent or NaN sets no limit. An integer type rounds inwards, and stops at the ends
@@ -49,7 +49,7 @@ def bound(name: str, value: Any, dtype: dtypes.DType) -> Array | int:
 
 
 @cached_by_shape
-def _launch(target: cpu.Target, dtype: dtypes.DType, length: int, streams: bool) -> Launch:
+def _bind_launch(target: cpu.Target, dtype: dtypes.DType, length: int, streams: bool) -> Launch:
     """Prepare the clip kernel's launch for ``length`` contiguous elements.
 
     With ``streams``, the kernel's stores bypass the CPU cache.
@@ -67,7 +67,7 @@ class ClipPlan(Plan):
         self.out_dtype = dtype = dtypes.native_dtype(dtype)
         if not dtypes.is_number(dtype):
             raise ResampError(f"clip cannot compare {dtype}: convert it to a number type")
-        self.bounds = np.array([bound("min", min, dtype), bound("max", max, dtype)], dtype)
+        self.bounds = np.array([convert_bound("min", min, dtype), convert_bound("max", max, dtype)], dtype)
 
     def source_region(self, region: Region) -> Region:
         return region
@@ -99,7 +99,7 @@ class ClipPlan(Plan):
         return result
 
     def _clip(self, source: Array, out: Array, threads: int | None, streams: bool) -> None:
-        launch = _launch(cpu.target(), self.out_dtype, source.size, streams)
+        launch = _bind_launch(cpu.target(), self.out_dtype, source.size, streams)
         launch(source, out, threads, extra=address(self.bounds))
 
 

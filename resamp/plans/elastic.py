@@ -29,7 +29,7 @@ class ElasticPoints(Points):
         pairs = zip(flow.shape, self.shape, strict=False)
         self._scales = [(nodes - 1) / max(length - 1, 1) for nodes, length in pairs]
 
-    def unlisted(self, region: Region) -> KernelPoints:
+    def direct_kernel_points(self, region: Region) -> KernelPoints:
         """Pack the matrix and the flow's address, node counts and scales for the kernel."""
         rank, words = len(self.shape), np.ones(FLOW_WORDS, np.int64)
         floats = words.view(np.float64)

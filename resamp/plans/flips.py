@@ -20,14 +20,14 @@ _MAX_PIXEL_BYTES = 32
 _BYTES_PER_CYCLE = 8  # the kernel's rough speed, for the cost estimate
 
 
-def flipped(data: Data, axes: Sequence[int], threads: int | None) -> Data:
+def reverse_axes(data: Data, axes: Sequence[int], threads: int | None) -> Data:
     """Reverse the data along these axes: as a view where whole rows move, else with a kernel."""
     *outer_axes, last = sorted(axes)
     pixel_bytes = math.prod(data.shape[last + 1 :]) * data.dtype.itemsize
     if pixel_bytes > _MAX_PIXEL_BYTES or data.dtype.hasobject:
-        return views.transposed(data, range(data.ndim), axes)
+        return views.transpose(data, range(data.ndim), axes)
     if outer_axes:
-        data = views.transposed(data, range(data.ndim), outer_axes)
+        data = views.transpose(data, range(data.ndim), outer_axes)
     return PlannedArray(data, MirrorPlan(data, last), threads)
 
 

@@ -30,7 +30,7 @@ from resamp.plans.warp import channel_axis_for, plan_warp
 _FAR_AWAY = 1e30  # a coordinate that lies outside any input
 
 
-class Following(NamedTuple):
+class ChainResampling(NamedTuple):
     """The options for resampling an array along a chain."""
 
     # The array's spatial axes by their letters, in array order.
@@ -41,7 +41,7 @@ class Following(NamedTuple):
     argmax: int | None = None
 
 
-def followed(data: Data, chain: GridChain, options: Following, threads: int | None) -> Data:
+def resample_along_chain(data: Data, chain: GridChain, options: ChainResampling, threads: int | None) -> Data:
     """Resample the data from the chain's first grid onto its last. The result is lazy.
 
     A chain that moves each axis on its own becomes a resize, and any other becomes a warp. Only the
@@ -66,7 +66,7 @@ def followed(data: Data, chain: GridChain, options: Following, threads: int | No
             out_dtype
         ):  # The fill, NaN, needs floats.
             out_dtype = np.dtype(dtypes.accumulator_type(dtype))
-            data = views.mapped(data, out_dtype.type, out_dtype)
+            data = views.map_values(data, out_dtype.type, out_dtype)
         sample_spec = SampleSpec(
             check_choice("mode", options.mode, SAMPLING_MODES), in_voxels=True, fill=fill
         )
@@ -74,7 +74,7 @@ def followed(data: Data, chain: GridChain, options: Following, threads: int | No
             _window_matrix(chain, window), [*map(len, window.values())], antialias
         )
         plan = plan_warp(
-            data.shape, data.dtype, [*axes.values()], points, unblended(sample_spec), out_dtype
+            data.shape, data.dtype, [*axes.values()], points, with_unblended_fill(sample_spec), out_dtype
         )
         data = PlannedArray(data, plan, threads)
     if options.argmax is not None:
@@ -88,7 +88,7 @@ def followed(data: Data, chain: GridChain, options: Following, threads: int | No
     region = list(whole(data.shape))
     for letter, part in window.items():
         region[axes[letter]] = slice(-part.start, sizes[letter] - part.start)
-    return views.window(data, tuple(region), _fill_pixel(fill, data, axes))
+    return views.crop_or_pad(data, tuple(region), _fill_pixel(fill, data, axes))
 
 
 class _PointsArray(LazyArray):
@@ -102,7 +102,7 @@ class _PointsArray(LazyArray):
         return self.points.block(region[:-1])[..., region[-1]].astype(np.float64, copy=False)
 
 
-def followed_points(points: Points, chain: GridChain, letters: str) -> Data:
+def resample_points_along_chain(points: Points, chain: GridChain, letters: str) -> Data:
     """Interpolate a warp's points onto the chain's last grid, without antialiasing.
 
     ``letters`` name the spatial axes, in array order.
@@ -111,10 +111,10 @@ def followed_points(points: Points, chain: GridChain, letters: str) -> Data:
     unfiltered = chain._replace(
         changes=tuple(each._replace(antialias=False) for each in chain.changes)
     )
-    return followed(_PointsArray(points), unfiltered, Following(axes, fill=_FAR_AWAY), 1)
+    return resample_along_chain(_PointsArray(points), unfiltered, ChainResampling(axes, fill=_FAR_AWAY), 1)
 
 
-def unblended(spec: SampleSpec) -> SampleSpec:
+def with_unblended_fill(spec: SampleSpec) -> SampleSpec:
     """The spec, with a padding mode that never blends the fill into the border.
 
     The border is repeated up to the input's outer edges, and the fill begins beyond them.
@@ -144,12 +144,12 @@ def _resize_along_lines(
     order = list(range(data.ndim))
     for letter, line in axis_lines.items():
         order[axes[letter]] = axes[line.source]
-    data = views.transposed(data, order)
+    data = views.transpose(data, order)
     maps = [untouched_map(length) for length in data.shape]
     for letter, line in axis_lines.items():
         axis = axes[letter]
         maps[axis] = _axis_map(line, data.shape[axis], window[letter], spec.mode)
-    plan = ResizePlan(bind_resizer(spec, data.dtype, dtype), ResizeGrid.of_maps(maps))
+    plan = ResizePlan(bind_resizer(spec, data.dtype, dtype), ResizeGrid.from_maps(maps))
     return PlannedArray(data, plan, threads)
 
 

@@ -54,12 +54,12 @@ class GridSampler:
         axes, lengths = tuple(range(2, len(shape))), shape[2:]
         self._sampler = ArraySampler(spec, axes, lengths, region_bounds(whole(lengths)), batched=True)
         # A spline's prefilter, and Python objects, need a separate plan for each item.
-        self.is_one_call = spec.mode != "bspline" and not dtype.hasobject and all(self.out_shape)
+        self.runs_in_one_launch = spec.mode != "bspline" and not dtype.hasobject and all(self.out_shape)
 
     def sample_grid(self, x: Array, grid: Array, out: Array | None, threads: int | None) -> Array:
         """Sample each item of ``x`` at the points that ``grid`` lists for it."""
         axes = self._sampler.axes
-        if not self.is_one_call:
+        if not self.runs_in_one_launch:
             out = dtypes.allocate(self.out_shape, self.dtype) if out is None else out
             for item, points in enumerate(map(GridPoints, grid)):
                 item_axes = [axis - 1 for axis in axes]

@@ -9,7 +9,7 @@ import numpy as np
 from resamp.core import dtypes
 from resamp.core.arrays import Array
 from resamp.core.errors import ResampError
-from resamp.plans.points import LARGEST_TERM
+from resamp.plans.points import MAX_MATRIX_TERM
 
 # The number of spatial axes, by the matrix's shape.
 _RANKS = {(2, 3): 2, (3, 3): 2, (3, 4): 3, (4, 4): 3}
@@ -18,7 +18,7 @@ _MIN_RELATIVE_DETERMINANT = 1e-9
 _MIN_COLUMN_SCALE = 1e-300  # so that normalising a column of zeros does not divide by 0
 
 
-def to_square(given: Array, forward: bool = False) -> Array:
+def to_square_matrix(given: Array, forward: bool = False) -> Array:
     """Check a given matrix, and return the square one from an output pixel to an input pixel.
 
     With ``forward``, the given matrix maps the input to the output, so it is inverted.
@@ -96,4 +96,4 @@ def _is_clearly_invertible(rows: list[list[float]]) -> bool:
 
 def _has_safe_terms(rows: list[list[float]]) -> bool:
     """Whether the terms are finite, and so small that kernels' sums of them cannot overflow."""
-    return sum(map(abs, itertools.chain(*rows))) < LARGEST_TERM
+    return sum(map(abs, itertools.chain(*rows))) < MAX_MATRIX_TERM

@@ -51,7 +51,7 @@ class GatherPlan(Plan):
         return out
 
 
-def picked(data: Array | LazyArray, tables: Sequence[Array]) -> Array | LazyArray:
+def gather_by_indices(data: Array | LazyArray, tables: Sequence[Array]) -> Array | LazyArray:
     """Gather lazily by a table of indices for each axis, unless the tables change nothing."""
     is_same = all(map(np.array_equal, tables, map(np.arange, data.shape)))
     return data if is_same else PlannedArray(data, GatherPlan(data, tables))

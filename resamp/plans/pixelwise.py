@@ -12,12 +12,12 @@ from resamp.core.plan import Plan, PlannedArray
 from resamp.core.regions import Region, slab_shape, split, whole, relative_to
 from resamp.runtime.threads import default_threads, for_each
 
-PIECE = 1 << 16  # values that a NumPy function gets at a time
+PIECE_VALUES = 1 << 16  # values that a NumPy function gets at a time
 
 _Item = TypeVar("_Item")
 
 
-class PixelChange(ABC):
+class PixelFunction(ABC):
     """A function of each pixel's values. It must pickle, and must not change its argument.
 
     With an ``axis``, it takes whole pixels, whose samples lie along that axis, and gives
@@ -32,17 +32,17 @@ class PixelChange(ABC):
     def __call__(self, values: Array, out: Array | None = None, threads: int | None = 1) -> Array:
         """Compute the changed values, into ``out`` if it is given."""
 
-    def shape(self, shape: tuple[int, ...]) -> tuple[int, ...]:
+    def result_shape(self, shape: tuple[int, ...]) -> tuple[int, ...]:
         """The shape of the result for an input of this shape."""
         return shape if self.axis is None else _replace_item(shape, self.axis, self.samples)
 
-    def of(self, data: Array | LazyArray, threads: int | None = None) -> PlannedArray:
+    def apply_lazily(self, data: Array | LazyArray, threads: int | None = None) -> PlannedArray:
         """Return the lazy result of this function on the data."""
         return PlannedArray(data, PixelwisePlan(data.shape, self), threads)
 
 
 @dataclass(frozen=True)
-class Pixelwise(PixelChange):
+class NumpyPixelFunction(PixelFunction):
     """A pixel function written in NumPy. It gets a piece at a time, with the samples last."""
 
     function: Callable[[Array], Array]
@@ -51,7 +51,7 @@ class Pixelwise(PixelChange):
     samples: int = 0
 
     def __call__(self, values: Array, out: Array | None = None, threads: int | None = 1) -> Array:
-        result = np.empty(self.shape(values.shape), self.dtype) if out is None else out
+        result = np.empty(self.result_shape(values.shape), self.dtype) if out is None else out
         if self.axis is None:
             source, target = values[..., None], result[..., None]
         else:
@@ -63,7 +63,7 @@ class Pixelwise(PixelChange):
 
         pixels = source.shape[:-1]
         _run_on_threads(
-            run, split(whole(pixels), slab_shape(pixels, PIECE // source.shape[-1])), threads
+            run, split(whole(pixels), slab_shape(pixels, PIECE_VALUES // source.shape[-1])), threads
         )
         return result
 
@@ -71,9 +71,9 @@ class Pixelwise(PixelChange):
 class PixelwisePlan(Plan):
     """Applies a pixel function. A region with only some samples still computes whole pixels."""
 
-    def __init__(self, shape: tuple[int, ...], change: PixelChange) -> None:
+    def __init__(self, shape: tuple[int, ...], change: PixelFunction) -> None:
         self.in_shape, self.change = shape, change
-        self.out_shape, self.out_dtype = change.shape(shape), change.dtype
+        self.out_shape, self.out_dtype = change.result_shape(shape), change.dtype
 
     def source_region(self, region: Region) -> Region:
         return with_all_samples(region, self.change.axis, self.in_shape)

@@ -18,7 +18,7 @@ from resamp.kernels.compiler.records import Packed, address, pack_words
 from resamp.kernels.compiler.requests import FIXED, FIXED_PLACES, MOST_SINGLE_TAPS, Setup, Stretch
 from resamp.plans.label import make_votes
 from resamp.plans.roles import AxisRoles, assign_roles
-from resamp.plans.stages import Stages
+from resamp.plans.stages import FilterStages
 from resamp.plans.variants import (
     INLINE_FILTERS,
     MAX_HALVED_CHANNELS,
@@ -52,7 +52,7 @@ class _TapPositions(NamedTuple):
     real_step: float
 
 
-class Planner:
+class ResizePlanner:
     """The part of a resize that no shape decides: its kernels, and how it weighs its taps.
 
     With ``stages``, ``dtype`` and ``out_dtype`` are the types between the load and the store stage.
@@ -65,7 +65,7 @@ class Planner:
         spec: ResizeSpec,
         dtype: dtypes.DType,
         out_dtype: dtypes.DType,
-        stages: Stages | None = None,
+        stages: FilterStages | None = None,
         use_float64: bool = False,
         fixed_order: int = 0,
     ) -> None:
@@ -179,8 +179,8 @@ class Planner:
         return cache.kernel("plan_stretch.plan"), Packed(record), table
 
     @cached_property
-    def _float64_planner(self) -> "Planner":
-        return Planner(self.spec, self.dtype, self._requested_dtype, self._stages, use_float64=True)
+    def _float64_planner(self) -> "ResizePlanner":
+        return ResizePlanner(self.spec, self.dtype, self._requested_dtype, self._stages, use_float64=True)
 
     def rounds_between_passes(self, changed: Sequence[bool]) -> bool:
         """Whether the convention rounds to integers after each axis, when these axes change."""
@@ -196,7 +196,7 @@ class Planner:
         return assign_roles(shape, changed, self.dtype.itemsize if self._family == "nearest" else 0)
 
     @cached_property
-    def _fixed_point_planners(self) -> list["Planner"]:
+    def _fixed_point_planners(self) -> list["ResizePlanner"]:
         """The two planners with Pillow's 8-bit arithmetic: rows blended last, and rows first.
 
         The list is empty if that arithmetic does not apply.
@@ -205,11 +205,11 @@ class Planner:
         is_pillows = rounding and rounding.unit == 2.0**-FIXED_PLACES and spec.filter.is_blending
         if not (is_pillows and self.dtype == self._requested_dtype == "u1") or spec.axis_modes:
             return []
-        return [Planner(spec, self.dtype, self.dtype, fixed_order=order) for order in (-1, 1)]
+        return [ResizePlanner(spec, self.dtype, self.dtype, fixed_order=order) for order in (-1, 1)]
 
     def _select_fixed_point_planner(
         self, shape: Sequence[int], sizes: Sequence[int], roles: AxisRoles
-    ) -> "Planner | None":
+    ) -> "ResizePlanner | None":
         """Choose the fixed-point planner whose passes are in Pillow's order.
 
         Return None if an axis other than the rows and the columns changes.
@@ -222,7 +222,7 @@ class Planner:
             return rows_last
         return rows_first if rule(shape[y], shape[x], sizes[y], sizes[x]) else rows_last
 
-    def select_for_maps(self, maps: Sequence[AxisMap], roles: AxisRoles) -> "Planner | None":
+    def select_for_maps(self, maps: Sequence[AxisMap], roles: AxisRoles) -> "ResizePlanner | None":
         """Choose this planner, or one that sums in fixed point, or in float64 for a long filter.
 
         Return None if the work must go axis by axis, under a convention that rounds in between.
@@ -265,7 +265,7 @@ class Planner:
         first_channel_axis = roles.first_packed + 1 if roles.columns else roles.first_packed
         if part_shape != sizes and part_shape[first_channel_axis:] != sizes[first_channel_axis:]:
             return False
-        planner: Planner | None = self
+        planner: ResizePlanner | None = self
         if self._fixed_point_planners:
             planner = self._select_fixed_point_planner(shape, sizes, roles)
         if not (planner and planner._stretch_planner):
@@ -303,7 +303,7 @@ class Planner:
             low, origin = region[k].start, source_region[k].start
             outputs, inputs = region[k].stop - low, source_region[k].stop - origin
             starts = values = 0
-            if positions := _numbers(axis, spec):
+            if positions := _tap_positions(axis, spec):
                 first, step, pitch, radius, real_step = positions
                 width = -(-2 * radius // pitch) or 1
             else:
@@ -355,7 +355,7 @@ class Planner:
         )
 
 
-def _numbers(axis: AxisMap, spec: ResizeSpec) -> _TapPositions | None:
+def _tap_positions(axis: AxisMap, spec: ResizeSpec) -> _TapPositions | None:
     """Work out the integers from which the compiled planner makes one axis's taps.
 
     Return None if it cannot make them, so that NumPy has to tabulate them.

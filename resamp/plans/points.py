@@ -12,7 +12,7 @@ from resamp.core.arrays import Array, LazyArray, read_region
 from resamp.core.regions import Bounds, Region, region_bounds, region_shape
 
 # Kernels make points only from a matrix whose terms are below this, so that no sum overflows.
-LARGEST_TERM = 1e100
+MAX_MATRIX_TERM = 1e100
 # Antialiasing widens a filter at most so many times, unless the output is far smaller than the
 # input: see ``MatrixPoints.widening``.
 _MAX_WIDENING_2D, _MAX_WIDENING_3D = 32, 8
@@ -111,9 +111,9 @@ class Points(ABC):
 
     def for_kernel(self, region: Region) -> KernelPoints:
         """The region's points in a form that the kernel takes, listed if there is no other way."""
-        return self.unlisted(region) or KernelPoints("listed", as_coordinates(self.block(region)))
+        return self.direct_kernel_points(region) or KernelPoints("listed", as_coordinates(self.block(region)))
 
-    def unlisted(self, region: Region) -> KernelPoints | None:
+    def direct_kernel_points(self, region: Region) -> KernelPoints | None:
         """The region's points, if the kernel can take them with no new array of points, or None."""
         matrix = self.kernel_matrix()
         return None if matrix is None else KernelPoints("mapped", matrix, self.ticks(region))
@@ -123,7 +123,7 @@ class Points(ABC):
         matrix, rank = self.index_matrix, len(self.shape)
         if matrix is None or rank not in (2, 3):
             return None
-        if not np.abs(matrix).max() < LARGEST_TERM:
+        if not np.abs(matrix).max() < MAX_MATRIX_TERM:
             return None
         square = np.eye(rank + 1)
         square[: len(matrix)] = matrix
@@ -162,7 +162,7 @@ class GridPoints(Points):
     def block(self, region: Region) -> Array:
         return read_region(self.grid, (*region, slice(0, self.grid.shape[-1])))
 
-    def unlisted(self, region: Region) -> KernelPoints | None:
+    def direct_kernel_points(self, region: Region) -> KernelPoints | None:
         if not isinstance(self.grid, np.ndarray) or not is_coordinates(points := self.grid[region]):
             return None
         return KernelPoints("listed", points)

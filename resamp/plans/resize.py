@@ -21,11 +21,11 @@ from resamp.core.spec import AxisMap, ResizeSpec
 from resamp.kernels.compiler.requests import MOST_TABLE_ENTRIES
 from resamp.plans import splitting
 from resamp.plans.pixelwise import copy_into, with_all_samples
-from resamp.plans.planner import Planner, TileDescription
+from resamp.plans.planner import ResizePlanner, TileDescription
 from resamp.plans.resize_grid import ResizeGrid, bind_size_rule
 from resamp.plans.roles import AxisRoles
-from resamp.plans.saturation import Saturation
-from resamp.plans.stages import Converter, Stages, StageTable
+from resamp.plans.saturation import SaturationCounter
+from resamp.plans.stages import Converter, FilterStages, StageTable
 from resamp.plans.strides import is_packed, strides_are_packed
 from resamp.runtime.threads import default_threads
 
@@ -37,7 +37,7 @@ _ASSUMED_TAPS = 4  # per output, in a quick estimate of a table's size
 _MIN_DENSE_OUTPUTS = 16  # outputs along an axis, from which they reach nearly to the input's edges
 
 
-_bind_planner = cached(Planner)
+_bind_planner = cached(ResizePlanner)
 
 
 class Resizer:
@@ -51,7 +51,7 @@ class Resizer:
         spec: ResizeSpec,
         dtype: dtypes.DType,
         out_dtype: dtypes.DType,
-        stages: Stages | None = None,
+        stages: FilterStages | None = None,
     ) -> None:
         self.spec, self.stages = spec.for_type(dtype, out_dtype), stages
         self._given_types = dtype, out_dtype
@@ -90,11 +90,11 @@ def plan_resize(
 class _KernelMethod(NamedTuple):
     """How one kernel does a resize: the planner to call, and the role of each axis."""
 
-    planner: Planner
+    planner: ResizePlanner
     roles: AxisRoles
 
 
-def select_method(maps: Sequence[AxisMap], planner: Planner) -> _KernelMethod | None:
+def select_method(maps: Sequence[AxisMap], planner: ResizePlanner) -> _KernelMethod | None:
     """Choose the planner and the axes' roles for a resize with these coordinate maps.
 
     Return None if the work is a copy, or if no single kernel can do it.
@@ -118,7 +118,7 @@ class ResizePlan(Plan):
     takes_whole_source = True
 
     def __init__(
-        self, resizer: Resizer, grid: ResizeGrid, saturation: Saturation | None = None
+        self, resizer: Resizer, grid: ResizeGrid, saturation: SaturationCounter | None = None
     ) -> None:
         self.resizer, self.grid, self.saturation = resizer, grid, saturation
         self.in_shape, self.out_shape = grid.in_shape, grid.out_shape
@@ -153,7 +153,7 @@ class ResizePlan(Plan):
             keeps_fractions = convention.passes_keep_fractions and axis != order[-1]
             pass_dtype = np.dtype(np.float32) if keeps_fractions else self.dtype
             plans.append(
-                ResizePlan(bind_resizer(self.spec, dtype, pass_dtype), ResizeGrid.of_maps(maps))
+                ResizePlan(bind_resizer(self.spec, dtype, pass_dtype), ResizeGrid.from_maps(maps))
             )
             shape, dtype = plans[-1].out_shape, pass_dtype
         return plans
@@ -202,7 +202,7 @@ class ResizePlan(Plan):
             self._run_region(source, region, out, threads, 0)
         elif not self._resampled_axes:
             source = source[region] if source.shape == self.in_shape else source
-            stages.without_filter().counting(self.saturation)(source, out, threads)
+            stages.without_filter().with_saturation(self.saturation)(source, out, threads)
         else:
             table = StageTable((*stages.load, *stages.store), self.saturation)
             self._run_region(source, region, out, threads, table.address)
@@ -246,7 +246,7 @@ class ResizePlan(Plan):
         planner = self.resizer.planner
         if source.dtype != self.dtype or out.dtype != planner.out_dtype:
             return False
-        if self.grid.stretch and planner.run_stretch(
+        if self.grid.stretch_rule and planner.run_stretch(
             source, out, self.out_shape, starts, threads, table_address
         ):
             return True
@@ -352,7 +352,7 @@ class ResizePlan(Plan):
 class _PlannerCall(NamedTuple):
     """A planner, and the description of the tile that it is to run."""
 
-    planner: Planner
+    planner: ResizePlanner
     description: TileDescription
 
 

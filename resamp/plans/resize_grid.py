@@ -21,31 +21,31 @@ class ResizeGrid:
         in_shape: Shape,
         out_shape: Shape,
         maps: tuple[AxisMap, ...] | None = None,
-        stretch: "SizeRule | None" = None,
+        stretch_rule: "SizeRule | None" = None,
     ) -> None:
-        self.in_shape, self.out_shape, self.stretch = in_shape, out_shape, stretch
+        self.in_shape, self.out_shape, self.stretch_rule = in_shape, out_shape, stretch_rule
         self._maps = maps
 
     @classmethod
-    def of_maps(cls, maps: Sequence[AxisMap]) -> "ResizeGrid":
+    def from_maps(cls, maps: Sequence[AxisMap]) -> "ResizeGrid":
         in_shape = tuple([axis.length for axis in maps])
         return cls(in_shape, tuple([axis.out_length for axis in maps]), tuple(maps))
 
     def __reduce__(self) -> tuple[object, ...]:
-        return ResizeGrid.of_maps, (self.maps,)
+        return ResizeGrid.from_maps, (self.maps,)
 
     @property
     def maps(self) -> tuple[AxisMap, ...]:
         if self._maps is None:
-            assert self.stretch
-            sizes = [self.out_shape[axis] for axis in self.stretch.axes]
-            self._maps = axis_maps(self.stretch.stretched, self.in_shape, sizes)
+            assert self.stretch_rule
+            sizes = [self.out_shape[axis] for axis in self.stretch_rule.axes]
+            self._maps = axis_maps(self.stretch_rule.stretch_spec, self.in_shape, sizes)
         return self._maps
 
     def lines(self) -> dict[int, tuple[int, int, int]]:
         """``AxisMap.line`` of each axis that is resampled. It need not be in lowest terms."""
-        if self._maps is None and self.stretch and 1 not in self.out_shape:
-            mode = self.stretch.spec.coordinate_transformation_mode
+        if self._maps is None and self.stretch_rule and 1 not in self.out_shape:
+            mode = self.stretch_rule.spec.coordinate_transformation_mode
             pairs = enumerate(zip(self.in_shape, self.out_shape, strict=True))
             return {axis: line_for_size(mode, n, m) for axis, (n, m) in pairs if n != m}
         return {k: axis.line for k, axis in enumerate(self.maps) if not axis.untouched}
@@ -53,7 +53,7 @@ class ResizeGrid:
     @property
     def changed(self) -> tuple[bool, ...]:
         """Whether each axis is resampled."""
-        if self.stretch:
+        if self.stretch_rule:
             return tuple(map(int.__ne__, self.in_shape, self.out_shape))
         return tuple([not axis.untouched for axis in self.maps])
 
@@ -75,7 +75,7 @@ class SizeRule:
             and not (spec.crops or spec.axis_modes)
             and (is_plain or not convention.adjust_maps)
         )
-        self.stretched = spec._replace(keep_aspect_ratio_policy="stretch")
+        self.stretch_spec = spec._replace(keep_aspect_ratio_policy="stretch")
 
     def grid(self, shape: Shape, sizes: Sequence[int] | None = None) -> ResizeGrid:
         """Work out the grid for an input shape. ``sizes`` take the place of the spec's."""
@@ -88,14 +88,14 @@ class SizeRule:
                 out_shape = [*shape]
                 for k, axis in enumerate(self.axes):
                     out_shape[axis] = sizes[k]
-                return ResizeGrid(shape, tuple(out_shape), stretch=self)
+                return ResizeGrid(shape, tuple(out_shape), stretch_rule=self)
         return _grid_with_maps(self, shape, tuple(given) if given else None)
 
 
 @cached_by_shape
 def _grid_with_maps(rule: SizeRule, shape: Shape, sizes: Shape | None) -> ResizeGrid:
     """Make a grid with all of its coordinate maps, for a resize that is not a plain stretch."""
-    return ResizeGrid.of_maps(axis_maps(rule.spec, shape, sizes))
+    return ResizeGrid.from_maps(axis_maps(rule.spec, shape, sizes))
 
 
 bind_size_rule = cached(SizeRule)

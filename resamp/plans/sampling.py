@@ -17,8 +17,8 @@ from resamp.kernels.sample.sample_records import FIXED_REACH, SampleAxis, Sample
 from resamp.kernels.values.stage_records import POINTS
 from resamp.plans.points import KernelPoints, Ticks
 from resamp.plans.sampling_kernels import bind_sample_planner
-from resamp.plans.saturation import Saturation
-from resamp.plans.stages import MOST_SAMPLES_IN_A_FILTER, Stages, StageTable
+from resamp.plans.saturation import SaturationCounter
+from resamp.plans.stages import MAX_FILTER_SAMPLES, FilterStages, StageTable
 from resamp.plans.strides import MemoryLayout
 from resamp.runtime.planning import BoundPlanner, most_cost, plan_and_run
 from resamp.runtime.threads import default_threads
@@ -111,7 +111,7 @@ class ArraySampler(NamedTuple):
     batched: bool = False
     widths: tuple[float, ...] = ()
     splines: tuple[tuple[bool, int], ...] = ()
-    stages: Stages | None = None
+    stages: FilterStages | None = None
     # The type of the sums between the load and the store stage; empty if there are no stages.
     staged_sum_type: str = ""
 
@@ -122,7 +122,7 @@ class ArraySampler(NamedTuple):
         out: Array,
         threads: int | None,
         rounded_to: dtypes.DType | None = None,
-        saturation: Saturation | None = None,
+        saturation: SaturationCounter | None = None,
     ) -> None:
         """Launch the sampling kernel. Points that it computes are rounded to ``rounded_to``."""
         array = points.array
@@ -196,7 +196,7 @@ def _find_channel_axis(
             continue
         if out.strides[axis] != out.itemsize:
             continue
-        is_picture = len(axes) == 2 and channels <= MOST_SAMPLES_IN_A_FILTER
+        is_picture = len(axes) == 2 and channels <= MAX_FILTER_SAMPLES
         is_packed = source.strides[axes[-1]] == channels * size
         can_mix = is_picture and is_packed and _can_read_words(sampler, source)
         if spec.mode == "nearest" or (spec.filter.is_blending and can_mix):

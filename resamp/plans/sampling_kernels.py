@@ -15,7 +15,7 @@ from resamp.kernels.compiler import cpu
 from resamp.kernels.compiler.records import Packed
 from resamp.kernels.sample.sample_records import Padding, SampleSetup, may_spread_nan
 from resamp.plans.label import bits_type_name, make_votes
-from resamp.plans.stages import Stages
+from resamp.plans.stages import FilterStages
 from resamp.runtime import cache
 from resamp.runtime.cache import Variant
 from resamp.runtime.planning import BoundPlanner, KernelTable
@@ -28,7 +28,7 @@ class SampleKind(NamedTuple):
     """All that decides a sampling job's kernels. Arrays of many shapes are of one kind."""
 
     spec: SampleSpec
-    stages: Stages | None
+    stages: FilterStages | None
     # The type of the sums between the stages; empty if there are none.
     staged_sum_type: str
     dtype: DType

@@ -23,7 +23,7 @@ def may_saturate(source: DType, target: DType) -> bool:
     return is_narrow and source.kind in "iuf" and not np.can_cast(source, target)
 
 
-class Saturation:
+class SaturationCounter:
     """Counts results outside the dtype's range, and warns once when there are too many.
 
     ``total`` is the number of values in the whole result.
@@ -35,7 +35,7 @@ class Saturation:
         self._has_warned, self._lock = False, ProcessLock()
 
     def __reduce__(self) -> tuple[Any, ...]:
-        return Saturation, (self.dtype, self.total)
+        return SaturationCounter, (self.dtype, self.total)
 
     @property
     def count_limit(self) -> int:

@@ -32,10 +32,10 @@ class SplineAxis(NamedTuple):
     weights: Array  # the prefilter's, from its centre on
     is_filtered: bool = True
 
-    def source_span(self, coefficients: slice) -> slice:
+    def source_span(self, compute_coefficients: slice) -> slice:
         """The samples that these coefficients are made from."""
-        low = min(max(coefficients.start - len(self.weights), 0), self.length - 1)
-        return slice(low, min(max(coefficients.stop + len(self.weights), low + 1), self.length))
+        low = min(max(compute_coefficients.start - len(self.weights), 0), self.length - 1)
+        return slice(low, min(max(compute_coefficients.stop + len(self.weights), low + 1), self.length))
 
 
 def make_spline_axis(spec: SampleSpec, sum_type: str, length: int, widening: float) -> SplineAxis:
@@ -78,7 +78,7 @@ def bounding_box(first: Region, second: Region) -> Region:
     return tuple(slice(min(a.start, b.start), max(a.stop, b.stop)) for a, b in pairs)
 
 
-def coefficients(
+def compute_coefficients(
     source: Array,
     loaded: Region,
     box: Region,

@@ -30,8 +30,8 @@ from resamp.kernels.values.stage_records import (
     StageCode,
     convert_lanes,
 )
-from resamp.plans.pixelwise import PixelChange
-from resamp.plans.saturation import Saturation, finite_range
+from resamp.plans.pixelwise import PixelFunction
+from resamp.plans.saturation import SaturationCounter, finite_range
 from resamp.runtime import cache
 from resamp.runtime.launch import Launch
 
@@ -41,10 +41,10 @@ _PIXELS_PER_UNIT = 1 << 14  # in a unit of work
 _VALUES_PER_CYCLE = 8
 _SCALAR_SLOWDOWN = 8
 # The most samples of a pixel that a filter's kernel takes together, each in a vector of its own.
-MOST_SAMPLES_IN_A_FILTER = 4
+MAX_FILTER_SAMPLES = 4
 
 
-class Operation(NamedTuple):
+class ValueOperation(NamedTuple):
     """One of ``kernels.values.operations``, with its arguments. ``make_operation`` builds it."""
 
     name: str
@@ -55,10 +55,10 @@ class Operation(NamedTuple):
 
 
 # The operations of a load or a store stage, in the order in which they run.
-Stage: TypeAlias = tuple[Operation, ...]
+ValueStage: TypeAlias = tuple[ValueOperation, ...]
 
 
-def operation(name: str, *numbers: ArrayLike, **options: Any) -> Operation:
+def make_operation(name: str, *numbers: ArrayLike, **options: Any) -> ValueOperation:
     """Make the operation of this name. Its numbers are given at run time, its options compiled in.
 
     A number that is not a NumPy scalar or array is passed as a float64.
@@ -66,7 +66,7 @@ def operation(name: str, *numbers: ArrayLike, **options: Any) -> Operation:
     typed = [
         np.asarray(number, None if hasattr(number, "dtype") else np.float64) for number in numbers
     ]
-    return Operation(
+    return ValueOperation(
         name,
         tuple([dtypes.name(number.dtype) for number in typed]),
         b"".join([number.tobytes().ljust(8, b"\0") for number in typed]),
@@ -74,13 +74,13 @@ def operation(name: str, *numbers: ArrayLike, **options: Any) -> Operation:
     )
 
 
-def count_saturated(dtype: DType, out_dtype: DType) -> Operation:
+def make_saturation_check(dtype: DType, out_dtype: DType) -> ValueOperation:
     """Make the operation that counts the values of ``dtype`` that ``out_dtype`` cannot hold."""
     (low, high), margin = finite_range(out_dtype), 0 if dtype.kind in "iu" else 0.5
-    return operation("count_saturated", low - margin, high + margin)
+    return make_operation("count_saturated", low - margin, high + margin)
 
 
-def readable(dtype: DType) -> DType:
+def kernel_input_dtype(dtype: DType) -> DType:
     """The dtype in native byte order, but float64 for a long double, which no kernel reads."""
     return np.dtype(np.float64) if dtype.itemsize > 8 else dtypes.native_dtype(dtype)
 
@@ -90,7 +90,7 @@ def element_name(dtype: DType) -> str:
     return "uint8" if dtype.kind == "b" else dtypes.name(dtype)
 
 
-def _encode(stage: Stage, first_word: int) -> StageCode:
+def _encode(stage: ValueStage, first_word: int) -> StageCode:
     """Describe a stage to the compiler, with its numbers in the table from ``first_word`` on."""
     code = []
     for each in stage:
@@ -99,7 +99,7 @@ def _encode(stage: Stage, first_word: int) -> StageCode:
     return tuple(code)
 
 
-class Stages(NamedTuple):
+class FilterStages(NamedTuple):
     """The load stage before a filter, and the store stage after it.
 
     The first reads ``dtype``, and the second writes ``out_dtype``.
@@ -108,8 +108,8 @@ class Stages(NamedTuple):
     dtype: DType
     out_dtype: DType
     # With no load stage, the samples are summed as they are.
-    load: Stage
-    store: Stage
+    load: ValueStage
+    store: ValueStage
     # How many samples the stages take together, and how many floats stand for them in the filter.
     # If there are several samples, they are the whole of the array's last axis.
     samples: int = 1
@@ -135,7 +135,7 @@ class StageTable:
     They hold the operations' numbers, and the count of the values that saturated.
     """
 
-    def __init__(self, stages: Sequence[Operation], saturation: Saturation | None) -> None:
+    def __init__(self, stages: Sequence[ValueOperation], saturation: SaturationCounter | None) -> None:
         numbers = bytearray(8 * FIRST_NUMBER) + b"".join([each.words for each in stages])
         self.words, self._saturation = np.frombuffer(numbers, np.int64), saturation
         self.address = address(self.words)
@@ -148,27 +148,27 @@ class StageTable:
             self._saturation.add(results, int(self.words[SATURATED]))
 
 
-class Converter(PixelChange):
+class Converter(PixelFunction):
     """A stage that runs on its own, with no filter. Its kernel takes arrays of any strides."""
 
     def __init__(
         self,
-        stage: Stage,
+        stage: ValueStage,
         dtype: DTypeLike,
         axis: int | None = None,
         samples: int = 0,
-        saturation: Saturation | None = None,
+        saturation: SaturationCounter | None = None,
     ) -> None:
         self.stage, self.dtype, self.axis, self.samples = stage, np.dtype(dtype), axis, samples
         self.saturation = saturation
 
-    def counting(self, saturation: Saturation | None) -> Converter:
+    def with_saturation(self, saturation: SaturationCounter | None) -> Converter:
         """The same converter, which reports saturated values to this counter."""
         return Converter(self.stage, self.dtype, self.axis, self.samples, saturation)
 
     def __call__(self, values: Array, out: Array | None = None, threads: int | None = 1) -> Array:
-        values = np.asarray(values, readable(values.dtype))
-        shape = self.shape(values.shape)
+        values = np.asarray(values, kernel_input_dtype(values.dtype))
+        shape = self.result_shape(values.shape)
         is_usable = out is not None and out.dtype == self.dtype
         result = out if out is not None and is_usable else dtypes.allocate(shape, self.dtype)
         assert result.shape == shape  # the kernel trusts this

@@ -14,13 +14,13 @@ from resamp.kernels.values.statistics_records import (
     HistogramJob,
     MomentsJob,
 )
-from resamp.plans.stages import element_name, readable
+from resamp.plans.stages import element_name, kernel_input_dtype
 from resamp.runtime import cache
 from resamp.runtime.launch import Launch
 from resamp.runtime.threads import default_threads
 
 # With fewer values than this, a thread would spend longer on its own counts than it saves.
-_LEAST_FOR_A_THREAD = 1 << 20
+_MIN_VALUES_PER_THREAD = 1 << 20
 _HISTOGRAM_CYCLES_PER_VALUE = 2  # for the cost estimate
 _HISTOGRAM_SCRATCH_BYTES = 256  # per thread, for the bins of one vector of values
 # Moments are measured in blocks of about so many bytes, but of at least so many rows.
@@ -45,7 +45,7 @@ def count_digits(
     digit_bits = min(8 * flat.itemsize, DIGIT_BITS)
     is_first_digit = shift + digit_bits == 8 * flat.itemsize
     assert len(prefixes) <= PREFIXES  # the kernel trusts this
-    parts = max(min(threads or default_threads(), flat.size // _LEAST_FOR_A_THREAD), 1)
+    parts = max(min(threads or default_threads(), flat.size // _MIN_VALUES_PER_THREAD), 1)
     counts = np.zeros((parts, len(prefixes), 1 << digit_bits), np.int64)
     table = np.zeros((2 + PREFIXES, 8 // flat.itemsize), flat.dtype)
     table[:2, 0] = [dtypes.convert_number(end, flat.dtype) for end in missing]
@@ -58,13 +58,13 @@ def count_digits(
     return counts.sum(axis=0) if parts > 1 else counts[0]
 
 
-def measure_columns(values: Array, channels: int, threads: int | None) -> Array:
+def measure_partial_moments(values: Array, channels: int, threads: int | None) -> Array:
     """Measure the moments of many parts of these values, whose channels are the fastest axis.
 
     The result has the shape (3, parts, channels). It holds each part's count of finite values,
     their mean, and the sum of their squared distances from it. The caller pools the parts.
     """
-    flat = np.ascontiguousarray(values, readable(values.dtype)).ravel()
+    flat = np.ascontiguousarray(values, kernel_input_dtype(values.dtype)).ravel()
     width = MOMENT_LANES * channels
     if values.dtype.kind == "b":  # Pillow stores True as 255
         flat = flat.astype(np.uint8)

@@ -25,7 +25,7 @@ _SCALAR_CYCLES_PER_VALUE = 8  # for the cost estimate; in vectors a value takes 
 _MIN_MAGNITUDE, _MAX_MAGNITUDE = 1e-9, 1e9
 
 
-class Store:
+class StoreKernel:
     """Computes (source ÷ white − mean) ÷ std for each channel, between arrays of any strides.
 
     With no ``mean`` it only copies.
@@ -58,7 +58,7 @@ class Store:
         self._tables: dict[tuple[int, ...], Array] = {}
 
     def __reduce__(self) -> tuple[Any, ...]:
-        return Store, (self.dtype, self.out_dtype, self.white, self.mean, self.std)
+        return StoreKernel, (self.dtype, self.out_dtype, self.white, self.mean, self.std)
 
     def __call__(
         self,
@@ -171,7 +171,7 @@ class NormalisePlan(Plan):
 
     writes_any_strides = True
 
-    def __init__(self, shape: tuple[int, ...], store: Store, axis: int | None) -> None:
+    def __init__(self, shape: tuple[int, ...], store: StoreKernel, axis: int | None) -> None:
         self.in_shape = self.out_shape = shape
         self.store, self.axis, self.out_dtype = store, axis, store.out_dtype
 
@@ -195,7 +195,7 @@ class LayoutPlan(Plan):
     """
 
     def __init__(
-        self, shape: tuple[int, ...], store: Store, axis: int | None, order: Sequence[int | None]
+        self, shape: tuple[int, ...], store: StoreKernel, axis: int | None, order: Sequence[int | None]
     ) -> None:
         self.in_shape, self.store, self.axis, self.order = shape, store, axis, tuple(order)
         self.out_shape = tuple([1 if k is None else shape[k] for k in order])

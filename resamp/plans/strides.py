@@ -44,7 +44,7 @@ def memory_order(array: Array) -> tuple[int, ...] | None:
     return None if order == tuple(range(array.ndim)) else order
 
 
-def inverse(order: tuple[int, ...]) -> tuple[int, ...]:
+def inverse_permutation(order: tuple[int, ...]) -> tuple[int, ...]:
     """The order of axes that undoes a transpose by this order."""
     return tuple(sorted(range(len(order)), key=order.__getitem__))
 

@@ -10,7 +10,7 @@ from resamp.core.filters import FILTERS
 from resamp.kernels.compiler import cpu
 from resamp.kernels.compiler.requests import FETCH, FINISH, FIXED, GATHERED, MIX
 from resamp.plans.label import bits_type_name
-from resamp.plans.stages import Stages
+from resamp.plans.stages import FilterStages
 from resamp.runtime.cache import Variant
 
 TUNED_TYPES = ("uint8", "uint16", "int16", "float32")  # those that are warmed by default
@@ -21,7 +21,7 @@ _HALVED_ROWS = (1, 2, 4)  # the numbers of input rows that it can reduce to one
 
 
 def resize_slots(
-    family: str, dtype: np.dtype[Any], out_type: str, sum_type: str, stages: Stages | None = None
+    family: str, dtype: np.dtype[Any], out_type: str, sum_type: str, stages: FilterStages | None = None
 ) -> list[Variant | None]:
     """List the kernels of a family, "nearest", "label" or "separable", by their slots.
 

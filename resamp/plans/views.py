@@ -14,7 +14,7 @@ from resamp.core.dtypes import allocate
 from resamp.core.framing import extent_overlap
 from resamp.core.plan import Plan, PlannedArray
 from resamp.core.regions import Region, region_shape, whole
-from resamp.plans.pixelwise import Pixelwise
+from resamp.plans.pixelwise import NumpyPixelFunction
 
 
 class ViewPlan(Plan):
@@ -147,7 +147,7 @@ def _set_all(out: Array, fill: Array) -> None:
     out[...] = fill
 
 
-def window(data: Data, region: Region, fill: Array | None = None) -> Data:
+def crop_or_pad(data: Data, region: Region, fill: Array | None = None) -> Data:
     """Take a region of the data. With a ``fill``, it may reach beyond them and is padded."""
     pairs = zip(region, data.shape, strict=True)
     if fill is not None and any(part.start < 0 or part.stop > n for part, n in pairs):
@@ -157,7 +157,7 @@ def window(data: Data, region: Region, fill: Array | None = None) -> Data:
     return PlannedArray(data, CropPlan(data, region)) if isinstance(data, LazyArray) else data[region]
 
 
-def transposed(data: Data, order: Sequence[int], flips: Sequence[int] = ()) -> Data:
+def transpose(data: Data, order: Sequence[int], flips: Sequence[int] = ()) -> Data:
     """Put the axes in this order, then reverse the output axes in ``flips``."""
     if list(order) == sorted(order) and not flips:
         return data
@@ -166,7 +166,7 @@ def transposed(data: Data, order: Sequence[int], flips: Sequence[int] = ()) -> D
     return np.flip(data.transpose(order), tuple(flips))
 
 
-def reshaped(data: Data, shape: Sequence[int]) -> Data:
+def reshape(data: Data, shape: Sequence[int]) -> Data:
     """Add or remove axes of length 1, to give the data this shape."""
     if tuple(shape) == data.shape:
         return data
@@ -175,7 +175,7 @@ def reshaped(data: Data, shape: Sequence[int]) -> Data:
     return data.reshape(shape)
 
 
-def mapped(
+def map_values(
     data: Data, function: Callable[[Array], Array], dtype: DTypeLike, samples: int | None = None
 ) -> Data:
     """Apply a NumPy function to the values. The result is always lazy.
@@ -183,4 +183,4 @@ def mapped(
     With ``samples``, the function turns the last axis into one of that length.
     """
     axis = None if samples is None else data.ndim - 1
-    return Pixelwise(function, np.dtype(dtype), axis, samples or 0).of(data)
+    return NumpyPixelFunction(function, np.dtype(dtype), axis, samples or 0).apply_lazily(data)

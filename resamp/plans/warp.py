@@ -31,13 +31,13 @@ from resamp.core.regions import (
 )
 from resamp.core.spec import SampleSpec
 from resamp.plans import spline
-from resamp.plans.batch import BatchPlan, one_along
+from resamp.plans.batch import BatchPlan, single_item_shape
 from resamp.plans.pixelwise import copy_into, with_all_samples
 from resamp.plans.points import CachedPoints, Points, as_coordinates
 from resamp.plans.sampling import ArraySampler, kernel_out_dtype, make_sample_axis, point_stride
-from resamp.plans.saturation import Saturation
-from resamp.plans.stages import MOST_SAMPLES_IN_A_FILTER, Stages
-from resamp.plans.strides import MAX_COPY_BYTES, inverse, is_packed
+from resamp.plans.saturation import SaturationCounter
+from resamp.plans.stages import MAX_FILTER_SAMPLES, FilterStages
+from resamp.plans.strides import MAX_COPY_BYTES, inverse_permutation, is_packed
 from resamp.runtime.threads import default_threads, for_each
 
 SLAB_POINTS = 1 << 16  # the most points that a thread makes at a time
@@ -83,7 +83,7 @@ def _bind(
     widths: tuple[float, ...],
     spec: SampleSpec,
     out_dtype: DTypeLike | None,
-    stages: Stages | None,
+    stages: FilterStages | None,
 ) -> _WarpBinding:
     """Check a warp's input, and work out all that does not depend on its points."""
     dtype = dtypes.native_dtype(dtype)
@@ -119,7 +119,7 @@ def _bind(
 
 def takes_pixel_fill(mode: str, samples: int) -> bool:
     """Whether the kernel takes a separate fill for each of so many interleaved samples."""
-    return mode not in ("bspline", "label") and samples <= MOST_SAMPLES_IN_A_FILTER
+    return mode not in ("bspline", "label") and samples <= MAX_FILTER_SAMPLES
 
 
 def plan_warp(
@@ -137,7 +137,7 @@ def plan_warp(
     if isinstance(spec.fill, tuple):
         axis = channel_axis_for(spec.fill, shape, axes)
         if axis < len(shape) - 1 or not takes_pixel_fill(spec.mode, shape[axis]):
-            channel_shape = one_along(shape, axis)
+            channel_shape = single_item_shape(shape, axis)
             specs = [spec._replace(fill=each) for each in spec.fill]
             plans = [WarpPlan(channel_shape, dtype, axes, points, one, out_dtype) for one in specs]
             return BatchPlan(plans, axis)
@@ -168,8 +168,8 @@ class WarpPlan(Plan):
         points: Points,
         spec: SampleSpec,
         out_dtype: DTypeLike | None = None,
-        stages: Stages | None = None,
-        saturation: Saturation | None = None,
+        stages: FilterStages | None = None,
+        saturation: SaturationCounter | None = None,
     ) -> None:
         self.in_shape, self.axes = tuple(in_shape), tuple(axes)
         self.points, self.spec = points, spec
@@ -355,7 +355,7 @@ class WarpPlan(Plan):
         out = dtypes.allocate(self.out_shape, self.out_dtype) if out is None else out
         assert (source.shape, out.shape) == (self.in_shape, self.out_shape)
         if binding.is_direct and source.dtype is self.dtype and out.dtype is self.out_dtype:
-            points = self.points.unlisted(binding.whole_output)
+            points = self.points.direct_kernel_points(binding.whole_output)
             if points and (points.ticks or point_stride(out, self.axes) is not None):
                 binding.sampler.run(source, points, out, threads)
                 return out
@@ -408,7 +408,7 @@ class WarpPlan(Plan):
         source = np.moveaxis(source[part], self.axes, last_axes)
 
         def prefilter(axes: list[spline.SplineAxis]) -> Array:
-            filtered = spline.coefficients(source, needed, box, axes, self.spec, threads)
+            filtered = spline.compute_coefficients(source, needed, box, axes, self.spec, threads)
             return np.moveaxis(filtered, last_axes, self.axes)
 
         values = prefilter(self._splines)
@@ -469,7 +469,7 @@ class WarpPlan(Plan):
         if not self._stages:
             kernel_dtype = kernel_out_dtype(self.spec, self.dtype, dtypes.native_dtype(result.dtype))
         sample = functools.partial(sampler.run, source, saturation=self._saturation)
-        points = self.points.unlisted(spatial)
+        points = self.points.direct_kernel_points(spatial)
         if points and points.ticks and result.dtype == kernel_dtype:
             return sample(points, result, threads)
         channels = result.size // math.prod(region_shape(spatial))
@@ -496,7 +496,7 @@ class WarpPlan(Plan):
         others = [axis for axis in range(len(shape)) if axis not in self.axes]
         samples = [others.pop()] if self._pixel_axis is not None else []
         order = (*others, *self.axes, *samples)
-        return np.empty([shape[axis] for axis in order], dtype).transpose(inverse(order))
+        return np.empty([shape[axis] for axis in order], dtype).transpose(inverse_permutation(order))
 
     def _warp_objects(self, source: Array, region: Region) -> Array:
         """Warp an array of Python objects, which only NumPy may copy.

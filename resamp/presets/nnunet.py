@@ -5,7 +5,7 @@ from numpy import float64
 
 from resamp.core.spec import Convention, ResizeSpec
 from resamp.presets import rules
-from resamp.presets.rules import Axis, Call, Numbers, Preset
+from resamp.presets.rules import FormulaAxis, LibraryCall, Numbers, Preset
 
 
 def spaced_length(length: int, old: float, new: float) -> int:
@@ -13,7 +13,7 @@ def spaced_length(length: int, old: float, new: float) -> int:
     return round(old / new * length)
 
 
-def nearest(axis: Axis, spec: ResizeSpec) -> Numbers:
+def nearest(axis: FormulaAxis, spec: ResizeSpec) -> Numbers:
     """SciPy's nearest indices, in its own order of operations: the 0.5s do not cancel exactly."""
     step = axis.length.astype(float64) / axis.out_length.astype(float64)
     return np.floor((axis.index.astype(float64) + 0.5) * step - 0.5 + 0.5)
@@ -31,7 +31,7 @@ WITH_SCIPY_NEAREST = NNUNET._replace(nearest_indices=rules.NearestRule(nearest))
 PRESET = Preset(
     NNUNET,
     calls=[
-        Call(
+        LibraryCall(
             f"resample_data_or_seg(order={order})",
             {**rules.CENTRE_NEAREST, "mode": mode},
             WITH_SCIPY_NEAREST,

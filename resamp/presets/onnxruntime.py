@@ -9,7 +9,7 @@ from numpy.typing import NDArray
 from resamp.core.coordinates import untouched_map
 from resamp.core.spec import AxisMap, Convention, ResizeSpec
 from resamp.presets import rules
-from resamp.presets.rules import Axis, Call, Numbers, Preset, Ratio
+from resamp.presets.rules import FormulaAxis, LibraryCall, Numbers, Preset, Ratio
 
 HALF = float32(0.5)
 # A position this close to a half counts as a tie.
@@ -39,7 +39,7 @@ def skip_axes(maps: Sequence[AxisMap], spec: ResizeSpec) -> Sequence[AxisMap]:
     return rules.copy_when_shape_is_kept(maps, spec)
 
 
-def positions(axis: Axis, spec: ResizeSpec) -> Numbers:
+def positions(axis: FormulaAxis, spec: ResizeSpec) -> Numbers:
     """Compute each output's input position, with the runtime's own order of operations."""
     i, n, m, scale = (
         number.astype(float32) for number in (axis.index, axis.length, axis.out_length, axis.scale)
@@ -66,7 +66,7 @@ def positions(axis: Axis, spec: ResizeSpec) -> Numbers:
             return np.where(m > 1, spread, HALF * (start + end) * (n - 1))
 
 
-def nearest(axis: Axis, spec: ResizeSpec) -> Numbers:
+def nearest(axis: FormulaAxis, spec: ResizeSpec) -> Numbers:
     """Round the positions by the spec's ``nearest_mode``, with the runtime's tolerance for ties."""
     position = positions(axis, spec)
     if spec.nearest_mode == "ceil":
@@ -82,7 +82,7 @@ def nearest(axis: Axis, spec: ResizeSpec) -> Numbers:
 
 def outside(axis: AxisMap, spec: ResizeSpec) -> NDArray[np.bool_]:
     """Mark the outputs whose positions lie outside the input, and so are extrapolated."""
-    position = positions(Axis.of(axis), spec)
+    position = positions(FormulaAxis.from_map(axis), spec)
     return (position < 0) | (position > float32(axis.length - 1))
 
 
@@ -103,8 +103,8 @@ PRESET = Preset(
     RUNTIME,
     calls=(
         *rules.ONNX.calls,
-        Call('Resize(mode="linear", antialias=1)', {"mode": "linear", "antialias": True}),
-        Call(
+        LibraryCall('Resize(mode="linear", antialias=1)', {"mode": "linear", "antialias": True}),
+        LibraryCall(
             'Resize(mode="cubic", antialias=1)',
             {"mode": "cubic", "antialias": True},
             RUNTIME._replace(by_type=(("uint8", UINT8_CUBIC),)),

@@ -7,10 +7,10 @@ import numpy as np
 from resamp.core.errors import ResampError
 from resamp.core.spec import AxisMap, Convention, ResizeSpec
 from resamp.presets import rules
-from resamp.presets.rules import Axis, Call, Numbers, Preset
+from resamp.presets.rules import FormulaAxis, LibraryCall, Numbers, Preset
 
 
-def nearest(axis: Axis, spec: ResizeSpec) -> Numbers:
+def nearest(axis: FormulaAxis, spec: ResizeSpec) -> Numbers:
     """INTER_NEAREST's indices: each output's index times the scale's reciprocal, rounded down."""
     return np.floor(axis.index.astype(np.float64) * np.reciprocal(axis.scale))
 
@@ -36,12 +36,12 @@ OPENCV = Convention(
 PRESET = Preset(
     OPENCV,
     calls=(
-        Call(
+        LibraryCall(
             "cv2.resize(INTER_NEAREST)",
             rules.CORNER_NEAREST,
             OPENCV._replace(nearest_indices=rules.NearestRule(nearest), nearest_product_bits=64),
         ),
-        Call(
+        LibraryCall(
             "cv2.resize(INTER_NEAREST_EXACT)",
             rules.CENTRE_NEAREST,
             OPENCV._replace(
@@ -49,14 +49,14 @@ PRESET = Preset(
                 nearest_indices=rules.NearestRule(rules.running_sum_indices),
             ),
         ),
-        Call("cv2.resize(INTER_LINEAR)", {"mode": "linear"}),
-        Call("cv2.resize(INTER_CUBIC)", {"mode": "cubic"}),
-        Call(
+        LibraryCall("cv2.resize(INTER_LINEAR)", {"mode": "linear"}),
+        LibraryCall("cv2.resize(INTER_CUBIC)", {"mode": "cubic"}),
+        LibraryCall(
             "cv2.resize(INTER_AREA)",
             {"mode": "area", "exclude_outside": True},
             OPENCV._replace(adjust_maps=area_maps, unadjusted_modes=()),
         ),
     ),
-    rounds=True,
-    loads_alpha="drop",
+    rounds_before_normalising=True,
+    alpha_on_load="drop",
 )

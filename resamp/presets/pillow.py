@@ -10,7 +10,7 @@ from numpy import float64
 
 from resamp.core.spec import Convention, ResizeSpec, WeightRounding
 from resamp.presets import rules
-from resamp.presets.rules import Axis, Call, Numbers, Preset, Ratio
+from resamp.presets.rules import FormulaAxis, LibraryCall, Numbers, Preset, Ratio
 
 WEIGHT_UNIT = 2.0**-22  # 8-bit pictures are filtered with weights of 22 binary places
 # A factor on the weights. A sum that ends in exactly a half then rounds up, and no other changes.
@@ -39,7 +39,7 @@ def height_first_until_13(
     return (height > 100 * width) & (new_height < height)
 
 
-def nearest_16_bit(axis: Axis, spec: ResizeSpec) -> Numbers:
+def nearest_16_bit(axis: FormulaAxis, spec: ResizeSpec) -> Numbers:
     """Nearest indices for 16-bit pictures.
 
     They take Pillow's general affine path, which multiplies by the step where the others add it up.
@@ -76,14 +76,14 @@ def make_preset(
             by_type=(("uint8", eight_bit), ("uint16", wide_integers), ("int32", wide_integers))
         ),
         calls=(
-            Call("Image.resize(size, NEAREST)", rules.CENTRE_NEAREST, nearest),
-            Call("Image.resize(size, BILINEAR)", rules.ANTIALIASED_LINEAR),
-            Call("Image.resize(size, BICUBIC)", rules.ANTIALIASED_CUBIC),
-            Call("Image.resize(size, LANCZOS)", {**rules.ANTIALIASED_LINEAR, "mode": "lanczos"}),
+            LibraryCall("Image.resize(size, NEAREST)", rules.CENTRE_NEAREST, nearest),
+            LibraryCall("Image.resize(size, BILINEAR)", rules.ANTIALIASED_LINEAR),
+            LibraryCall("Image.resize(size, BICUBIC)", rules.ANTIALIASED_CUBIC),
+            LibraryCall("Image.resize(size, LANCZOS)", {**rules.ANTIALIASED_LINEAR, "mode": "lanczos"}),
         ),
-        rounds=True,
+        rounds_before_normalising=True,
         premultiplies=True,
-        loads_alpha="drop",
+        alpha_on_load="drop",
     )
 
 

@@ -12,7 +12,7 @@ from resamp.core.errors import ResampError
 from resamp.core.spec import ResizeSpec, resize_spec
 
 if TYPE_CHECKING:
-    from resamp.presets.rules import Call, Preset
+    from resamp.presets.rules import LibraryCall, Preset
 
 _PRESET_LOCATIONS = LIBRARIES | PREPROCESSING_LIBRARIES
 # The attributes that choose among a library's calls for one mode.
@@ -60,6 +60,6 @@ def resolve_spec(like: str | None = None, **arguments: Any) -> ResizeSpec:
     return spec._replace(convention=convention)
 
 
-def _count_differences(call: Call, spec: ResizeSpec, names: list[str]) -> int:
+def _count_differences(call: LibraryCall, spec: ResizeSpec, names: list[str]) -> int:
     """Count the named attributes in which the spec differs from the library's call."""
     return sum(call.value(name) != getattr(spec, name) for name in names)

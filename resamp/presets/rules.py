@@ -30,7 +30,7 @@ _MAX_FIT_PRODUCT = 2**61  # from this length × size on, a fit's formula could o
 
 
 @dataclass(frozen=True)
-class Axis:
+class FormulaAxis:
     """One axis as a formula sees it. The index and lengths are int64; scale and step float64."""
 
     index: Numbers  # of every output
@@ -41,8 +41,8 @@ class Axis:
     span: tuple[Fraction, Fraction]  # the axis's part of the roi
 
     @staticmethod
-    def of(axis: AxisMap) -> Axis:
-        return Axis(
+    def from_map(axis: AxisMap) -> FormulaAxis:
+        return FormulaAxis(
             np.arange(axis.out_length, dtype=np.int64),
             np.int64(axis.length),
             np.int64(axis.out_length),
@@ -119,7 +119,7 @@ class FitRule:
         if self.shrinks_only:
             size = min(size, binding_length)
         if max(lengths) * max(size, self.max_side or 0) >= _MAX_FIT_PRODUCT:
-            return [exactly_fitted(n, (size, binding_length)) for n in lengths], (
+            return [onnx_fitted_length(n, (size, binding_length)) for n in lengths], (
                 size,
                 binding_length,
             )
@@ -144,14 +144,14 @@ class FitRule:
 class NearestRule:
     """A library's nearest input index of each output, before clamping: ``formula(axis, spec)``."""
 
-    formula: Callable[[Axis, ResizeSpec], Numbers]
+    formula: Callable[[FormulaAxis, ResizeSpec], Numbers]
 
     def __call__(self, axis: AxisMap, spec: ResizeSpec) -> NDArray[np.int64]:
-        return np.asarray(self.formula(Axis.of(axis), spec)).astype(np.int64)
+        return np.asarray(self.formula(FormulaAxis.from_map(axis), spec)).astype(np.int64)
 
 
 @dataclass(frozen=True)
-class Call:
+class LibraryCall:
     """One way to call a library's resize, and the ONNX attributes that say the same.
 
     ``convention`` replaces the library's for just this call. For example, a nearest mode has its
@@ -167,7 +167,7 @@ class Call:
         return self.attributes.get(attribute, ResizeSpec._field_defaults[attribute])
 
 
-def exactly_fitted(length: Numbers, ratio: Ratio) -> Numbers:
+def onnx_fitted_length(length: Numbers, ratio: Ratio) -> Numbers:
     """Scale a length by ONNX's rule: exactly length × ratio, with halves rounded up."""
     return (2 * length * ratio[0] + ratio[1]) // (2 * ratio[1])
 
@@ -185,13 +185,13 @@ class Preset:
     """
 
     convention: Convention
-    calls: Sequence[Call]
+    calls: Sequence[LibraryCall]
     # How a call is written for a volume; None if the library cannot make it in three dimensions.
-    volume_call: Callable[[Call], str | None] = lambda call: None
+    volume_call: Callable[[LibraryCall], str | None] = lambda call: None
     # The mode when none is given, for a library that has one of its own.
     mode: str | None = None
     # Computes the side that a size such as ``640x`` leaves open, from its length and the ratio.
-    open_side: Callable[[Numbers, Ratio], Numbers] = exactly_fitted
+    open_side: Callable[[Numbers, Ratio], Numbers] = onnx_fitted_length
     # The output length from (length, old spacing, new spacing), if it keeps the field of view.
     spaced_length: Callable[[int, float, float], int] | None = None
     # How much of the difference between a length and an extent is cropped, or padded, at the start.
@@ -201,27 +201,27 @@ class Preset:
     fill: float | None = None
     # For a library of pictures: what its loader does with alpha, "drop" or "over white". It takes
     # CMYK by the plain formula, and all unsigned values as 0..1.
-    loads_alpha: str | None = None
+    alpha_on_load: str | None = None
     # Whether the resize is rounded to the input's type before it is normalised.
-    rounds: bool = False
+    rounds_before_normalising: bool = False
     # Whether 8-bit colour is multiplied by alpha, in 8 bits. Otherwise alpha is plain data.
     premultiplies: bool = False
 
-    def start(self, length: Numbers, extent: Numbers) -> Numbers:
+    def centred_start(self, length: Numbers, extent: Numbers) -> Numbers:
         """The input index at which a centred extent begins. A negative one means padding."""
         excess = length - extent
         cropped, padded = (abs(excess) + excess) // 2, (abs(excess) - excess) // 2
         return self.crop_before(cropped) - self.pad_before(padded)
 
 
-def same_for_volumes(call: Call) -> str:
+def same_for_volumes(call: LibraryCall) -> str:
     """The ``volume_call`` of a library whose calls are written alike for pictures and volumes."""
     return call.text
 
 
 ONNX = Preset(
     Convention(),
-    [Call(f'Resize(mode="{mode}")', {"mode": mode}) for mode in ONNX_MODES],
+    [LibraryCall(f'Resize(mode="{mode}")', {"mode": mode}) for mode in ONNX_MODES],
     same_for_volumes,
 )
 
@@ -242,7 +242,7 @@ def rounded_length(length: Numbers, scale: np.float64) -> Numbers:
 
 
 # For a library with no aspect policy: its caller works out the sizes, and passes those.
-FITTED_AS_SIZES = FitRule(exactly_fitted, keeps_scale=False)
+FITTED_AS_SIZES = FitRule(onnx_fitted_length, keeps_scale=False)
 
 
 # The coordinate modes in which a library's ``adjust_maps`` changes nothing when sizes are given.
@@ -259,7 +259,7 @@ def copy_when_shape_is_kept(maps: Sequence[AxisMap], spec: ResizeSpec) -> Sequen
     return maps
 
 
-def running_sum_indices(axis: Axis, spec: ResizeSpec) -> Numbers:
+def running_sum_indices(axis: FormulaAxis, spec: ResizeSpec) -> Numbers:
     """Nearest indices from pixel centres that are summed step by step, with the rounding errors."""
     step = axis.length.astype(np.float64) / axis.out_length.astype(np.float64)
     return np.floor(np.cumsum(np.where(axis.index > 0, step, step / 2)))

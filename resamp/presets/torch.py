@@ -9,7 +9,7 @@ from numpy import float32, float64
 from resamp.core.coordinates import untouched_map
 from resamp.core.spec import AxisMap, Convention, ResizeSpec, to_integer_line
 from resamp.presets import rules
-from resamp.presets.rules import Axis, Call, Numbers, Preset
+from resamp.presets.rules import FormulaAxis, LibraryCall, Numbers, Preset
 
 ALIGN_CORNERS = {"coordinate_transformation_mode": "align_corners"}
 
@@ -18,12 +18,12 @@ def scaled_length(length: Numbers, scale: float64) -> Numbers:
     return np.floor(length.astype(float64) * scale)
 
 
-def nearest(axis: Axis, spec: ResizeSpec) -> Numbers:
+def nearest(axis: FormulaAxis, spec: ResizeSpec) -> Numbers:
     """The indices of mode "nearest": the output index times the step in float32, rounded down."""
     return np.floor(axis.index.astype(float32) * axis.step.astype(float32))
 
 
-def nearest_exact(axis: Axis, spec: ResizeSpec) -> Numbers:
+def nearest_exact(axis: FormulaAxis, spec: ResizeSpec) -> Numbers:
     """The indices of mode "nearest-exact".
 
     The position is one fused multiply-add, so it is rounded to float32 only once.
@@ -51,7 +51,7 @@ def adjust_maps(maps: Sequence[AxisMap], spec: ResizeSpec) -> Sequence[AxisMap]:
     return [adjust_map(axis, spec) for axis in maps]
 
 
-def volume_call(call: Call) -> str | None:
+def volume_call(call: LibraryCall) -> str | None:
     """Write the call for a volume, or return None: torch has no 3D cubic and no 3D antialias."""
     if call.value("mode") == "cubic" or call.value("antialias"):
         return None
@@ -69,18 +69,18 @@ TORCH = Convention(
 PRESET = Preset(
     TORCH,
     calls=(
-        Call(
+        LibraryCall(
             'interpolate(mode="nearest")',
             rules.CORNER_NEAREST,
             TORCH._replace(nearest_indices=rules.NearestRule(nearest), nearest_product_bits=32),
         ),
-        Call(
+        LibraryCall(
             'interpolate(mode="nearest-exact")',
             rules.CENTRE_NEAREST,
             TORCH._replace(nearest_indices=rules.NearestRule(nearest_exact)),
         ),
         *(
-            Call(f'interpolate(mode="bi{plain["mode"]}"{keywords})', attributes)
+            LibraryCall(f'interpolate(mode="bi{plain["mode"]}"{keywords})', attributes)
             for plain, antialiased in (
                 ({"mode": "linear"}, rules.ANTIALIASED_LINEAR),
                 ({"mode": "cubic"}, rules.ANTIALIASED_CUBIC),

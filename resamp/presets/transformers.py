@@ -41,5 +41,5 @@ PRESET = replace(
     torchvision.make_preset(_FIT),
     crop_before=rules.half_rounded_down,
     pad_before=half_rounded_up,
-    loads_alpha="over white",
+    alpha_on_load="over white",
 )

@@ -43,7 +43,7 @@ class Argmax(PixelStep):
     def plan(self, pixels: PixelFormat, data: Data, threads: int | None) -> Stage:
         axis = _class_axis(pixels, data.shape) if self.axis is None else self.axis
         if nodata_to_nan := nodata.nan_converter(pixels):
-            data = nodata_to_nan.of(data, threads)
+            data = nodata_to_nan.apply_lazily(data, threads)
         result = PlannedArray(data, ArgmaxPlan(data.shape, data.dtype, axis, self.no_class), threads)
         labels = bare_pixel_format(result, pixels.axes[:axis] + pixels.axes[axis + 1 :])
         notes = (NODATA_NOTE,) if nodata_to_nan else ()
@@ -52,7 +52,7 @@ class Argmax(PixelStep):
     def describe(self, stage: Stage, image: Raster) -> Raster:
         """Drop the metadata that described the scores. Channel names become the labels' names."""
         axis, shape = stage.details, stage.data.shape
-        one_class = views.reshaped(stage.data, (*shape[:axis], 1, *shape[axis:]))
+        one_class = views.reshape(stage.data, (*shape[:axis], 1, *shape[axis:]))
         stale = {*_PICTURE_KEYS, *_CHANNEL_KEYS, *(key for key in FIELDS if FIELDS[key].revalue)}
         stale |= set(_TIME_KEYS if image.axes[axis] == "T" else ())
         kept = {key: value for key, value in image.metadata.items() if key not in stale}

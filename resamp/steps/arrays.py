@@ -9,7 +9,7 @@ from resamp.core.coordinates import axis_maps
 from resamp.core.spec import ResizeSpec
 from resamp.plans.resize import ResizePlan, bind_resizer
 from resamp.plans.resize_grid import ResizeGrid, SizeRule
-from resamp.plans.strides import inverse, memory_order
+from resamp.plans.strides import inverse_permutation, memory_order
 
 
 class ArrayResize:
@@ -30,12 +30,12 @@ class ArrayResize:
         # Rounding between passes makes their order part of the result.
         if order is None or self._resizer.planner.rounds_between_passes(grid.changed):
             return ResizePlan(self._resizer, grid).run_whole(x, out, threads)
-        sizes = tuple([grid.out_shape[axis] for axis in self.rule.axes]) if grid.stretch else grid
+        sizes = tuple([grid.out_shape[axis] for axis in self.rule.axes]) if grid.stretch_rule else grid
         plan = ResizePlan(self._resizer, _transposed_grid(self.rule, x.shape, sizes, order))
         result = plan.run_whole(
             x.transpose(order), None if out is None else out.transpose(order), threads
         )
-        return result.transpose(inverse(order)) if out is None else out
+        return result.transpose(inverse_permutation(order)) if out is None else out
 
 
 @cached_by_shape
@@ -50,5 +50,5 @@ def _transposed_grid(
     ``sizes`` is the output sizes for a plain stretch, which make a good cache key, or else the
     original grid.
     """
-    maps = sizes.maps if isinstance(sizes, ResizeGrid) else axis_maps(rule.stretched, shape, sizes)
-    return ResizeGrid.of_maps([maps[axis] for axis in order])
+    maps = sizes.maps if isinstance(sizes, ResizeGrid) else axis_maps(rule.stretch_spec, shape, sizes)
+    return ResizeGrid.from_maps([maps[axis] for axis in order])

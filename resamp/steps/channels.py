@@ -94,7 +94,7 @@ def white_level(pixels: PixelFormat, like: str | None = None) -> float:
         return 1.0
     is_gray = pixels.samples < 3 and pixels.color in (None, "gray")
     is_measured = pixels.dtype == "u2" and pixels.is_scan and is_gray
-    return 1.0 if is_measured and not preset(like).loads_alpha else pixels.full_scale
+    return 1.0 if is_measured and not preset(like).alpha_on_load else pixels.full_scale
 
 
 def channel_axis(pixels: PixelFormat, option: str) -> int | None:

@@ -18,11 +18,11 @@ from resamp.core.regions import whole
 from resamp.pipeline.pixels import PixelFormat
 from resamp.pipeline.step import PixelStep, Stage, Step
 from resamp.plans import views
-from resamp.plans.channels import ChannelsPlan, channel
+from resamp.plans.channels import ChannelsPlan, single_channel_region
 from resamp.plans.clip import ClipPlan
 from resamp.plans.pixelwise import PixelwisePlan
-from resamp.plans.saturation import Saturation
-from resamp.plans.stages import Converter, operation
+from resamp.plans.saturation import SaturationCounter
+from resamp.plans.stages import Converter, make_operation
 from resamp.steps import nodata
 from resamp.steps.channels import channel_axis
 from resamp.steps.clip_stage import ClipBound, ClipBounds, build_clip_stage, stored_bounds
@@ -110,7 +110,7 @@ class Clip(PixelStep):
                 return ClipPlan(shape, dtype, low, high)
             pixels, bounds = pixels._replace(scaling=UNSCALED), ClipBounds(low, high)
         stage, counts_saturation = build_clip_stage(pixels, dtype, bounds, missing)
-        saturation = Saturation(dtype, math.prod(shape)) if counts_saturation else None
+        saturation = SaturationCounter(dtype, math.prod(shape)) if counts_saturation else None
         axis = None if pixels.alpha is None else pixels.axes.index("S")
         return PixelwisePlan(shape, Converter(stage, dtype, axis, pixels.samples, saturation))
 
@@ -195,7 +195,7 @@ def _with_ordered_values(
         )
     if pixels.dtype.kind != "b":
         return pixels, data
-    return pixels.with_dtype(EXPAND_BITS.dtype), EXPAND_BITS.of(data, threads)
+    return pixels.with_dtype(EXPAND_BITS.dtype), EXPAND_BITS.apply_lazily(data, threads)
 
 
 def _without_alpha(pixels: PixelFormat, data: Data, threads: int | None) -> Data:
@@ -206,12 +206,12 @@ def _without_alpha(pixels: PixelFormat, data: Data, threads: int | None) -> Data
     if pixels.alpha is None:
         return data
     colours = tuple(k for k in range(pixels.samples) if k != pixels.alpha)
-    stage, dtype = [operation("take", samples=colours)], data.dtype
+    stage, dtype = [make_operation("take", samples=colours)], data.dtype
     if pixels.is_masked:
         dtype = np.result_type(dtype, np.float32)
-        hide = operation("hide_transparent", alpha=pixels.alpha)
-        stage[:0] = operation("cast", element=dtype.name), hide
-    return Converter(tuple(stage), dtype, pixels.axes.index("S"), len(colours)).of(data, threads)
+        hide = make_operation("hide_transparent", alpha=pixels.alpha)
+        stage[:0] = make_operation("cast", element=dtype.name), hide
+    return Converter(tuple(stage), dtype, pixels.axes.index("S"), len(colours)).apply_lazily(data, threads)
 
 
 def _split_channels(data: views.Data, axis: int | None) -> list[views.Data]:
@@ -219,5 +219,5 @@ def _split_channels(data: views.Data, axis: int | None) -> list[views.Data]:
     if axis is None:
         return [data]
     return [
-        views.window(data, channel(whole(data.shape), axis, k)) for k in range(data.shape[axis])
+        views.crop_or_pad(data, single_channel_region(whole(data.shape), axis, k)) for k in range(data.shape[axis])
     ]

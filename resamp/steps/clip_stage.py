@@ -8,9 +8,9 @@ import numpy as np
 from resamp.core.dtypes import DType
 from resamp.core.raster import UNSCALED
 from resamp.pipeline.pixels import PixelFormat
-from resamp.plans.clip import bound
+from resamp.plans.clip import convert_bound
 from resamp.plans.saturation import may_saturate
-from resamp.plans.stages import Operation, Stage, count_saturated, operation
+from resamp.plans.stages import ValueOperation, ValueStage, make_saturation_check, make_operation
 from resamp.steps.nodata import NoData
 
 # One end of a clip's range. None leaves that end open.
@@ -33,26 +33,26 @@ class ClipBounds(NamedTuple):
 
 def build_clip_stage(
     pixels: PixelFormat, dtype: DType, bounds: ClipBounds, missing: NoData | None
-) -> tuple[Stage, bool]:
+) -> tuple[ValueStage, bool]:
     """Build the operations that clip to ``dtype``, and say whether they count saturated results."""
     (_, high, target), alpha = bounds, pixels.alpha
     is_unscaled = pixels.scaling == UNSCALED
     counts_saturation = target is None and may_saturate(
         pixels.dtype if is_unscaled else _FLOAT64, dtype
     )
-    rounding = operation("round_to", element=dtype.name)
+    rounding = make_operation("round_to", element=dtype.name)
     stage = missing.detection_stage(pixels.dtype, pixels.samples) if missing else ()
     if pixels.dtype.kind in "iu" and dtype.kind in "iu" and target is None and is_unscaled:
         # Integers are clipped in their own dtype, which is exact beyond 2^53. A bound outside the
         # input's range may still lie within the output's, so they are clipped in both dtypes.
         stage += (_clip_integers(pixels.dtype, bounds, alpha),)
         if counts_saturation:
-            stage += (count_saturated(pixels.dtype, dtype),)
+            stage += (make_saturation_check(pixels.dtype, dtype),)
         stage += rounding, _clip_integers(dtype, bounds, alpha)
     else:
         stage += _clip_in_float32(pixels, dtype, bounds) or _clip_in_float64(pixels, bounds)
         if counts_saturation:
-            stage += (count_saturated(_FLOAT64, dtype),)
+            stage += (make_saturation_check(_FLOAT64, dtype),)
         stage += (rounding,)
     if missing:
         # A valid result that is nudged off the no-data value must stay within the bounds.
@@ -62,28 +62,28 @@ def build_clip_stage(
     return stage, counts_saturation
 
 
-def _clip_integers(dtype: DType, bounds: ClipBounds, alpha: int | None) -> Operation:
-    ends = np.array([bound("min", bounds.min, dtype), bound("max", bounds.max, dtype)], dtype)
-    return operation("clip", *ends, alpha=alpha)
+def _clip_integers(dtype: DType, bounds: ClipBounds, alpha: int | None) -> ValueOperation:
+    ends = np.array([convert_bound("min", bounds.min, dtype), convert_bound("max", bounds.max, dtype)], dtype)
+    return make_operation("clip", *ends, alpha=alpha)
 
 
-def _clip_in_float64(pixels: PixelFormat, bounds: ClipBounds) -> Stage:
+def _clip_in_float64(pixels: PixelFormat, bounds: ClipBounds) -> ValueStage:
     """Build the operations that scale, clip and rescale in float64. They suit any input."""
     (low, high, target), alpha = bounds, pixels.alpha
-    stage = [operation("cast", element="float64")]
+    stage = [make_operation("cast", element="float64")]
     if pixels.scaling != UNSCALED:
-        stage.append(operation("scale", *pixels.scaling, alpha=alpha))
+        stage.append(make_operation("scale", *pixels.scaling, alpha=alpha))
     ends = -math.inf if low is None else low, math.inf if high is None else high
-    stage.append(operation("clip", *ends, alpha=alpha))
+    stage.append(make_operation("clip", *ends, alpha=alpha))
     if target is not None and low is not None and high is not None:
         ranges = low, high - low or 1, target[0], target[1] - target[0]
-        stage.append(operation("rescale", *ranges, alpha=alpha, divides_first=True))
+        stage.append(make_operation("rescale", *ranges, alpha=alpha, divides_first=True))
     if target is not None and alpha is not None:
-        stage.append(operation("scale_alpha", target[1] / pixels.full_scale, alpha=alpha))
+        stage.append(make_operation("scale_alpha", target[1] / pixels.full_scale, alpha=alpha))
     return tuple(stage)
 
 
-def _clip_in_float32(pixels: PixelFormat, dtype: DType, bounds: ClipBounds) -> Stage:
+def _clip_in_float32(pixels: PixelFormat, dtype: DType, bounds: ClipBounds) -> ValueStage:
     """Build the operations that clip and rescale in float32, or none if that would be inexact.
 
     It is exact for a window with whole ends and few output levels, as from CT values to bytes.
@@ -100,9 +100,9 @@ def _clip_in_float32(pixels: PixelFormat, dtype: DType, bounds: ClipBounds) -> S
         return ()
     ranges = low, high - low, target[0], levels
     return (
-        operation("cast", element="float32"),
-        operation("clip", low, high, alpha=None),
-        operation("rescale", *ranges, alpha=None, divides_first=False),
+        make_operation("cast", element="float32"),
+        make_operation("clip", low, high, alpha=None),
+        make_operation("rescale", *ranges, alpha=None, divides_first=False),
     )
 
 
@@ -124,5 +124,5 @@ def stored_bounds(
 
     if low is not None and high is not None and low > high:
         low = high
-    bounds = [None if bound is None else to_stored(bound) for bound in (low, high)]
+    bounds = [None if convert_bound is None else to_stored(convert_bound) for convert_bound in (low, high)]
     return bounds if slope > 0 else bounds[::-1]

@@ -16,7 +16,7 @@ from resamp.pipeline import palettes
 from resamp.pipeline.pixels import PixelFormat
 from resamp.pipeline.step import ImageStep, PixelStep, Stage, Step
 from resamp.plans import views
-from resamp.plans.pixelwise import PixelChange
+from resamp.plans.pixelwise import PixelFunction
 from resamp.presets.resolve import preset
 from resamp.steps import nodata, profiles
 from resamp.steps.channels import Fill, resolve_fill
@@ -64,7 +64,7 @@ class BoundColour(NamedTuple):
     axes: str
     conversion: ColourConversion
     # The functions to apply to the pixels, in order. Empty if the values stay as they are.
-    changes: list[PixelChange]
+    changes: list[PixelFunction]
     result: PixelFormat
 
 
@@ -88,7 +88,7 @@ class Colour(PixelStep):
         return None
 
     def needs_image(self, pixels: PixelFormat) -> bool:
-        return pixels.color == "cmyk" and self.profile is None and not preset(self.like).loads_alpha
+        return pixels.color == "cmyk" and self.profile is None and not preset(self.like).alpha_on_load
 
     def resolve(self, image: Raster) -> Sequence[Step]:
         return [replace(self, profile=profiles.cmyk_profile(image) or b"")]
@@ -96,12 +96,12 @@ class Colour(PixelStep):
     def plan(self, pixels: PixelFormat, data: Data, threads: int | None) -> Stage:
         bound = _bind(self, pixels)
         if len(bound.axes) > data.ndim:
-            data = views.reshaped(data, (*data.shape, 1))
+            data = views.reshape(data, (*data.shape, 1))
         for change in bound.changes:
-            data = change.of(data, threads)
+            data = change.apply_lazily(data, threads)
         if self.color == "gray":
             axis = bound.axes.index("S")
-            data = views.reshaped(data, data.shape[:axis] + data.shape[axis + 1 :])
+            data = views.reshape(data, data.shape[:axis] + data.shape[axis + 1 :])
         return Stage(self, bound.result, data, bound)
 
     def describe(self, stage: Stage, image: Raster) -> Raster:
@@ -142,7 +142,7 @@ def colour_steps(
 def _bind(step: Colour, pixels: PixelFormat) -> BoundColour:
     source = _with_samples(pixels.with_dtype(_BYTE) if pixels.dtype.kind == "b" else pixels)
     conversion, count = _choose_conversion(step, source), SAMPLE_COUNTS[step.color]
-    changes: list[PixelChange] = [EXPAND_BITS] if pixels.dtype.kind == "b" else []
+    changes: list[PixelFunction] = [EXPAND_BITS] if pixels.dtype.kind == "b" else []
     if conversion.source != step.color or source.samples != count:
         changes += conversion.pixel_changes(source.dtype, source.axes.index("S"), source.samples)
     result = source._replace(
@@ -169,8 +169,8 @@ def _choose_conversion(step: Colour, pixels: PixelFormat) -> ColourConversion:
         raise _not_colours_error(count)
     if pixels.dtype.kind not in ("u" if space == "lab" else "iuf"):
         raise ResampError(f"`color` cannot convert {space} of type {pixels.dtype}: drop it")
-    missing, loads_alpha = nodata.find_nodata(pixels, step.nodata), preset(step.like).loads_alpha
-    background = _background(step, pixels, uses_fill=alpha is not None and not loads_alpha)
+    missing, alpha_on_load = nodata.find_nodata(pixels, step.nodata), preset(step.like).alpha_on_load
+    background = _background(step, pixels, uses_fill=alpha is not None and not alpha_on_load)
     return ColourConversion(
         step.color,
         space,
@@ -179,7 +179,7 @@ def _choose_conversion(step: Colour, pixels: PixelFormat) -> ColourConversion:
         white=pixels.full_scale,
         background=background,
         missing=missing,
-        drops_alpha=loads_alpha == "drop",
+        drops_alpha=alpha_on_load == "drop",
         profile=step.profile or None,
     )
 

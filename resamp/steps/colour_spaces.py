@@ -7,8 +7,8 @@ import numpy as np
 
 from resamp.core.arrays import Array
 from resamp.core.dtypes import DType
-from resamp.plans.pixelwise import PixelChange, Pixelwise
-from resamp.plans.stages import Converter, Stage, operation, readable
+from resamp.plans.pixelwise import PixelFunction, NumpyPixelFunction
+from resamp.plans.stages import Converter, ValueStage, make_operation, kernel_input_dtype
 from resamp.steps import profiles
 from resamp.steps.nodata import NoData
 
@@ -41,49 +41,49 @@ class ColourConversion:
         """
         return len(self.background) if self.source == "gray" else 3
 
-    def pixel_changes(self, dtype: DType, axis: int, samples: int) -> list[PixelChange]:
+    def pixel_changes(self, dtype: DType, axis: int, samples: int) -> list[PixelFunction]:
         """Build the functions that convert pixels with ``samples`` samples along ``axis``."""
-        dtype, count = readable(dtype), SAMPLE_COUNTS[self.source]
-        changes: list[PixelChange] = []
+        dtype, count = kernel_input_dtype(dtype), SAMPLE_COUNTS[self.source]
+        changes: list[PixelFunction] = []
         colours = tuple(range(count)) if self.source != "gray" else (0,) * self._colour_count
         if self.profile:
-            changes.append(Pixelwise(partial(_append_srgb, self.profile), dtype, axis, samples + 3))
+            changes.append(NumpyPixelFunction(partial(_append_srgb, self.profile), dtype, axis, samples + 3))
             colours = (samples, samples + 1, samples + 2)
         alpha = () if self.alpha is None else (self.alpha,)
         stage = self._conversion_stage(dtype)
         is_changed = bool(stage or self.profile)
-        stage = (operation("take", samples=colours + alpha), *stage)
+        stage = (make_operation("take", samples=colours + alpha), *stage)
         if self.missing and is_changed:
             detection = self.missing.detection_stage(dtype, count, any_colour=True)
             stage = detection + stage + self.missing.marking_stage(dtype, "above")
         out_samples = (0,) * SAMPLE_COUNTS[self.color]
         if self.color != "gray" and self._colour_count == 3:
             out_samples = (0, 1, 2) if self.color == "rgb" else (2, 1, 0)
-        stage += (operation("take", samples=out_samples),)
+        stage += (make_operation("take", samples=out_samples),)
         return [*changes, Converter(stage, dtype, axis, len(out_samples))]
 
-    def _conversion_stage(self, dtype: DType) -> Stage:
+    def _conversion_stage(self, dtype: DType) -> ValueStage:
         """Build the operations for a pixel that holds its colours and then any alpha.
 
         Each conversion is rounded to the stored dtype.
         """
-        to_real = operation("cast", element=np.result_type(dtype, np.float32).name)
-        to_stored = operation("cast", element=dtype.name)
-        stage: Stage = ()
+        to_real = make_operation("cast", element=np.result_type(dtype, np.float32).name)
+        to_stored = make_operation("cast", element=dtype.name)
+        stage: ValueStage = ()
         if self.source == "cmyk" and not self.profile:
-            stage += to_real, operation("convert_cmyk", self.white), to_stored
+            stage += to_real, make_operation("convert_cmyk", self.white), to_stored
         elif self.source == "lab":
-            to_float64 = operation("cast", element="float64")
-            stage += to_float64, operation("convert_lab", self.white), to_stored
+            to_float64 = make_operation("cast", element="float64")
+            stage += to_float64, make_operation("convert_lab", self.white), to_stored
         alpha = self._colour_count
         if self.alpha is not None and not self.drops_alpha:
             numbers = self.white, *self.background * (alpha // len(self.background))
-            flatten = operation("flatten", *numbers, is_premultiplied=self.is_premultiplied)
+            flatten = make_operation("flatten", *numbers, is_premultiplied=self.is_premultiplied)
             stage += to_real, flatten, to_stored
         elif self.alpha is not None and self.is_premultiplied:
-            stage += to_real, operation("straighten", self.white, alpha=alpha), to_stored
+            stage += to_real, make_operation("straighten", self.white, alpha=alpha), to_stored
         if self.color == "gray" and self.source != "gray":
-            stage += (operation("convert_to_gray"),)
+            stage += (make_operation("convert_to_gray"),)
         return stage
 
 

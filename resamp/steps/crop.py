@@ -55,9 +55,9 @@ class Crop(PixelStep):
         if not slices:  # It names only axes that the image lacks.
             return None
         if pixels.codes and "S" not in slices:
-            result: Data = palettes.move_codes(data, partial(views.window, region=(*region[:-1],)))
+            result: Data = palettes.move_codes(data, partial(views.crop_or_pad, region=(*region[:-1],)))
         else:
-            result = views.window(data, tuple(region))
+            result = views.crop_or_pad(data, tuple(region))
         if "S" in slices or "C" in slices:
             cropped = pixels.with_shape(result.shape)
             if "S" in slices and _keeps_colours(pixels, slices["S"]):

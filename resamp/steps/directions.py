@@ -93,7 +93,7 @@ def rotate_vectors(
         for rotation in rotations
     ]
     if len(changes) == 1:
-        return image.with_data(changes[0].of(image.data, threads))
+        return image.with_data(changes[0].apply_lazily(image.data, threads))
     shape = (*image.shape[:axis], 1, *image.shape[axis + 1 :])
     plan = BatchPlan([PixelwisePlan(shape, change) for change in changes], axis)
     return image.with_data(PlannedArray(image.data, plan, threads))

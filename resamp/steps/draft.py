@@ -47,7 +47,7 @@ def find_draft(data: Data, spec: ResizeSpec, maps: tuple[AxisMap, ...]) -> Draft
         spec = spec._replace(coordinate_transformation_mode="half_pixel", roi=None)
     for level in reversed(find_reduced_levels(data)):
         if all(map(_is_fine_enough, maps, level.steps)):
-            return Draft(level.open(), spec, ResizeGrid.of_maps(_maps_on_level(maps, level)))
+            return Draft(level.open(), spec, ResizeGrid.from_maps(_maps_on_level(maps, level)))
     return None
 
 

@@ -45,7 +45,7 @@ def anchored_start(
     at_start, at_end = ANCHORED_AXES[anchor]
     if letter in at_start:
         return 0
-    return length - size if letter in at_end else library.start(length, size)
+    return length - size if letter in at_end else library.centred_start(length, size)
 
 
 class BoundExtent(NamedTuple):
@@ -116,10 +116,10 @@ class Extent(PixelStep):
         fill = bound.pixel if pads else None
         code = _find_palette_index(data, bound.pixel) if pixels.codes and pads else None
         if pixels.codes and (code is not None or not pads):
-            window = partial(views.window, region=tuple(region[:-1]), fill=code)
+            window = partial(views.crop_or_pad, region=tuple(region[:-1]), fill=code)
             result: Data = palettes.move_codes(data, window)
         else:
-            result = views.window(data, tuple(region), fill)
+            result = views.crop_or_pad(data, tuple(region), fill)
         return Stage(self, pixels, result, ExtentDetails(bound, starts))
 
     def describe(self, stage: Stage, image: Raster) -> Raster:

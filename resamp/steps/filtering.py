@@ -45,7 +45,7 @@ class ValueConversion(NamedTuple):
         """Return the dtype of the result. None keeps the stored dtype, and with it any slope."""
         if not self.is_unrounded:
             return None if self.dtype is None else np.dtype(self.dtype)
-        if preset(self.like).rounds or dtype.kind not in "biuf":
+        if preset(self.like).rounds_before_normalising or dtype.kind not in "biuf":
             return None
         return np.result_type(dtype, np.float32, self.dtype or np.float32)
 
@@ -69,7 +69,7 @@ class BoundValues(NamedTuple):
         if not self.takes_codes:
             return data
         codes = palettes.palette_codes_of(data)
-        return views.reshaped(codes, (*codes.shape, 1))
+        return views.reshape(codes, (*codes.shape, 1))
 
     def apply(
         self, source: Data, make_plan: PlanMaker | None, out_size: int, threads: int | None
@@ -86,7 +86,7 @@ class BoundValues(NamedTuple):
                 "use `mode='label'`"
             )
         data = self.route.apply(source, make_plan, out_size, threads)
-        return views.reshaped(data, data.shape[:-1]) if self.takes_codes else data
+        return views.reshape(data, data.shape[:-1]) if self.takes_codes else data
 
     def describe(
         self, image: Raster, place: Callable[[Raster], Raster], prefers_colours: bool

@@ -136,14 +136,14 @@ def _find_box(
     if pixels.alpha is not None:
         axis, region = image.axes.index("S"), list(whole(image.shape))
         region[axis] = slice(pixels.alpha, pixels.alpha + 1)
-        alpha = views.window(data, tuple(region))
+        alpha = views.crop_or_pad(data, tuple(region))
         if not all(summarise_blocks(alpha, _is_all_nonzero)):
             return _bounding_box(alpha, axes, matrix, [(0, 0)])
         is_last = pixels.alpha == pixels.samples - 1
         region[axis] = (
             slice(0, pixels.alpha) if is_last else slice(pixels.alpha + 1, pixels.samples)
         )
-        data = views.window(data, tuple(region))
+        data = views.crop_or_pad(data, tuple(region))
     zero = -intercept / slope
     if image.dtype.kind in "iu" and abs(zero - round(zero)) < _EDGE_TOLERANCE:
         zero = round(zero)

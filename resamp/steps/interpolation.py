@@ -11,7 +11,7 @@ from resamp.core.framing import RoundedLength
 from resamp.core.spec import Convention, ResizeSpec
 from resamp.options.values import FilterModes
 from resamp.presets.resolve import preset, resolve_spec
-from resamp.presets.rules import FitRule, exactly_fitted
+from resamp.presets.rules import FitRule, onnx_fitted_length
 
 # ONNX's coordinate mode for a resize with a roi.
 CROP_AND_RESIZE = "tf_crop_and_resize"
@@ -104,7 +104,7 @@ class Interpolation(NamedTuple):
             keeps_scale = getattr(convention.scaled_length, "keeps_scale", True)
             changes["scaled_length"] = RoundedLength(self.rounding, keeps_scale)
         if self.max_side or self.shrinks_only:
-            rule = convention.fitted_lengths or FitRule(exactly_fitted)
+            rule = convention.fitted_lengths or FitRule(onnx_fitted_length)
             assert isinstance(rule, FitRule)
             changes["fitted_lengths"] = replace(
                 rule, max_side=self.max_side, shrinks_only=self.shrinks_only

@@ -14,7 +14,7 @@ from resamp.core.raster import Raster
 from resamp.pipeline.pixels import PixelFormat
 from resamp.pipeline.step import PixelStep, Stage
 from resamp.plans import views
-from resamp.plans.store import LayoutPlan, Store
+from resamp.plans.store import LayoutPlan, StoreKernel
 
 
 class BoundLayout(NamedTuple):
@@ -44,7 +44,7 @@ class ToLayout(PixelStep):
         bound = _bind(self, pixels, data.shape)
         if bound.plan:
             return Stage(self, bound.pixels, PlannedArray(data, bound.plan, threads), bound)
-        return Stage(self, bound.pixels, views.reshaped(data, bound.out_shape), bound)
+        return Stage(self, bound.pixels, views.reshape(data, bound.out_shape), bound)
 
     def describe(self, stage: Stage, image: Raster) -> Raster:
         metadata = image.metadata
@@ -72,7 +72,7 @@ def _bind(step: ToLayout, pixels: PixelFormat, shape: tuple[int, ...]) -> BoundL
     plan = None
     if kept != sorted(kept):
         channel_axis = next((k for k in reversed(kept) if pixels.axes[k] in "CS"), None)
-        plan = LayoutPlan(shape, Store(pixels.dtype, pixels.dtype), channel_axis, order)
+        plan = LayoutPlan(shape, StoreKernel(pixels.dtype, pixels.dtype), channel_axis, order)
     result = pixels._replace(axes=step.axes, codes=None).with_shape(out_shape)
     return BoundLayout(result, order, out_shape, plan)
 

@@ -7,7 +7,7 @@ import numpy as np
 from resamp.core.arrays import Array, Data
 from resamp.core.regions import Region
 from resamp.pipeline.summaries import summarise_blocks
-from resamp.plans.statistics import measure_columns
+from resamp.plans.statistics import measure_partial_moments
 
 
 def measure_moments(data: Data, axis: int | None, threads: int | None) -> Array:
@@ -28,12 +28,12 @@ def _block_moments(
     """Measure one block. The channels that lie outside it get zeros."""
     totals = np.zeros((3, count))
     if axis is None:
-        return _pool_moments(measure_columns(block.ravel("K"), 1, threads))
+        return _pool_moments(measure_partial_moments(block.ravel("K"), 1, threads))
     if axis == block.ndim - 1:
-        totals[:, region[axis]] = _pool_moments(measure_columns(block, block.shape[axis], threads))
+        totals[:, region[axis]] = _pool_moments(measure_partial_moments(block, block.shape[axis], threads))
         return totals
     for k, channel in enumerate(np.moveaxis(block, axis, 0), region[axis].start):
-        totals[:, k : k + 1] = _pool_moments(measure_columns(channel, 1, threads))
+        totals[:, k : k + 1] = _pool_moments(measure_partial_moments(channel, 1, threads))
     return totals
 
 

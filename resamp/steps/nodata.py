@@ -11,7 +11,7 @@ from resamp.core.dtypes import DType, convert, convert_number, float_limits, ful
 from resamp.core.errors import ResampError
 from resamp.core.raster import UNSCALED
 from resamp.pipeline.pixels import PixelFormat
-from resamp.plans.stages import Converter, Stage, operation, readable
+from resamp.plans.stages import Converter, ValueStage, make_operation, kernel_input_dtype
 
 # GDAL takes floats that are a few steps apart for equal, so a valid float is kept this many
 # relative epsilons away from the no-data value.
@@ -57,7 +57,7 @@ def nan_converter(pixels: PixelFormat) -> Converter | None:
     detection = missing.detection_stage(pixels.dtype, 1)
     dtype = np.result_type(pixels.dtype, np.float32)
     as_nan = missing._replace(result=math.nan).marking_stage(dtype)
-    return Converter((*detection, operation("cast", element=dtype.name), *as_nan), dtype)
+    return Converter((*detection, make_operation("cast", element=dtype.name), *as_nan), dtype)
 
 
 def convert_nodata(value: float, dtype: DType) -> float:
@@ -105,7 +105,7 @@ class NoData(NamedTuple):
         real = self.value if scaling == UNSCALED else self.value * scaling[0] + scaling[1]
         return self._replace(result=convert_nodata(real, dtype), alpha=alpha)
 
-    def detection_stage(self, dtype: DType, samples: int, any_colour: bool = False) -> Stage:
+    def detection_stage(self, dtype: DType, samples: int, any_colour: bool = False) -> ValueStage:
         """Build the operation that detects missing samples in pixels of this dtype.
 
         Without alpha each sample is judged alone. With ``any_colour``, one missing colour makes the
@@ -113,21 +113,21 @@ class NoData(NamedTuple):
         """
         is_per_pixel = any_colour or self.alpha is not None
         colours = tuple(k for k in range(samples) if k != self.alpha) if is_per_pixel else (0,)
-        ends = [convert_number(end, readable(dtype)) for end in self.value_range]
-        return (operation("find_missing", *ends, samples=colours, needs_all=not any_colour),)
+        ends = [convert_number(end, kernel_input_dtype(dtype)) for end in self.value_range]
+        return (make_operation("find_missing", *ends, samples=colours, needs_all=not any_colour),)
 
-    def marking_stage(self, dtype: DType, side: str = "nearer") -> Stage:
+    def marking_stage(self, dtype: DType, side: str = "nearer") -> ValueStage:
         """Build the operations that set missing results to no-data, and nudge valid ones off it.
 
         ``side`` says which way they move: "nearer", "below" or "above", as far as the dtype allows.
         """
         value = np.array(self.result, dtype)
-        mark = operation("mark_missing", value, alpha=self.alpha)
+        mark = make_operation("mark_missing", value, alpha=self.alpha)
         if self.is_padding or math.isnan(self.result):
             return (mark,)
         below, above = _neighbouring_values(self.result, dtype)
         sides = {"nearer": (below, above), "below": (below, below), "above": (above, above)}[side]
-        return operation("avoid", value, *np.array(sides, dtype), alpha=self.alpha), mark
+        return make_operation("avoid", value, *np.array(sides, dtype), alpha=self.alpha), mark
 
 
 def _neighbouring_values(value: float, dtype: DType) -> tuple[float, float]:

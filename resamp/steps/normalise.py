@@ -20,7 +20,7 @@ from resamp.options.values import AUTO, PerChannel
 from resamp.pipeline.pixels import PixelFormat
 from resamp.pipeline.step import PixelStep, Stage
 from resamp.plans.stages import Converter
-from resamp.plans.store import NormalisePlan, Store
+from resamp.plans.store import NormalisePlan, StoreKernel
 from resamp.steps import nodata
 from resamp.steps.channels import ChannelValues, channel_axis, expand_mean_and_std, white_level
 from resamp.steps.moments import measure_moments, merge_moments
@@ -40,7 +40,7 @@ class BoundNormalise(NamedTuple):
     std: ChannelValues
     # Turns missing samples into NaN, since any number could be a valid result.
     nodata_to_nan: Converter | None
-    store: Store
+    store: StoreKernel
     result: PixelFormat
 
 
@@ -63,7 +63,7 @@ class Normalise(PixelStep):
 
     def plan(self, pixels: PixelFormat, data: Data, threads: int | None) -> Stage:
         bound = _bind(self, pixels)
-        data = bound.nodata_to_nan.of(data, threads) if bound.nodata_to_nan else data
+        data = bound.nodata_to_nan.apply_lazily(data, threads) if bound.nodata_to_nan else data
         notes = (NODATA_NOTE,) if bound.nodata_to_nan else ()
         result = PlannedArray(data, NormalisePlan(data.shape, bound.store, bound.axis), threads)
         return Stage(self, bound.result, result, bound, notes, AUTO in (self.mean, self.std))
@@ -94,7 +94,7 @@ class Normalise(PixelStep):
     def _moments(self, pixels: PixelFormat, data: Data, threads: int | None) -> Array:
         """Measure the moments of each channel in real units, divided by the white level."""
         bound, (slope, intercept) = _bind(self, pixels), pixels.scaling
-        values = bound.nodata_to_nan.of(data, threads) if bound.nodata_to_nan else data
+        values = bound.nodata_to_nan.apply_lazily(data, threads) if bound.nodata_to_nan else data
         counts, means, squares = measure_moments(values, bound.axis, threads)
         means = (means * slope + intercept) / bound.white
         squares = squares * (slope / bound.white) ** 2
@@ -130,7 +130,7 @@ def _bind(step: Normalise, pixels: PixelFormat) -> BoundNormalise:
     slope, intercept = pixels.scaling
     stored = [(mean - intercept) / slope for mean in means], [std / slope for std in stds]
     result = pixels.with_dtype(out_dtype)._replace(scaling=UNSCALED, alpha=None, codes=None)
-    store = Store(dtype, out_dtype, white, *stored)
+    store = StoreKernel(dtype, out_dtype, white, *stored)
     return BoundNormalise(axis, white, means, stds, marking, store, result)
 
 

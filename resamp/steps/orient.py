@@ -18,7 +18,7 @@ from resamp.pipeline import palettes
 from resamp.pipeline.pixels import PixelFormat
 from resamp.pipeline.step import PixelStep, Stage, Step
 from resamp.plans import views
-from resamp.plans.flips import flipped
+from resamp.plans.flips import reverse_axes
 from resamp.steps.axes import values_by_letter
 
 
@@ -47,8 +47,8 @@ class Permute(PixelStep):
         def permute(values: Data) -> Data:
             if order:
                 rank = len(shape) - (data.ndim - values.ndim)  # Codes have no axis of samples.
-                values = views.transposed(views.reshaped(values, shape[:rank]), order[:rank])
-            return flipped(values, flips, threads) if flips else values
+                values = views.transpose(views.reshape(values, shape[:rank]), order[:rank])
+            return reverse_axes(values, flips, threads) if flips else values
 
         result = palettes.move_codes(data, permute) if pixels.codes else permute(data)
         if axes != pixels.axes:
@@ -59,7 +59,7 @@ class Permute(PixelStep):
     def describe(self, stage: Stage, image: Raster) -> Raster:
         axes, shape, _, _, lines = stage.details
         index_map = matrix_from_lines(lines)
-        source = Raster(views.reshaped(image.data, shape), axes, image.geometry, image.metadata)
+        source = Raster(views.reshape(image.data, shape), axes, image.geometry, image.metadata)
         if "slice_timing" in image.metadata and not index_map[2, 2]:
             # The slice axis is z by default. It is about to move, so it must be stated.
             *others, slices = image.metadata.encoding_axes or ("", "", "")

@@ -18,7 +18,7 @@ from resamp.core.regions import Region
 from resamp.kernels.values.statistics_records import DIGIT_BITS
 from resamp.pipeline.summaries import summarise_blocks
 from resamp.plans import views
-from resamp.plans.stages import readable
+from resamp.plans.stages import kernel_input_dtype
 from resamp.plans.statistics import count_digits
 from resamp.steps.nodata import NoData
 
@@ -33,9 +33,9 @@ def compute_percentiles(
 
     NaN and no-data are ignored, and neighbouring ranks are interpolated linearly.
     """
-    dtype = readable(np.result_type(*(each.dtype for each in data)))
+    dtype = kernel_input_dtype(np.result_type(*(each.dtype for each in data)))
     missing_range = missing.value_range if missing else (math.inf, -math.inf)
-    data = [each if each.dtype == dtype else views.mapped(each, np.asarray, dtype) for each in data]
+    data = [each if each.dtype == dtype else views.map_values(each, np.asarray, dtype) for each in data]
     bits = 8 * dtype.itemsize
     digit_bits = min(bits, DIGIT_BITS)
     counts = _count_pass(data, _DigitCounter(bits - digit_bits, (0,), missing_range, threads))

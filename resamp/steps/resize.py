@@ -24,7 +24,7 @@ from resamp.pipeline.pixels import PixelFormat
 from resamp.pipeline.step import PixelStep, Stage, Step
 from resamp.plans.resize import ResizePlan, Resizer, bind_resizer
 from resamp.plans.resize_grid import ResizeGrid, SizeRule
-from resamp.plans.saturation import Saturation
+from resamp.plans.saturation import SaturationCounter
 from resamp.steps import clamping, sizes
 from resamp.steps.axes import is_single_slice, picture_axes, spatial_axes, values_by_letter
 from resamp.steps.filtering import BoundValues, ValueConversion, bind_values
@@ -59,7 +59,7 @@ class BoundFilter:
         def make_plan(
             shape: tuple[int, ...],
             request: KernelRequest,
-            saturation: Saturation | None,
+            saturation: SaturationCounter | None,
             items: Mapping[int, int],
         ) -> Plan:
             is_bound = request is self.values.route.request
@@ -333,7 +333,7 @@ def _roi_skips_antialias(
 def _with_other_samples(grid: ResizeGrid, shape: tuple[int, ...]) -> ResizeGrid:
     """Adapt the grid to an array whose pixels were converted to another number of samples."""
     pairs = zip(grid.maps, shape, strict=True)
-    return ResizeGrid.of_maps([axis if axis.length == n else untouched_map(n) for axis, n in pairs])
+    return ResizeGrid.from_maps([axis if axis.length == n else untouched_map(n) for axis, n in pairs])
 
 
 def index_map(

@@ -20,9 +20,9 @@ from resamp.core.spec import SampleSpec
 from resamp.options.values import MEAN
 from resamp.pipeline.pixels import PixelFormat
 from resamp.pipeline.step import PixelStep, Stage
-from resamp.plans.batch import BatchPlan, one_along
+from resamp.plans.batch import BatchPlan, single_item_shape
 from resamp.plans.points import Points
-from resamp.plans.saturation import Saturation
+from resamp.plans.saturation import SaturationCounter
 from resamp.plans.warp import WarpPlan, takes_pixel_fill
 from resamp.steps import directions
 from resamp.steps.channels import MeanFill
@@ -127,7 +127,7 @@ class SampleAtPoints(PixelStep):
         self,
         shape: tuple[int, ...],
         request: KernelRequest,
-        saturation: Saturation | None,
+        saturation: SaturationCounter | None,
         items: Mapping[int, int],
     ) -> Plan:
         """Plan the warp for one item, or a batch of such plans. This is a ``PlanMaker``.
@@ -137,7 +137,7 @@ class SampleAtPoints(PixelStep):
         flat_index = 0
         for axis, count in self.batch.items():
             if axis not in items:
-                item_shape = one_along(shape, axis)
+                item_shape = single_item_shape(shape, axis)
                 selections = ({**items, axis: k} for k in range(count))
                 return BatchPlan(
                     [self._plan_kernel(item_shape, request, saturation, i) for i in selections],

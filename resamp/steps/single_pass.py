@@ -16,7 +16,7 @@ from resamp.options.values import FilterModes
 from resamp.pipeline.pixels import PixelFormat, pixel_format
 from resamp.pipeline.planning import Pipeline
 from resamp.pipeline.step import Step
-from resamp.plans.following import unblended
+from resamp.plans.following import with_unblended_fill
 from resamp.plans.matrices import check_invertible
 from resamp.plans.points import MatrixPoints
 from resamp.presets.resolve import preset
@@ -108,7 +108,7 @@ class SinglePass(Step):
         )
         if conversion.fill is None and interpolation.like:
             conversion = conversion._replace(fill=library_fill(preset(interpolation.like), pixels))
-        spec = unblended(SampleSpec(mode, in_voxels=True))
+        spec = with_unblended_fill(SampleSpec(mode, in_voxels=True))
         antialias = interpolation.antialiases(mode)
         return Warp(
             spec, interpolation.modes.default if mode == "label" else mode, conversion, antialias

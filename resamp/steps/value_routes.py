@@ -9,9 +9,9 @@ from resamp.core.arrays import Data
 from resamp.core.dtypes import DType
 from resamp.core.plan import Plan, PlannedArray
 from resamp.plans import views
-from resamp.plans.batch import BatchPlan, one_along
-from resamp.plans.saturation import Saturation
-from resamp.plans.stages import Converter, Stages
+from resamp.plans.batch import BatchPlan, single_item_shape
+from resamp.plans.saturation import SaturationCounter
+from resamp.plans.stages import Converter, FilterStages
 
 
 class KernelRequest(NamedTuple):
@@ -26,12 +26,12 @@ class KernelRequest(NamedTuple):
     fill: float | tuple[float, ...] = 0.0
     # In label mode, the label that stands for no-data.
     missing_label: float | None = None
-    stages: Stages | None = None
+    stages: FilterStages | None = None
 
 
 # Plans a kernel. Its arguments are the input's shape, the request, the counter of saturated
 # results, and the index along each axis that has been split into single items.
-PlanMaker = Callable[[tuple[int, ...], KernelRequest, Saturation | None, Mapping[int, int]], Plan]
+PlanMaker = Callable[[tuple[int, ...], KernelRequest, SaturationCounter | None, Mapping[int, int]], Plan]
 
 
 class ValueRoute(NamedTuple):
@@ -70,23 +70,23 @@ class ValueRoute(NamedTuple):
         ``out_size`` is the number of samples in the result. Without ``make_plan`` there is no
         filter.
         """
-        saturation = Saturation(self.dtype, out_size) if self.counts_saturation else None
+        saturation = SaturationCounter(self.dtype, out_size) if self.counts_saturation else None
         if self.adds_axis:
-            data = views.reshaped(data, (*data.shape, 1))
+            data = views.reshape(data, (*data.shape, 1))
         for converter in self.before:
-            data = converter.of(data, threads)
+            data = converter.apply_lazily(data, threads)
         if make_plan:
             data = PlannedArray(data, self._plan(data.shape, make_plan, saturation, {}), threads)
         for converter in self.after:
             is_last = converter is self.after[-1]
-            data = converter.counting(saturation if is_last else None).of(data, threads)
-        return views.reshaped(data, data.shape[:-1]) if self.adds_axis else data
+            data = converter.with_saturation(saturation if is_last else None).apply_lazily(data, threads)
+        return views.reshape(data, data.shape[:-1]) if self.adds_axis else data
 
     def _plan(
         self,
         shape: tuple[int, ...],
         make_plan: PlanMaker,
-        saturation: Saturation | None,
+        saturation: SaturationCounter | None,
         items: Mapping[int, int],
     ) -> Plan:
         """Plan the kernel: once, or once for each channel or plane if their fills differ."""
@@ -97,7 +97,7 @@ class ValueRoute(NamedTuple):
         if axis is None:
             return make_plan(shape, self.request, saturation, items)
         plans = [
-            route._plan(one_along(shape, axis), make_plan, saturation, {**items, axis: k})
+            route._plan(single_item_shape(shape, axis), make_plan, saturation, {**items, axis: k})
             for k, route in enumerate(routes)
         ]
         return BatchPlan(plans, axis)

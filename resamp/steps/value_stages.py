@@ -17,13 +17,13 @@ from resamp.core.raster import UNSCALED
 from resamp.pipeline.pixels import PixelFormat
 from resamp.plans.saturation import may_saturate
 from resamp.plans.stages import (
-    MOST_SAMPLES_IN_A_FILTER,
+    MAX_FILTER_SAMPLES,
     Converter,
-    Operation,
-    Stage,
-    Stages,
-    count_saturated,
-    operation,
+    ValueOperation,
+    ValueStage,
+    FilterStages,
+    make_saturation_check,
+    make_operation,
 )
 from resamp.presets.resolve import preset
 from resamp.steps import nodata
@@ -39,7 +39,7 @@ PREMULTIPLY_NOTE = "alpha premultiplication"
 NODATA_NOTE = "keeping no-data apart"
 
 _BYTE = np.dtype(np.uint8)
-EXPAND_BITS = Converter((operation("expand_bits", np.uint8(255)),), _BYTE)
+EXPAND_BITS = Converter((make_operation("expand_bits", np.uint8(255)),), _BYTE)
 
 
 class KernelTraits(NamedTuple):
@@ -164,15 +164,15 @@ class RouteBuilder:
 
     # The last operations of every route
 
-    def _output_stage(self, dtype: DType) -> Stage:
+    def _output_stage(self, dtype: DType) -> ValueStage:
         """Build the operations from a kernel's results, of ``dtype``, to the output's values."""
-        stage: Stage = ()
+        stage: ValueStage = ()
         if self.gives_real_units:
             dtype = np.dtype(np.float64)
-            stage += operation("cast", element=dtype.name), operation("scale", *self.pixels.scaling)
+            stage += make_operation("cast", element=dtype.name), make_operation("scale", *self.pixels.scaling)
         if self.counts_saturation:
-            stage += (count_saturated(dtype, self.out_dtype),)
-        stage += (operation("round_to", element=self.out_dtype.name),)
+            stage += (make_saturation_check(dtype, self.out_dtype),)
+        stage += (make_operation("round_to", element=self.out_dtype.name),)
         return stage + (self.missing.marking_stage(self.out_dtype) if self.missing else ())
 
     def _output_converters(self, dtype: DType) -> tuple[Converter, ...]:
@@ -181,7 +181,7 @@ class RouteBuilder:
             return ()
         stage = self.missing.detection_stage(dtype, self.pixels.samples) if self.missing else ()
         if dtype.kind == "b":
-            stage += (operation("expand_bits", np.uint8(1)),)
+            stage += (make_operation("expand_bits", np.uint8(1)),)
         axis = self.axis if self.missing and self.alpha is not None else None
         return (
             Converter(stage + self._output_stage(dtype), self.out_dtype, axis, self.pixels.samples),
@@ -197,9 +197,9 @@ class RouteBuilder:
         can_hold_fills = all(nodata.can_hold(dtype, fill) for fill in self.fills if fill)
         if is_converted and dtype.kind in "biu" and not can_hold_fills:
             # The kernel copies values in their own type, which must hold the fill too.
-            stage = (operation("expand_bits", np.uint8(1)),) if dtype.kind == "b" else ()
+            stage = (make_operation("expand_bits", np.uint8(1)),) if dtype.kind == "b" else ()
             dtype = np.result_type(dtype, np.float32)
-            before = (Converter((*stage, operation("cast", element=dtype.name)), dtype),)
+            before = (Converter((*stage, make_operation("cast", element=dtype.name)), dtype),)
         label = self.missing.value if self.missing and self.kernel.mode == "label" else None
         request = KernelRequest(dtype, dtype, self.fill, label)
         return ValueRoute(request, before, self._output_converters(dtype))
@@ -229,8 +229,8 @@ class RouteBuilder:
         fill = label_of(self._fill_pixel(samples))
         if missing is not None and self.is_outside_missing and self.kernel.has_outside:
             fill = missing
-        pack = Converter((operation("pack", element=packed.name),), packed, self.axis, 1)
-        unpacking = operation("unpack", element=stored.name, samples=samples)
+        pack = Converter((make_operation("pack", element=packed.name),), packed, self.axis, 1)
+        unpacking = make_operation("unpack", element=stored.name, samples=samples)
         after = (
             Converter((unpacking,), stored, self.axis, samples),
             *self._output_converters(stored),
@@ -250,20 +250,20 @@ class RouteBuilder:
     def _pillow_route(self) -> ValueRoute:
         """Build the route that premultiplies as Pillow does, rounding to bytes on both sides."""
         before, after = (
-            Converter((operation(name, alpha=self.alpha),), _BYTE, self.axis, self.pixels.samples)
+            Converter((make_operation(name, alpha=self.alpha),), _BYTE, self.axis, self.pixels.samples)
             for name in ("premultiply_as_pillow", "unpremultiply_as_pillow")
         )
         self.notes.append(PREMULTIPLY_NOTE)
         return ValueRoute(KernelRequest(_BYTE, _BYTE), (before,), (after,))
 
-    def _light_stages(self, linear_light: bool, like: str | None) -> tuple[Stage, Stage]:
+    def _light_stages(self, linear_light: bool, like: str | None) -> tuple[ValueStage, ValueStage]:
         """Build the operations that make values safe to blend, and those that undo them.
 
         They decode to linear light if that was asked for, and premultiply by alpha.
         """
         pixels, alpha = self.pixels, self.alpha
         premultiply, unpremultiply = (
-            operation(name, 1 / self.white, alpha=alpha)
+            make_operation(name, 1 / self.white, alpha=alpha)
             for name in ("premultiply", "unpremultiply")
         )
         # The libraries that ``like`` names know nothing of alpha, unless they premultiply.
@@ -279,37 +279,37 @@ class RouteBuilder:
             pairs.append((premultiply, unpremultiply))
         return tuple(do for do, _ in pairs), tuple(undo for _, undo in reversed(pairs))
 
-    def _transfer_curves(self) -> tuple[Operation, Operation]:
+    def _transfer_curves(self) -> tuple[ValueOperation, ValueOperation]:
         """Build the operations that decode gamma or sRGB to linear light, and encode it again."""
         white, alpha = self.white, self.alpha
         if gamma := self.pixels.gamma:
-            decode = operation("apply_gamma", 1 / white, 1 / gamma, 1, alpha=alpha)
-            return decode, operation("apply_gamma", 1, gamma, white, alpha=alpha)
+            decode = make_operation("apply_gamma", 1 / white, 1 / gamma, 1, alpha=alpha)
+            return decode, make_operation("apply_gamma", 1, gamma, white, alpha=alpha)
         is_bounded = (
             self.stored_dtype.kind == "u" and white == dtypes.full_range(self.stored_dtype)[1]
         )
         is_bounded = is_bounded and not self.pixels.is_premultiplied
-        decode = operation("decode_srgb", 1 / white, alpha=alpha, is_bounded=is_bounded)
-        return decode, operation("encode_srgb", white, alpha=alpha)
+        decode = make_operation("decode_srgb", 1 / white, alpha=alpha, is_bounded=is_bounded)
+        return decode, make_operation("encode_srgb", white, alpha=alpha)
 
-    def _blend_route(self, to_light: Stage, from_light: Stage) -> ValueRoute:
+    def _blend_route(self, to_light: ValueStage, from_light: ValueStage) -> ValueRoute:
         """Build the route for a blending filter, given the stages from ``_light_stages``."""
         stored, working, missing = self.stored_dtype, self.working_dtype, self.missing
         if not (to_light or missing):
             return self._plain_blend_route()
         samples = 1 if self.alpha is None else self.pixels.samples
-        load = (operation("cast", element=working.name), *to_light)
+        load = (make_operation("cast", element=working.name), *to_light)
         store = from_light + self._output_stage(working)
         padding = self._padding_pixel(to_light, samples)
         if missing:
-            load = (*missing.detection_stage(stored, samples), *load, operation("weigh_missing"))
-            store = (operation("renormalise"), *store)
+            load = (*missing.detection_stage(stored, samples), *load, make_operation("weigh_missing"))
+            store = (make_operation("renormalise"), *store)
             padding = (0.0,) * samples + (1.0,) if self.is_outside_missing else (*padding, 0.0)
         request, planes = KernelRequest(working, working), len(padding)
         is_last = self.axis == len(self.pixels.axes) - 1
-        fits = samples == 1 or (is_last and samples <= MOST_SAMPLES_IN_A_FILTER)
+        fits = samples == 1 or (is_last and samples <= MAX_FILTER_SAMPLES)
         if self.kernel.takes_stages and fits:
-            stages = Stages(stored, self.out_dtype, load, store, samples, planes, padding)
+            stages = FilterStages(stored, self.out_dtype, load, store, samples, planes, padding)
             return ValueRoute(request._replace(stages=stages))
         adds_axis = samples == 1 and planes > 1
         axis = len(self.pixels.axes) if adds_axis else self.axis if samples > 1 else None
@@ -325,7 +325,7 @@ class RouteBuilder:
         """Return the stored fill for each sample of a pixel."""
         return self.fills if len(self.fills) == samples > 1 else (self.fill,) * samples
 
-    def _padding_pixel(self, to_light: Stage, samples: int) -> ChannelValues:
+    def _padding_pixel(self, to_light: ValueStage, samples: int) -> ChannelValues:
         """Return a pixel of the fill as the filter sees it, after ``to_light``."""
         fills = self._fill_pixel(samples)
         if not (to_light and any(fills)) or self.is_outside_missing:
@@ -353,7 +353,7 @@ class RouteBuilder:
         request, store = KernelRequest(stored, working, self.fill), self._output_stage(working)
         if not self.kernel.takes_stages:
             return ValueRoute(request, after=(Converter(store, out_dtype),))
-        stages = Stages(stored, out_dtype, (), store, padding=(self.fill,))
+        stages = FilterStages(stored, out_dtype, (), store, padding=(self.fill,))
         return ValueRoute(request._replace(stages=stages))
 
 

@@ -25,8 +25,8 @@ from resamp.pipeline import palettes
 from resamp.pipeline.pixels import PixelFormat
 from resamp.pipeline.step import ImageStep, Step
 from resamp.plans import views
-from resamp.plans.following import followed_points
-from resamp.plans.matrices import to_square
+from resamp.plans.following import resample_points_along_chain
+from resamp.plans.matrices import to_square_matrix
 from resamp.plans.points import AffinePoints, GridPoints, MatrixPoints, Points
 from resamp.steps import directions, sizes
 from resamp.steps.axes import is_single_slice, picture_axes, spatial_axes
@@ -46,7 +46,7 @@ class NameAxes(ImageStep):
     shape: tuple[int, ...]
 
     def apply(self, image: Raster, threads: int | None) -> Raster:
-        data = views.reshaped(image.data, self.shape)
+        data = views.reshape(image.data, self.shape)
         return Raster(data, self.axes, image.geometry, image.metadata)
 
 
@@ -195,7 +195,7 @@ class WarpByVectors(Warp):
             letters = "".join(image.axes[axis] for axis in axes)
             lengths = dict(zip(letters, points[0].shape, strict=True))
             regridded = self.regrid(image, placement, lengths, letters)
-            point_arrays = [followed_points(each, regridded.chain, letters) for each in points]
+            point_arrays = [resample_points_along_chain(each, regridded.chain, letters) for each in points]
             points, placement = [GridPoints(each) for each in point_arrays], regridded.placement
             grid = point_arrays[0] if len(point_arrays) == 1 and not self.is_flow else None
         return [*steps, *self.sampling_steps(image, axes, points, placement, None, grid=grid)]
@@ -232,7 +232,7 @@ class WarpByTheta(Warp):
         points: list[Points]
         fields: dict[str, Any]
         if self.antialias or self.output_grid:  # These need pixel coordinates.
-            points = [MatrixPoints(to_square(each), shape, self.antialias) for each in in_pixels]
+            points = [MatrixPoints(to_square_matrix(each), shape, self.antialias) for each in in_pixels]
             fields = {"spec": self.spec._replace(in_voxels=True), "matrix": in_pixels}
         else:
             points = [AffinePoints(matrix, shape, align_corners) for matrix in theta]

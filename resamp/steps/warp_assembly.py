@@ -18,7 +18,7 @@ from resamp.formats.files.sources import explain_secondary_input, as_raster, is_
 from resamp.options.operations import WarpOptions
 from resamp.options.values import MEAN
 from resamp.pipeline.step import Operation, Step
-from resamp.plans.matrices import to_square
+from resamp.plans.matrices import to_square_matrix
 from resamp.steps.argmax import split_for_argmax
 from resamp.steps.filtering import ValueConversion
 from resamp.steps.motion_warps import MatrixStack, WarpByMotions
@@ -69,7 +69,7 @@ def assemble_warp(options: WarpOptions) -> Operation:
                 warp = WarpByVectors(*common, grids.read_vectors(method, given), method == "flow")
         else:
             stacks = [
-                MatrixStack(np.array([to_square(m) for m in grids.read_matrices(each)]), letter)
+                MatrixStack(np.array([to_square_matrix(m) for m in grids.read_matrices(each)]), letter)
                 for letter, each in matrices.items()
             ]
             angles = options.deskew, options.rotate or ()

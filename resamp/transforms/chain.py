@@ -16,7 +16,7 @@ from resamp.core.errors import ResampError
 from resamp.core.grid_changes import Lengths, extract_submatrix
 from resamp.core.raster import Raster
 from resamp.core.regions import Region, region_shape, region_size
-from resamp.plans.points import LARGEST_TERM, KernelPoints, MatrixPoints, Points
+from resamp.plans.points import MAX_MATRIX_TERM, KernelPoints, MatrixPoints, Points
 from resamp.transforms.displacements import Displacement, allocate_points
 from resamp.transforms.frames import PlacedField, build_links
 from resamp.transforms.kinds import FSL, Transform, invert_affine
@@ -46,7 +46,7 @@ class ChainPoints(Points):
             step.move(buffer, region)
         return buffer[: region_size(region)].reshape(*region_shape(region), len(region))
 
-    def unlisted(self, region: Region) -> KernelPoints | None:
+    def direct_kernel_points(self, region: Region) -> KernelPoints | None:
         steps = self.displacements
         if not all(step.is_in_memory() for step in steps):
             return None
@@ -93,7 +93,7 @@ def chain_points(
                 )
             else:
                 matrices[-1] = step @ matrices[-1]
-    if not all(np.abs(matrix).max() < LARGEST_TERM for matrix in matrices):
+    if not all(np.abs(matrix).max() < MAX_MATRIX_TERM for matrix in matrices):
         raise ResampError("the transforms and the headers come to numbers near infinity")
 
     def build_points(volume_matrices: Sequence[Array]) -> Points:

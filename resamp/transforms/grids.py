@@ -184,7 +184,7 @@ class FlowPoints(Points):
             flow = flow.astype(np.float64)
         return KernelPoints("flow", as_coordinates(flow), self.ticks(region))
 
-    def unlisted(self, region: Region) -> KernelPoints | None:
+    def direct_kernel_points(self, region: Region) -> KernelPoints | None:
         stored = self.flow.stored.data
         is_in_memory = isinstance(stored, np.ndarray) and len(region) in (2, 3)
         if is_in_memory and is_coordinates(self.flow.read((*region, slice(0, len(region))))):

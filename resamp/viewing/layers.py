@@ -98,11 +98,11 @@ def _open_volume(layer: Layer, panels: Sequence[Panel], threads: int | None) -> 
     for k, axis in enumerate(image.axes):
         if axis in layer.parts:  # Of several unnamed axes, only the first can be named.
             region[k] = slice(0, 1) if axis in image.axes[:k] else layer.parts[axis]
-    image = Raster(views.window(image.data, tuple(region)), image.axes, None, image.metadata)
+    image = Raster(views.crop_or_pad(image.data, tuple(region)), image.axes, None, image.metadata)
     if image.dtype.kind == "c":
-        image = image.with_data(views.mapped(image.data, np.abs, np.float32))
+        image = image.with_data(views.map_values(image.data, np.abs, np.float32))
     elif image.dtype.kind == "b":
-        image = image.with_data(views.mapped(image.data, np.asarray, np.uint8))
+        image = image.with_data(views.map_values(image.data, np.asarray, np.uint8))
     if is_colour(image):
         image = _as_rgb(arrange_axes(image, "ZYXS"), layer.is_labels, threads)
     elif image.length("S") > 1:
@@ -120,7 +120,7 @@ def _missing_as_nan(image: Raster) -> Raster:
     ends = metadata.padding if metadata.nodata is None else (metadata.nodata,)
     if ends is None:
         return image
-    data = views.mapped(image.data, partial(_nan_between, min(ends), max(ends)), np.float32)
+    data = views.map_values(image.data, partial(_nan_between, min(ends), max(ends)), np.float32)
     return image.with_data(data).with_metadata(nodata=math.nan)
 
 
@@ -136,7 +136,7 @@ def _as_plain_labels(image: Raster) -> Raster:
     if image.dtype.kind in "iu" and image.scaling == UNSCALED and image.metadata.nodata is None:
         return image
     convert = partial(_label_codes, image.scaling, image.metadata.nodata)
-    return Raster(views.mapped(image.data, convert, np.int64), image.axes)
+    return Raster(views.map_values(image.data, convert, np.int64), image.axes)
 
 
 def _label_codes(scaling: tuple[float, float], nodata: float | None, stored: Array) -> Array:
@@ -236,7 +236,7 @@ def _crop_to_panel(image: Raster, to_index: Array, panel: Panel) -> tuple[Raster
         first, final = (min(max(end, 0), last) for end in (math.floor(low), math.ceil(high)))
         region[image.axes.index(axis)] = slice(first, final + 1)
         to_box[k, 3] -= first
-    return image.with_data(views.window(image.data, tuple(region))), to_box
+    return image.with_data(views.crop_or_pad(image.data, tuple(region))), to_box
 
 
 def _shrink(

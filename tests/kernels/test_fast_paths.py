@@ -168,7 +168,7 @@ def test_sizes_are_planned_without_python_and_agree_with_the_general_plan(monkey
         plan = plan_resize(x.shape, x.dtype, resolve_spec(**given))
         expected = plan.run(x, whole(plan.out_shape))
         with monkeypatch.context() as patch:
-            patch.setattr(planner.Planner, "describe", None)
+            patch.setattr(planner.ResizePlanner, "describe", None)
             assert resamp.resize(x, **given).tobytes() == expected.tobytes(), (x.shape, given)
 
 
@@ -203,7 +203,7 @@ def test_compiled_taps_are_those_of_numpy(monkeypatch, like):
             compiled = resamp.resize(x, **given)
         plan = plan_resize(x.shape, x.dtype, resolve_spec(**given))
         with monkeypatch.context() as patch:
-            patch.setattr(planner, "_numbers", lambda *_: None)
+            patch.setattr(planner, "_tap_positions", lambda *_: None)
             np.testing.assert_allclose(compiled, plan.run(x, whole(plan.out_shape)), 0, 1e-11)
 
 
@@ -328,8 +328,8 @@ def test_contiguous_x_is_sampled_in_runs(kernels, dtype, mode, way, rank):
 
 @pytest.mark.parametrize("misaligned_by", [0, 4, 1])
 def test_a_large_out_is_clipped_past_the_cache(monkeypatch, misaligned_by):
-    streamed, launch = [], clip._launch
-    monkeypatch.setattr(clip, "_launch", lambda *job: streamed.append(job[-1]) or launch(*job))
+    streamed, launch = [], clip._bind_launch
+    monkeypatch.setattr(clip, "_bind_launch", lambda *job: streamed.append(job[-1]) or launch(*job))
     x = data((5_000_003,), "float32")
     out = np.empty(x.nbytes + misaligned_by, np.uint8)[misaligned_by:].view(np.float32)
     assert resamp.clip(x, -5, 5, out=out).tobytes() == resamp.clip(x, -5, 5).tobytes()

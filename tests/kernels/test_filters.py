@@ -12,7 +12,7 @@ from resamp.core import filters, taps
 from resamp.core.regions import whole
 from resamp.core.spec import resize_spec
 from resamp.plans import resize as plans
-from resamp.plans.planner import Planner
+from resamp.plans.planner import ResizePlanner
 
 NEW = ["area", "lanczos", "bspline"]
 TYPES = [dtype for dtype in NUMBERS if dtype.name in ("uint8", "int16", "float32", "float64")]
@@ -50,7 +50,7 @@ def test_weights_are_made_in_compiled_code_and_agree_with_numpy(monkeypatch, mod
         compiled = resamp.resize(x, mode=mode, sizes=[61, 20])
     monkeypatch.setitem(filters.FILTERS, mode, filters.FILTERS[mode]._replace(is_compiled=False))
     monkeypatch.setattr(plans, "bind_resizer", plans.Resizer)
-    monkeypatch.setattr(plans, "_bind_planner", Planner)
+    monkeypatch.setattr(plans, "_bind_planner", ResizePlanner)
     tabulated = plans.plan_resize(x.shape, x.dtype, spec).run(x, whole((61, 20)))
     np.testing.assert_allclose(compiled, tabulated, rtol=0, atol=1e-12)
 

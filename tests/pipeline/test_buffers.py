@@ -22,8 +22,8 @@ JOBS = {
     "shrink": lambda image: image.resize(scale=(0.9, 0.9, 1)).data,
     "turn": lambda image: image.warp(theta=TURN).data,
     "steps": lambda image: image.resize(scale=0.9).clip(9, 99).resize(scale=1.2).data,
-    "views": lambda image: views.transposed(
-        resized(views.reshaped(image.data, (1, *X.shape)), scales=[1, 1, 0.7, 2]), (0, 1, 3, 2), [1]
+    "views": lambda image: views.transpose(
+        resized(views.reshape(image.data, (1, *X.shape)), scales=[1, 1, 0.7, 2]), (0, 1, 3, 2), [1]
     ),
 }
 

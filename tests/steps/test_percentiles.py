@@ -12,7 +12,7 @@ from resamp.steps.percentiles import compute_percentiles
 @pytest.mark.parametrize("dtype", ["u1", "i1", "u2", "i2", "i4", "u8", "i8", "f2", "f4", "f8"])
 @pytest.mark.parametrize("missing", [None, 3])
 def test_percentiles_are_numpys(rng, monkeypatch, tmp_path, dtype, missing):
-    monkeypatch.setattr(statistics, "_LEAST_FOR_A_THREAD", 700)
+    monkeypatch.setattr(statistics, "_MIN_VALUES_PER_THREAD", 700)
     values = rng.normal(0, 30, 2500)
     values = (np.abs(values) if dtype[0] == "u" else values).astype(dtype)
     values[::11] = 3

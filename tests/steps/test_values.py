@@ -165,7 +165,7 @@ def test_any_region_has_the_bits_of_the_whole(rng, monkeypatch, axes, make):
     expected = image.to_numpy()
     monkeypatch.setattr("resamp.pipeline.passes.BAND_ELEMENTS", 300)
     monkeypatch.setattr("resamp.pipeline.passes._BANDING_THRESHOLD_BYTES", 300)
-    monkeypatch.setattr("resamp.plans.pixelwise.PIECE", 40)
+    monkeypatch.setattr("resamp.plans.pixelwise.PIECE_VALUES", 40)
     image = pickle.loads(pickle.dumps(image))
     np.testing.assert_array_equal(image.to_numpy(), expected)
     for region in tiles(image.shape, [3 if name == "S" else 11 for name in axes]):

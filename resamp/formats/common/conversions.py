@@ -14,7 +14,7 @@ from resamp.core.dtypes import convert, full_range, apply_scaling
 from resamp.core.raster import Geometry, Raster
 from resamp.core.units import METRES_PER_UNIT
 from resamp.plans import views
-from resamp.plans.pixelwise import Pixelwise
+from resamp.plans.pixelwise import NumpyPixelFunction
 
 if TYPE_CHECKING:
     from numpy.typing import DTypeLike
@@ -57,7 +57,7 @@ def convert_to_real_values(image: Raster) -> tuple[Raster, list[str]]:
     if image.scaling == (1, 0):
         return image, []
     dtype = np.result_type(image.dtype, np.float32)
-    data = views.mapped(image.data, partial(apply_scaling, image.scaling), dtype)
+    data = views.map_values(image.data, partial(apply_scaling, image.scaling), dtype)
     note = f"it has no scl_slope, so the real values are stored, as {dtype}"
     result = image.with_real_values(data)
     if (nodata := result.metadata.nodata) is not None:  # Round it as the pixels are rounded.
@@ -73,7 +73,7 @@ def widen_dtype(image: Raster, wider_dtypes: Mapping[str, DTypeLike]) -> tuple[R
     name = image.dtype.name
     if name not in wider_dtypes:
         return image, []
-    data = views.mapped(image.data, np.asarray, wider_dtypes[name])
+    data = views.map_values(image.data, np.asarray, wider_dtypes[name])
     return image.with_data(data), [f"it has no {name}, so the values are stored as {data.dtype}"]
 
 
@@ -88,7 +88,7 @@ def with_black_at_zero(image: Raster, threads: int | None = None) -> Raster:
     black = image.metadata.get("black", low + image.full_scale)
     if image.dtype.kind == "u":
         black = min(black, high)
-    data = Pixelwise(partial(_invert, black), image.dtype).of(image.data, threads)
+    data = NumpyPixelFunction(partial(_invert, black), image.dtype).apply_lazily(image.data, threads)
     result = image.with_data(data)
     for key in ("white_is_zero", "black", "padding", "display_ranges"):
         result.metadata.pop(key, None)

@@ -79,7 +79,7 @@ def squeeze_axes(image: Raster, keep: str = "YX") -> Raster:
         for axis, length in zip(image.axes, image.shape, strict=True)
         if length != 1 or axis in keep
     ]
-    data = views.reshaped(image.data, [length for _, length in pairs])
+    data = views.reshape(image.data, [length for _, length in pairs])
     return replace(image, data=data, axes="".join(axis for axis, _ in pairs))
 
 
@@ -98,10 +98,10 @@ def arrange_axes(image: Raster, order: str, squeeze: bool = False) -> Raster:
             "rename them with `layout`, or write .npy or .tif"
         )
     present = "".join(axis for axis in order if axis in image.axes)
-    data = views.transposed(image.data, [image.axes.index(axis) for axis in present])
+    data = views.transpose(image.data, [image.axes.index(axis) for axis in present])
     if squeeze:
         return replace(image, data=data, axes=present)
-    data = views.reshaped(data, [image.length(axis) for axis in order])
+    data = views.reshape(data, [image.length(axis) for axis in order])
     return replace(image, data=data, axes=order)
 
 
@@ -118,7 +118,7 @@ def orient_image(image: Raster, orientation: int | None, apply: bool) -> Raster:
     swaps_xy, flipped_axes = _ORIENTATIONS[orientation]
     source_axes = image.axes.translate(str.maketrans("XY", "YX")) if swaps_xy else image.axes
     order = [image.axes.index(a) if a in "XY" else i for i, a in enumerate(source_axes)]
-    data = views.transposed(image.data, order, [image.axes.index(axis) for axis in flipped_axes])
+    data = views.transpose(image.data, order, [image.axes.index(axis) for axis in flipped_axes])
     geometry = image.geometry
     if swaps_xy:
         for key in metadata.keys() & {"resolution", "aspect"}:

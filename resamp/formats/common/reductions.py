@@ -32,17 +32,17 @@ def _apply_plan(plan: Plan, level: Level) -> Level | None:
         for k in plan.flips:
             length, step, first = axes[k]
             axes[k] = length, step, plan.out_shape[k] - 1 - (first + (length - 1) * step)
-        view = partial(views.transposed, order=plan.order, flips=plan.flips)
+        view = partial(views.transpose, order=plan.order, flips=plan.flips)
     elif isinstance(plan, views.ReshapePlan):
         if any(axis[:2] != (1, 1) for axis, n in zip(axes, plan.in_shape, strict=True) if n == 1):
             return None
         long_axes = (axis for axis, n in zip(axes, plan.in_shape, strict=True) if n != 1)
         axes = [(1, 1, 0) if n == 1 else next(long_axes) for n in plan.out_shape]
-        view = partial(views.reshaped, shape=[length for length, _, _ in axes])
+        view = partial(views.reshape, shape=[length for length, _, _ in axes])
     elif isinstance(plan, PixelwisePlan):
-        shape = plan.change.shape(level.shape)
+        shape = plan.change.result_shape(level.shape)
         axes = [(length, *axis[1:]) for length, axis in zip(shape, axes, strict=True)]
-        view = plan.change.of
+        view = plan.change.apply_lazily
     elif isinstance(plan, views.CropPlan):
         parts = plan.region
         region = tuple(_covering_slice(part, *axis) for part, axis in zip(parts, axes, strict=True))
@@ -52,7 +52,7 @@ def _apply_plan(plan: Plan, level: Level) -> Level | None:
                 region_shape(region), axes, region, parts, strict=True
             )
         ]
-        view = partial(views.window, region=region)
+        view = partial(views.crop_or_pad, region=region)
     else:
         return None
     shape, steps, first_centres = zip(*axes, strict=True)

@@ -7,7 +7,7 @@ import numpy as np
 from resamp.core.arrays import Array
 from resamp.core.raster import Raster
 from resamp.formats.common.conversions import RAS_TO_LPS, convert_to_real_values
-from resamp.plans.pixelwise import Pixelwise
+from resamp.plans.pixelwise import NumpyPixelFunction
 
 VECTORS, TENSORS = "vectors", "tensors"
 # NIfTI's intent codes for vectors. As in ITK, displacements are in RAS, and other vectors in LPS.
@@ -50,13 +50,13 @@ def components_to_lps(image: Raster) -> Array:
     return np.diag(_NRRD_SIGNS.get(initials, (1, 1, 1))) @ matrix
 
 
-def make_vector_transform(image: Raster, matrix: Array) -> Pixelwise:
+def make_vector_transform(image: Raster, matrix: Array) -> NumpyPixelFunction:
     """Return a per-pixel function that multiplies each of the image's vectors by a 3×3 matrix."""
     count, dtype = image.length("C"), np.result_type(image.dtype, np.float32)
     function = partial(
         _multiply_vectors, matrix[:count, :count].astype(dtype), image.metadata.nodata
     )
-    return Pixelwise(function, dtype, image.axes.index("C"), count)
+    return NumpyPixelFunction(function, dtype, image.axes.index("C"), count)
 
 
 def _multiply_vectors(matrix: Array, nodata: float | None, vectors: Array) -> Array:
@@ -80,7 +80,7 @@ def convert_to_lps(image: Raster) -> tuple[Raster, list[str]]:
     if declared_kind(image) != VECTORS or np.array_equal(matrix := components_to_lps(image), np.eye(3)):
         return image, []
     image, notes = convert_to_real_values(image)
-    image = image.with_data(make_vector_transform(image, matrix).of(image.data))
+    image = image.with_data(make_vector_transform(image, matrix).apply_lazily(image.data))
     image.metadata.pop("measurement_frame", None)
     if intent := image.metadata.intent:
         image = image.with_metadata(intent=intent | {"intent_code": LPS_INTENT})

@@ -74,7 +74,7 @@ def _pyramid_level(data: _LevelArray, image: Raster) -> Level:
     shape = tuple(data.shape["TCZYX".index(axis)] for axis in image.axes)
     return Level(
         shape,
-        partial(views.reshaped, data, shape),
+        partial(views.reshape, data, shape),
         tuple(map(_reduction_factor, image.shape, shape)),
     )
 

@@ -110,12 +110,12 @@ def _open_pixels(path: str, image: LifImageABC, tile: int) -> views.Data:
     require_bytes(path, math.prod(shape) * image.dtype.itemsize, block.size)
     region = dict(zip(labels, whole(image.shape), strict=True))
     region |= {_TILE_LABEL: slice(tile, tile + 1)} if _TILE_LABEL in region else {}
-    data = views.window(
+    data = views.crop_or_pad(
         open_stored_array(path, shape, image.dtype, skip=block.offset), (*region.values(),)
     )
-    data = views.reshaped(data, _summarise(image, tile).shape)
+    data = views.reshape(data, _summarise(image, tile).shape)
     is_bgr = "S" in labels and _channel_nodes(image)[0].get("ChannelTag") == _BLUE_TAG
-    return views.transposed(data, range(data.ndim), [data.ndim - 1] if is_bgr else [])
+    return views.transpose(data, range(data.ndim), [data.ndim - 1] if is_bgr else [])
 
 
 def _steps_and_origin(image: LifImageABC, tile: int) -> tuple[dict[str, float], list[float]]:

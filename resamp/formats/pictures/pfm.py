@@ -46,7 +46,7 @@ def open_image(path: str, options: ReadOptions) -> Raster:
 
 
 def _flip_rows(data: views.Data) -> views.Data:
-    return views.transposed(data, range(data.ndim), [0])
+    return views.transpose(data, range(data.ndim), [0])
 
 
 def fit(image: Raster, options: WriteOptions) -> FittedImage:

@@ -117,7 +117,7 @@ def with_white_level(image: Raster, white: int) -> Raster:
         return image
     if white > 255 and white.bit_count() == white.bit_length():
         return image.with_metadata(bits=white.bit_length())
-    return image.with_data(views.mapped(image.data, partial(_rescale, white, full), image.dtype))
+    return image.with_data(views.map_values(image.data, partial(_rescale, white, full), image.dtype))
 
 
 def _rescale(white: float, new_white: float, values: Array) -> Array:
@@ -136,7 +136,7 @@ def scale_to_depth(image: Raster, bits: int) -> tuple[Raster, list[str]]:
         return image, []
     note = f"it has no {bit_depth(image)}-bit samples, so they are scaled to {bits}"
     old, new = image.full_scale, 2**bits - 1
-    data = views.mapped(image.data, partial(_rescale, old, new), np.uint16)
+    data = views.map_values(image.data, partial(_rescale, old, new), np.uint16)
     result = image.with_real_values(data, new / old)
     return (result.with_metadata(bits=bits) if bits < 16 else result), [note]
 
@@ -149,7 +149,7 @@ def with_depth_check(image: Raster) -> Raster:
     if image.full_scale == 65535 or image.dtype != np.uint16:
         return image
     return image.with_data(
-        views.mapped(image.data, partial(_check_depth, bit_depth(image)), np.uint16)
+        views.map_values(image.data, partial(_check_depth, bit_depth(image)), np.uint16)
     )
 
 
@@ -335,7 +335,7 @@ def fit_picture(image: Raster, capabilities: Capabilities) -> Raster:
         raise cannot_hold(name, "alpha", "write .png, .webp or .tif")
     image = _fit_dtype(image, capabilities)
     if has_alpha and image.metadata["alpha"] == "premultiplied":
-        data = views.mapped(
+        data = views.map_values(
             image.data, partial(_unpremultiply, image.full_scale), image.dtype, samples
         )
         image = replace(image, data=data).with_metadata(alpha="straight")
@@ -367,11 +367,11 @@ def _fit_dtype(image: Raster, capabilities: Capabilities) -> Raster:
     dtype = image.dtype
     if dtype.kind == "b" and ("bool" not in capabilities.dtypes or image.axes != "YX"):
         return image.with_data(
-            views.mapped(image.data, partial(np.multiply, np.uint8(255)), np.uint8)
+            views.map_values(image.data, partial(np.multiply, np.uint8(255)), np.uint8)
         )
     if dtype.name not in capabilities.dtypes and dtype == np.uint16 and _may_lose_depth(image):
         white = image.full_scale
-        data = views.mapped(image.data, partial(_rescale, white, 255), np.uint8)
+        data = views.map_values(image.data, partial(_rescale, white, 255), np.uint8)
         return image.with_real_values(data, 255 / white)
     if dtype.name not in capabilities.dtypes:
         what = "16 bits" if dtype == np.uint16 else f"{dtype} values"

@@ -146,7 +146,7 @@ def fit(image: Raster, options: WriteOptions) -> FittedImage:
         raise cannot_hold(name, "grays", "write .pgm; `mode='nearest'` keeps a 1-bit picture so")
     if name == "PPM" and "S" not in image.axes:
         image = arrange_axes(image, "YXS")
-        image = image.with_data(views.mapped(image.data, _gray_to_rgb, image.dtype, 3))
+        image = image.with_data(views.map_values(image.data, _gray_to_rgb, image.dtype, 3))
     return FittedImage(picture.with_depth_check(image), {"alpha", "bits"})
 
 
@@ -169,7 +169,7 @@ def save(file: BinaryIO, image: Raster, options: WriteOptions) -> None:
         kind = _BINARY_PGM if samples == 1 else _BINARY_PPM
         file.write(b"P%d\n%d %d\n%d\n" % (kind, width, height, maxval))
     is_swapped = not image.dtype.newbyteorder(">").isnative
-    data = views.mapped(image.data, np.ndarray.byteswap, image.dtype) if is_swapped else image.data
+    data = views.map_values(image.data, np.ndarray.byteswap, image.dtype) if is_swapped else image.data
     write_raw(file, iter_byte_runs(data))
 
 

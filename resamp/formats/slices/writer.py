@@ -69,7 +69,7 @@ def fit(image: Raster, options: WriteOptions) -> FittedImage:
     axis = image.axes.index(letter)
     order = [axis, *(k for k in range(image.data.ndim) if k != axis)]
     axes = "".join(image.axes[k] for k in order)
-    stack = replace(image, data=views.transposed(image.data, order), axes=axes)
+    stack = replace(image, data=views.transpose(image.data, order), axes=axes)
     blank = np.broadcast_to(np.zeros((), stack.dtype), (1, *stack.shape[1:]))
     slice_options = options._replace(path=_file_name(options.path, 0, 1))
     found, writer = format_for(slice_options.path)

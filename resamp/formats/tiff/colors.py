@@ -85,7 +85,7 @@ def interpret_samples(image: Raster, page: TiffPage, is_scientific: bool) -> Ras
         if colors.shape[1] == 256:
             metadata.setdefault("luts", [colors.astype(np.uint8)] * image.length("C"))
     if data.dtype == np.uint8 and bits < 8:
-        data = views.mapped(data, partial(_scale, 255 / (2**bits - 1)), np.uint8)
+        data = views.map_values(data, partial(_scale, 255 / (2**bits - 1)), np.uint8)
     elif data.dtype == np.uint16 and bits < 16:
         metadata["bits"] = bits
     image = replace(image, data=data, metadata=metadata)
@@ -122,11 +122,11 @@ def _map_pixels(image: Raster, function: Callable[[Array], Array]) -> Raster:
     """Apply a function that takes the samples on the last axis, wherever the image has them."""
     data, rank = image.data, len(image.axes)
     if "S" not in image.axes:
-        data = views.mapped(views.reshaped(data, (*data.shape, 1)), function, data.dtype, 1)
-        return replace(image, data=views.reshaped(data, image.shape))
+        data = views.map_values(views.reshape(data, (*data.shape, 1)), function, data.dtype, 1)
+        return replace(image, data=views.reshape(data, image.shape))
     order = sorted(range(rank), key=lambda axis: image.axes[axis] == "S")
-    data = views.mapped(views.transposed(data, order), function, data.dtype, image.length("S"))
-    return replace(image, data=views.transposed(data, np.argsort(order).tolist()))
+    data = views.map_values(views.transpose(data, order), function, data.dtype, image.length("S"))
+    return replace(image, data=views.transpose(data, np.argsort(order).tolist()))
 
 
 def _with_palette(image: Raster, colors: Array) -> Raster:
@@ -135,7 +135,7 @@ def _with_palette(image: Raster, colors: Array) -> Raster:
         del image.metadata["color"]
         is_byte = image.dtype.itemsize == 1
         if image.dtype not in ("u1", "u2"):
-            image = image.with_data(views.mapped(image.data, np.asarray, "u1" if is_byte else "u2"))
+            image = image.with_data(views.map_values(image.data, np.asarray, "u1" if is_byte else "u2"))
         return image.with_metadata(palette=colors)
     if image.axes[-1] != "S":
         raise ResampError("a TIFF with a palette and a separate alpha plane is not read")
@@ -143,7 +143,7 @@ def _with_palette(image: Raster, colors: Array) -> Raster:
     metadata["color"] = "rgb"
     if "alpha_index" in metadata:
         metadata["alpha_index"] += 2
-    data = views.mapped(data, partial(_look_up_colors, colors), np.uint8, data.shape[-1] + 2)
+    data = views.map_values(data, partial(_look_up_colors, colors), np.uint8, data.shape[-1] + 2)
     return Raster(data, image.axes, image.geometry, metadata)
 
 

@@ -151,11 +151,11 @@ def _with_planes_last(image: Raster) -> Raster:
         return image
     for axis in "YX":
         if axis not in image.axes:
-            data = views.reshaped(image.data, (1, *image.shape))
+            data = views.reshape(image.data, (1, *image.shape))
             image = replace(image, data=data, axes=axis + image.axes)
     order = sorted(range(len(image.axes)), key=lambda i: "YXS".find(image.axes[i]))
     axes = "".join(image.axes[i] for i in order)
-    return replace(image, data=views.transposed(image.data, order), axes=axes)
+    return replace(image, data=views.transpose(image.data, order), axes=axes)
 
 
 def _fit_to_ome(image: Raster) -> Raster:

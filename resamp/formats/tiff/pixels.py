@@ -87,7 +87,7 @@ def open_series_data(path: str, choice: SeriesChoice, series: TiffPageSeries) ->
         and keyframe.imagedepth == 1
     ):
         pages.split_pages(tuple(page_axes))
-        return views.reshaped(pages, shape)
+        return views.reshape(pages, shape)
     return DecodedArray(path, partial(_decode_series, choice), shape, keyframe.dtype)
 
 

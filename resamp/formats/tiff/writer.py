@@ -221,7 +221,7 @@ class _SegmentEncoder:
         """Yield the encoded bytes of the data, in order. Large data are compressed on threads."""
         if self.is_raw:
             return iter_even_pieces(iter_byte_runs(data, _RAW_RESERVE_BYTES))
-        data = data if self.has_sample_axis else views.reshaped(data, (*data.shape, 1))
+        data = data if self.has_sample_axis else views.reshape(data, (*data.shape, 1))
         size = self.tile or (self.strip_rows, data.shape[-2])
         segment_shape = (*[1] * (data.ndim - 3), *size, data.shape[-1])
         segment_bytes = math.prod(segment_shape) * data.dtype.itemsize

@@ -25,7 +25,7 @@ from resamp.formats.zarr.layout import StoreImage, plan_levels_on_grids
 from resamp.options.sides import AxisValues
 from resamp.pipeline import palettes
 from resamp.plans import views
-from resamp.plans.picking import picked
+from resamp.plans.picking import gather_by_indices
 
 # The metadata that a label image takes from its image, along with the geometry.
 _GRID_KEYS = ("time_step", "time_origin", "time_unit", "unknown_spacing")
@@ -67,7 +67,7 @@ def open_on_image_grid(image: Raster, name: str) -> tuple[Raster, dict[str, int]
             index_tables.append(_nearest_indices(label, image_level, axis))
         else:
             raise ResampError(f"{array_text(label)} does not suit the image")
-    label = replace(label, data=picked(label.data, index_tables), axes=letters)
+    label = replace(label, data=gather_by_indices(label.data, index_tables), axes=letters)
     return _with_geometry_of(image, label), repeated
 
 
@@ -75,7 +75,7 @@ def drop_repeats(label: Raster, repeated: Mapping[str, int]) -> Raster:
     """Undo the repetition of ``open_on_image_grid``, given its record of the repeated axes."""
     index_tables = [np.arange(1 if axis in repeated else n) for axis, n in label.lengths.items()]
     kept = "".join(axis for axis in label.axes if repeated.get(axis, 1))
-    return squeeze_axes(replace(label, data=picked(label.data, index_tables)), keep=kept)
+    return squeeze_axes(replace(label, data=gather_by_indices(label.data, index_tables)), keep=kept)
 
 
 def _all_levels(image: Raster) -> list[Raster]:
@@ -191,7 +191,7 @@ def _as_labels(image: Raster) -> Raster:
     """Convert to integer labels, with any palette as their colours, and no display settings."""
     image = palettes.as_codes(image)
     if image.dtype.kind == "b":
-        image = image.with_data(views.mapped(image.data, np.asarray, np.uint8))
+        image = image.with_data(views.map_values(image.data, np.asarray, np.uint8))
     if image.dtype.kind not in "iu" or image.scaling != (1, 0):
         kind = image.dtype if image.scaling == (1, 0) else "scaled values"
         raise ResampError(f"labels must be whole numbers, not {kind}: add `dtype='uint32'`")
@@ -223,7 +223,7 @@ def _with_axes_of(image: Raster, label: Raster, parent_image: str) -> Raster:
             f"or resize it to `size={size!r}`"
         ) from None
     label = arrange_axes(label, axes, squeeze=True)
-    return replace(label, data=views.reshaped(label.data, list(map(label.length, axes))), axes=axes)
+    return replace(label, data=views.reshape(label.data, list(map(label.length, axes))), axes=axes)
 
 
 def register(parent_image: str, name: str, version: str) -> None:

@@ -15,7 +15,7 @@ from resamp.core.spec import AxisMap, ResizeSpec
 from resamp.graph.export.geometry import AxisGeometry
 from resamp.graph.export.tensors import unsqueeze_along
 from resamp.graph.export.values import GraphBuilder, GraphValue
-from resamp.presets.rules import Axis, NearestRule, Numbers
+from resamp.presets.rules import FormulaAxis, NearestRule, Numbers
 
 # onnxruntime has no Where for these dtypes, so each passes through one that keeps its values.
 WHERE_TYPES = {"bool": "u1", "int16": "i4", "uint16": "i4", "uint64": "i8", "float16": "f4"}
@@ -127,10 +127,10 @@ def _outside_mask(
     return (numerators < 0) | (numerators > (geometry.length - 1) * denominator)
 
 
-def _formula_axis(i: Numbers, geometry: AxisGeometry) -> Axis:
+def _formula_axis(i: Numbers, geometry: AxisGeometry) -> FormulaAxis:
     """Describe an axis, with output indices i, in the form that a preset's formulas take."""
     step = geometry.ratio[1].astype(np.float64) / geometry.ratio[0].astype(np.float64)
-    return Axis(i, geometry.length, geometry.out_length, geometry.scale, step, geometry.span)
+    return FormulaAxis(i, geometry.length, geometry.out_length, geometry.scale, step, geometry.span)
 
 
 def clamp(indices: Numbers, geometry: AxisGeometry) -> Numbers:

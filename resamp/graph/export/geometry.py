@@ -13,7 +13,7 @@ import numpy as np
 from resamp.core.coordinates import axis_maps, resized_axes
 from resamp.core.framing import RoundedLength
 from resamp.core.spec import AxisMap, ResizeSpec
-from resamp.presets.rules import FitRule, LengthRule, Numbers, Ratio, exactly_fitted
+from resamp.presets.rules import FitRule, LengthRule, Numbers, Ratio, onnx_fitted_length
 
 # With numerators and denominators up to this, positions on axes of millions fit in int64.
 MAX_FRACTION_TERM = 2**20
@@ -74,7 +74,7 @@ def axis_geometries(
     listed = resized_axes(spec, len(lengths))
     roi = spec.roi or (Fraction(0),) * len(listed) + (Fraction(1),) * len(listed)
     fit = _fit_ratio(spec, sizes, [lengths[axis] for axis in listed])
-    policy = spec.convention.fitted_lengths or FitRule(exactly_fitted)
+    policy = spec.convention.fitted_lengths or FitRule(onnx_fitted_length)
     assert isinstance(policy, FitRule)
     fitted, fit = policy.fit([lengths[axis] for axis in listed], fit) if fit else ([], None)
     geometries = []

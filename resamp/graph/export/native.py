@@ -19,7 +19,7 @@ from resamp.graph.export.geometry import AxisGeometry, axis_geometries
 from resamp.graph.export.tensors import ChannelsFirst, saturate
 from resamp.graph.export.values import GraphValue
 from resamp.presets import onnxruntime
-from resamp.presets.rules import Axis, Numbers
+from resamp.presets.rules import FormulaAxis, Numbers
 
 RUNTIME_CONVENTION = onnxruntime.PRESET.convention
 # A float32 scale is used only if it gives the right length for every input up to this long.
@@ -140,9 +140,9 @@ def position_error(
     for axis, sizing in zip(maps, sizings, strict=True):
         if not axis.untouched:
             seen = (
-                Axis.of(axis)
+                FormulaAxis.from_map(axis)
                 if sizing.scale is None
-                else replace(Axis.of(axis), scale=sizing.scale)
+                else replace(FormulaAxis.from_map(axis), scale=sizing.scale)
             )
             exact = float(axis.first) + seen.index * float(axis.step)
             filter_scale = min(float(axis.scale), 1) if spec.antialias else 1

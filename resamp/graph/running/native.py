@@ -17,7 +17,7 @@ from resamp.graph.loading.structure import Graph, Node
 from resamp.graph.shapes import portability
 from resamp.plans.clip import plan_clip
 from resamp.plans.grid_sample import bind_grid_sampler, make_affine_grid
-from resamp.plans.points import LARGEST_TERM
+from resamp.plans.points import MAX_MATRIX_TERM
 from resamp.plans.resize_grid import ResizeGrid
 from resamp.steps.arrays import ArrayResize
 
@@ -92,7 +92,7 @@ def _grid_sample_operator(node: Node, settings: ModelSettings) -> Operator:
         dtype = grid.theta.dtype if isinstance(grid, LazyAffineGrid) else grid.dtype
         sampler = bind_grid_sampler(spec, x.shape, x.dtype, grid.shape, dtype)
         if isinstance(grid, LazyAffineGrid):
-            if sampler.is_one_call:
+            if sampler.runs_in_one_launch:
                 return [sampler.sample_thetas(x, grid.theta, grid.align_corners, settings.threads)]
             grid = grid.materialise()
         return [sampler.sample_grid(x, grid, None, settings.threads)]
@@ -125,7 +125,7 @@ def _affine_grid_operator(node: Node, graph: Graph, settings: ModelSettings) -> 
             and min(lengths) > 0
             and theta.shape == (lengths[0], rank, rank + 1)
             and theta.dtype in (np.float32, np.float64)
-            and float(np.abs(theta).max()) < LARGEST_TERM
+            and float(np.abs(theta).max()) < MAX_MATRIX_TERM
         ):
             return [LazyAffineGrid(theta, shape, align_corners, materialise)]
         return [materialise()]

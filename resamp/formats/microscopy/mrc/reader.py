@@ -50,7 +50,7 @@ def open_image(path: str, options: ReadOptions) -> Raster:
     data: views.Data = open_stored_array(path, shape, dtype, encoding, skip=skip)
     if "Z" in axes:
         last = len(axes) - 1
-        data = views.transposed(
+        data = views.transpose(
             data, [*range(last - 2), *(last - axis_order.index(k) for k in (3, 2, 1))]
         )
     labels = (
