@@ -23,7 +23,7 @@ class _Prepared(BackendRep):
     def run(self, inputs: Any, **kwargs: Any) -> tuple[Any, ...]:
         """Inputs by name or in the model's order; outputs can be indexed both ways."""
         if isinstance(inputs, list | tuple):
-            inputs = self._model.in_order(inputs)
+            inputs = self._model.name_inputs(inputs)
         results = self._model.run(inputs)
         return self._outputs(*(results[name] for name in self._names))
 

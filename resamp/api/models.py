@@ -15,7 +15,7 @@ from resamp.core.errors import ResampError, warn
 from resamp.core.settings import override
 
 if TYPE_CHECKING:
-    from resamp.graph.loading.source import ModelProto, Source
+    from resamp.graph.loading.source import ModelProto, ModelSource
     from resamp.graph.running.model import Model
     from resamp.graph.shapes.report import Shapes
 
@@ -24,7 +24,7 @@ _FOR_MANY = ("name", "files_from", "out_dir", "recursive", "format", "skip_exist
 
 
 def load_model(
-    model: Source, *, like: str | None = None, threads: int | None = None, unlimited: bool = False
+    model: ModelSource, *, like: str | None = None, threads: int | None = None, unlimited: bool = False
 ) -> Model:
     """Check and prepare an ONNX model once, for many runs.
 
@@ -58,7 +58,7 @@ def load_model(
 
 
 def run(
-    model: Source,
+    model: ModelSource,
     inputs: Any,
     *,
     like: str | None = None,
@@ -89,11 +89,11 @@ def run(
     (1, 3, 224, 224)
     """
     loaded = load_model(model, like=like, threads=threads, unlimited=unlimited)
-    return loaded.run(loaded.checked(inputs))
+    return loaded.run(loaded.check_inputs(inputs))
 
 
 def infer_shapes(
-    model: Source,
+    model: ModelSource,
     input_shapes: Mapping[str, Sequence[int | str | None]] | None = None,
     *,
     like: str | None = None,
@@ -127,7 +127,7 @@ def infer_shapes(
 
 
 def fix(
-    model: Source,
+    model: ModelSource,
     like: str | None = None,
     input_shapes: Mapping[str, Sequence[int | str | None]] | None = None,
     *,
@@ -171,7 +171,7 @@ def fix(
 
 
 def fix_file(
-    model: Source,
+    model: ModelSource,
     out: str | os.PathLike[str],
     *,
     like: str | None = None,
@@ -218,7 +218,7 @@ def fix_file(
 
 
 def run_files(
-    model: Source,
+    model: ModelSource,
     inputs: Sequence[str] = (),
     outputs: Sequence[str] = (),
     *,
@@ -262,9 +262,9 @@ def run_files(
     [1, 3, 224, 224]
     """
     from resamp.core.arguments import check_choice
-    from resamp.graph.checking.against import Comparison
-    from resamp.graph.files.data_sets import verdicts
-    from resamp.graph.files.inputs import split_output
+    from resamp.graph.checking.against import RuntimeComparison
+    from resamp.graph.files.data_sets import run_data_sets
+    from resamp.graph.files.inputs import split_output_argument
     from resamp.graph.loading.source import read_model
     from resamp.graph.running.model import Model
 
@@ -279,15 +279,15 @@ def run_files(
     loaded = Model(*read_model(model), like, threads, unlimited, checks_shapes=against is None)
     if against is not None:
         check_choice("`against`", against, ["onnxruntime"])
-        keywords["comparison"] = Comparison(rtol, atol)
+        keywords["comparison"] = RuntimeComparison(rtol, atol)
     if test_data is not None:
-        return verdicts(loaded, Path(test_data), rtol, atol)
+        return run_data_sets(loaded, Path(test_data), rtol, atol)
     many = {name: keywords.pop(name) for name in _FOR_MANY if name in keywords}
     if many.get("out_dir") is not None:
         return _run_each(loaded, model, inputs, outputs, threads, keywords, **many)
     if stray := [name for name, value in many.items() if value]:
         raise ResampError(f"`{stray[0]}` does not apply to one run: it needs `out_dir`")
-    named = [split_output(os.fspath(each), loaded.value_names) for each in outputs]
+    named = [split_output_argument(os.fspath(each), loaded.value_names) for each in outputs]
     with override(threads=threads):
         return _run_once(loaded, model, inputs, named, keywords)
 
@@ -323,7 +323,7 @@ def _named_shape(text: str) -> tuple[str, list[int | str | None]]:
 
 def _run_once(
     loaded: Model,
-    model: Source,
+    model: ModelSource,
     inputs: Sequence[str],
     outputs: Sequence[tuple[str, str]],
     keywords: Keywords,
@@ -342,7 +342,7 @@ def _run_once(
 
 def _run_each(
     loaded: Model,
-    model: Source,
+    model: ModelSource,
     inputs: Sequence[str],
     outputs: Sequence[str],
     threads: int | None,
@@ -357,14 +357,14 @@ def _run_each(
     from resamp.formats.files.naming import fill_placeholders
     from resamp.formats.files.registry import suffix_for
     from resamp.formats.files.trees import BatchEntry
-    from resamp.graph.files.inputs import split_name
+    from resamp.graph.files.inputs import split_input_argument
     from resamp.options.files import InputOptions
 
     for_one = {"outputs": outputs, "profile": keywords.get("profile")}
     for flag, value in (for_one | {"against": keywords.get("comparison")}).items():
         if value:
             raise ResampError(f"`{flag}` is for one run: it excludes `out_dir`")
-    shared = [each for each in map(os.fspath, inputs) if split_name(each, loaded.graph.inputs)[0]]
+    shared = [each for each in map(os.fspath, inputs) if split_input_argument(each, loaded.graph.inputs)[0]]
     sources = [each for each in map(os.fspath, inputs) if each not in shared]
     if not sources and many.get("files_from") is None:
         raise ResampError("`out_dir` runs the model on each input that has no NAME=: give some")
@@ -376,7 +376,7 @@ def _run_each(
         return [fill_placeholders(each, entry) for each in shared]
 
     def further_inputs(entry: BatchEntry) -> list[str]:
-        return [split_name(each, loaded.graph.inputs)[1] for each in named_for(entry)]
+        return [split_input_argument(each, loaded.graph.inputs)[1] for each in named_for(entry)]
 
     def work(entry: BatchEntry, out: str, is_alone: bool) -> Written:
         own = keywords | dict(entry.read_options)

@@ -32,7 +32,7 @@ from resamp.steps.channels import expand_mean_and_std
 from resamp.steps.interpolation import Interpolation
 
 if TYPE_CHECKING:
-    from resamp.graph.loading.source import Source
+    from resamp.graph.loading.source import ModelSource
 
 _MOST_SAMPLES = 4
 # The height and the width of a picture that has nothing special about its size.
@@ -244,7 +244,7 @@ class Recipe:
         """The keywords that were given, so that ``Recipe(**recipe.keywords)`` does the same."""
         return copy.deepcopy(self._keywords)
 
-    def to_onnx(self, path: FilePath, model: "Source | None" = None, batch: bool = False) -> None:
+    def to_onnx(self, path: FilePath, model: "ModelSource | None" = None, batch: bool = False) -> None:
         """Write the recipe as an ONNX model whose ``input`` is H×W×3 uint8, of any size.
 
         Parameters
@@ -263,7 +263,7 @@ class Recipe:
         >>> resamp.infer_shapes("prepare.onnx")["output"].shape
         (32, 32, 3)
         """
-        from resamp.graph.export.model import model_of
+        from resamp.graph.export.model import export_model
         from resamp.graph.files.saving import save_preparation
 
         options, steps = self._options, self._steps
@@ -275,7 +275,7 @@ class Recipe:
             keywords: dict[str, Any] = self._keywords | {"to_layout": f"Q{options.to_layout}"}
             steps = Recipe(**keywords)._steps
         pipeline = Pipeline(steps, _example(options.crop or (), batch), None)
-        save_preparation(model_of(list(pipeline.applied_stages()), any_size=True), model, path)
+        save_preparation(export_model(list(pipeline.applied_stages()), any_size=True), model, path)
 
     def __repr__(self) -> str:
         given = (f"{name}={value!r}" for name, value in self._keywords.items())

@@ -18,7 +18,7 @@ def holds_tensors(source: Any) -> bool:
         return suffix == ".npz" and zipfile.is_zipfile(source)
     from resamp.graph.files import tensor_files
 
-    return detect_format(name_of(source)) is None and bool(tensor_files.stored_tensors(Path(source)))
+    return detect_format(name_of(source)) is None and bool(tensor_files.read_pb_tensors(Path(source)))
 
 
 def stored_tensor(
@@ -31,5 +31,5 @@ def stored_tensor(
     from resamp.graph.files import tensor_files
 
     is_archive = Path(source).suffix.lower() == ".npz"
-    read = tensor_files.npz_as_image if is_archive else tensor_files.as_image
+    read = tensor_files.npz_as_image if is_archive else tensor_files.pb_as_image
     return as_raster(read(Path(source), series), layout=layout)

@@ -125,8 +125,8 @@ def model_bytes(history: History) -> bytes:
     """Export all of an image's steps as one serialised ONNX model."""
     if not history.calls:
         raise ResampError("the image has no steps to put in a model: resize, warp or clip it first")
-    from resamp.graph.export.model import model_of
+    from resamp.graph.export.model import export_model
 
     history.measure()
     stages = [each for call in history.calls for each in call.pipeline.applied_stages()]
-    return model_of(stages).SerializeToString()
+    return export_model(stages).SerializeToString()

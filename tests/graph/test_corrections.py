@@ -148,6 +148,6 @@ def test_what_a_container_holds_is_converted_and_checked(declared, nodes, wrap):
 
 
 def test_what_an_older_onnx_computes_wrongly_is_refused(monkeypatch):
-    monkeypatch.setattr("resamp.graph.operators.reference._RELEASE", (1, 22))
+    monkeypatch.setattr("resamp.graph.operators.reference._ONNX_RELEASE", (1, 22))
     with pytest.raises(resamp.ResampError, match=r"LRN.*pip install -U onnx"):
         output("LRN", ramp(1, 3, 2, 2), size=3)

@@ -43,7 +43,7 @@ FUNCTION = """
 def test_our_kernels_run_inside_graphs_and_functions(body):
     constants = "<int64[1] n = {17}, bool yes = {1}, int64 one = {1}>"
     model = parsed(f"g (float[7] x) => (float[?] y) {constants} {{ {body} }} {FUNCTION}")
-    outputs, timings = resamp.load_model(model).profiled(SEVEN)
+    outputs, timings = resamp.load_model(model).run_profiled(SEVEN)
     np.testing.assert_allclose(outputs["y"], SEVENTEEN, atol=1e-5)
     assert [t.engine for t in timings if t.node.op == "Resize"] == ["resamp"]
     assert resamp.infer_shapes(model)["y"].shape == (17,)

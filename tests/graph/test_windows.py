@@ -103,9 +103,9 @@ def convolved(op, x, w, bias, given, axes, lengths):
 @pytest.mark.parametrize("block", [None, 5])
 def test_random_windows_follow_the_text_whole_and_in_blocks(op, block, monkeypatch):
     if block:
-        monkeypatch.setattr(pooling, "BLOCK", block)
-        monkeypatch.setattr(convolution, "BLOCK", block)
-        monkeypatch.setattr(convolution, "LEAST_COLUMNS", block)
+        monkeypatch.setattr(pooling, "BLOCK_ELEMENTS", block)
+        monkeypatch.setattr(convolution, "BLOCK_ELEMENTS", block)
+        monkeypatch.setattr(convolution, "MIN_COLUMNS", block)
     for rank, count in ((1, 60), (2, 40), (3, 8)):
         for seed in range(count):
             draw = Draw(op, 22, rank, 3 * seed + bool(block))  # float32
@@ -152,9 +152,9 @@ def test_long_lines_are_unfolded_once_for_all_windows(x, w, attributes, shares, 
     rng = np.random.default_rng(0)
     # Small whole numbers, so that every order of summing gives the same bits.
     x, w, bias = (rng.integers(-4, 5, shape).astype(np.float32) for shape in (x, w, w[0]))
-    ranks, by_lines = [], convolution._by_lines
+    ranks, by_lines = [], convolution._convolve_by_lines
     monkeypatch.setattr(
-        convolution, "_by_lines", lambda *a: (ranks.append(a[0].ndim), by_lines(*a))
+        convolution, "_convolve_by_lines", lambda *a: (ranks.append(a[0].ndim), by_lines(*a))
     )
     model = one_node("Conv", x, w, bias, **attributes)
     y = output(model, np.asfortranarray(x))

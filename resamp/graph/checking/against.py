@@ -76,7 +76,7 @@ class _DifferenceFound(NodeError):
         self.difference = difference
 
 
-class Comparison:
+class RuntimeComparison:
     """A node-by-node comparison of a model's run with onnxruntime's CPU provider.
 
     A tolerance that is given replaces the default for the dtype.

@@ -66,7 +66,7 @@ STEP_NAMES = {
 }
 
 
-def model_of(stages: Sequence[AppliedStage], any_size: bool = False) -> onnx.ModelProto:
+def export_model(stages: Sequence[AppliedStage], any_size: bool = False) -> onnx.ModelProto:
     """Build a model from the first stage's source array to the last stage's result.
 
     It gives the same values as the stages. A warning names any steps that the model's caller must

@@ -21,7 +21,7 @@ class _OutputVerdict(NamedTuple):
     max_error: float | None
 
 
-def verdicts(model: Model, folder: Path, rtol: float | None, atol: float | None) -> dict[str, Any]:
+def run_data_sets(model: Model, folder: Path, rtol: float | None, atol: float | None) -> dict[str, Any]:
     """Run the model on each data set, and report for each stored output whether it matches."""
     results = [row._asdict() for row in _compare_outputs(model, folder, rtol, atol)]
     return {"passed": all(result["passed"] for result in results), "results": results}
@@ -41,11 +41,11 @@ def _compare_outputs(
                 f"{data_set} has {len(outputs)} output_*.pb files, but the model has "
                 f"{len(model.graph.outputs)} outputs"
             )
-        files = _match_stored_names(inputs, model.graph.inputs) or model.in_order(inputs)
+        files = _match_stored_names(inputs, model.graph.inputs) or model.name_inputs(inputs)
         feeds = {
             n: read_pb(path, model.resolve_input(n)[1], model.limits) for n, path in files.items()
         }
-        results = model.run(model.checked(feeds))
+        results = model.run(model.check_inputs(feeds))
         files = _match_stored_names(outputs, model.graph.outputs) or dict(
             zip(model.graph.outputs, outputs, strict=False)
         )

@@ -23,7 +23,7 @@ from resamp.pipeline.planning import apply_steps
 from resamp.steps.colour import colour_steps
 
 
-def split_name(argument: str, names: Collection[str]) -> tuple[str, str]:
+def split_input_argument(argument: str, names: Collection[str]) -> tuple[str, str]:
     """Split [NAME=]FILE into the name, which may be empty, and the file.
 
     Either may hold an equals sign, so the model's own ``names`` are tried first.
@@ -36,13 +36,13 @@ def split_name(argument: str, names: Collection[str]) -> tuple[str, str]:
     return (name, rest) if equals and not is_a_path else ("", argument)
 
 
-def split_output(argument: str, names: Collection[str]) -> tuple[str, str]:
+def split_output_argument(argument: str, names: Collection[str]) -> tuple[str, str]:
     """Split an output's [NAME=]FILE, as ``split_input_argument`` does an input's.
 
     A value's name may look like a path, as torch's "/Relu_output_0" does. So the whole text is a
     path only if its equals signs all lie in the name of an existing folder.
     """
-    name, path = split_name(argument, names)
+    name, path = split_input_argument(argument, names)
     folder, file_name = os.path.split(argument)
     if name in names or "=" not in argument:
         return name, path
@@ -63,7 +63,7 @@ def read_inputs(
 
     ``read_options`` are the keywords for opening a picture or a volume, with ``color``.
     """
-    named = [split_name(argument, model.graph.inputs) for argument in arguments]
+    named = [split_input_argument(argument, model.graph.inputs) for argument in arguments]
     unassigned = set(model.inputs) - {name for name, _ in named}
     reader = _InputReader(
         model, read_options, channels, rescale, unassigned.pop() if len(unassigned) == 1 else ""

@@ -7,8 +7,8 @@ from typing import Any
 from resamp.core.arguments import check_choice
 from resamp.core.errors import ResampError
 from resamp.formats.contract import WriteOptions
-from resamp.graph.checking.against import Comparison
-from resamp.graph.files.inputs import read_inputs, split_name
+from resamp.graph.checking.against import RuntimeComparison
+from resamp.graph.files.inputs import read_inputs, split_input_argument
 from resamp.graph.files.outputs import OutputArgument, OutputFiles, summarise_output
 from resamp.graph.running.model import Model
 from resamp.graph.shapes.report import value_type
@@ -36,7 +36,7 @@ def run_on_files(
     overwrite: bool = False,
     profile: bool = False,
     dry_run: bool = False,
-    comparison: Comparison | None = None,
+    comparison: RuntimeComparison | None = None,
 ) -> dict[str, Any]:
     """Read the inputs, run the model, write the outputs, and return what ``--json`` prints.
 
@@ -54,7 +54,7 @@ def run_on_files(
     read_options |= {"trust_paths": trust_paths or None, "is_shallow": is_shallow or None}
     output = {"keep_private": keep_private, "quality": quality, "compression": compression}
     write_options = WriteOptions("", overwrite, **OutputOptions(output).given)
-    paths = (split_name(os.fspath(each), model.graph.inputs)[1] for each in inputs)
+    paths = (split_input_argument(os.fspath(each), model.graph.inputs)[1] for each in inputs)
     input_paths = list(filter(os.path.exists, paths))
     files = OutputFiles(model, outputs, dtype, rescale, channels, write_options, input_paths)
     given = {name: value for name, value in read_options.items() if value is not None}
@@ -76,7 +76,7 @@ def run_on_files(
                 summarise_output(n, value_type(findings.values[n])) for n in model.graph.outputs
             ]
         }
-    results, timings = model.profiled(feeds) if profile else (results or model.run(feeds), [])
+    results, timings = model.run_profiled(feeds) if profile else (results or model.run(feeds), [])
     files.write(results)
     report = {"outputs": [summarise_output(*item) for item in results.items()], **comparison_report}
     if profile:

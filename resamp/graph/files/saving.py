@@ -11,7 +11,7 @@ from google.protobuf.message import EncodeError
 from resamp.core.errors import ResampError
 from resamp.formats.io.atomic import atomic_file, check_target, follow_link
 from resamp.formats.io.folders import refuse_replacing
-from resamp.graph.loading.source import MAX_FILE_BYTES, Source, read_model
+from resamp.graph.loading.source import MAX_FILE_BYTES, ModelSource, read_model
 from resamp.graph.loading.tensors import read_external_data
 from resamp.graph.loading.walking import external_tensors
 from resamp.graph.repair.network import join_network
@@ -35,7 +35,7 @@ def data_files(model: onnx.ModelProto, folder: Path | None) -> list[str]:
 
 
 def refuse_overwriting(
-    out: str, source: Source, model: onnx.ModelProto, folder: Path | None
+    out: str, source: ModelSource, model: onnx.ModelProto, folder: Path | None
 ) -> None:
     """Refuse an output that would replace the source model's file or one of its data files.
 
@@ -46,7 +46,7 @@ def refuse_overwriting(
 
 
 def save_preparation(
-    preparation: onnx.ModelProto, network: Source | None, out: str | os.PathLike[str]
+    preparation: onnx.ModelProto, network: ModelSource | None, out: str | os.PathLike[str]
 ) -> None:
     """Write an exported preparation, followed by the network if there is one.
 

@@ -123,7 +123,7 @@ def read_pb_name(path: Path) -> str:
     return name if isinstance(name, str) else ""
 
 
-def stored_tensors(path: Path) -> list[onnx.TensorProto]:
+def read_pb_tensors(path: Path) -> list[onnx.TensorProto]:
     """Read a .pb file with no model to say what it holds: a tensor, or a sequence's tensors.
 
     Return an empty list if it holds neither.
@@ -143,9 +143,9 @@ def stored_tensors(path: Path) -> list[onnx.TensorProto]:
     return [tensor] if tensor.data_type else []
 
 
-def as_image(path: Path, series: int | str | None) -> Raster:
+def pb_as_image(path: Path, series: int | str | None) -> Raster:
     """Open a .pb tensor as an image, with guessed axes. Each tensor of a sequence is a series."""
-    tensors = stored_tensors(path)
+    tensors = read_pb_tensors(path)
     listed = [SeriesInfo(t.name, tuple(t.dims), "", type_name(dtype_of(t.data_type))) for t in tensors]
     tensor = tensors[choose_series_index(str(path), listed, series)]
     try:

@@ -18,7 +18,7 @@ from resamp.core.text import decode_text_file
 from resamp.graph.loading.structure import summarise_error
 
 ModelProto = onnx.ModelProto
-Source = str | os.PathLike[str] | onnx.ModelProto
+ModelSource = str | os.PathLike[str] | onnx.ModelProto
 
 # Protobuf's own limit on the size of a message.
 MAX_FILE_BYTES = 2**31
@@ -30,7 +30,7 @@ _STRING_OR_COMMENT = re.compile(r'"(?:[^"\\]|\\.)*"|#[^\n]*')
 _CONTROL_CHARACTER = re.compile(r"[\x00-\x08\x0e-\x19\x1b-\x1f]")
 
 
-def read_model(source: Source) -> tuple[onnx.ModelProto, Path | None]:
+def read_model(source: ModelSource) -> tuple[onnx.ModelProto, Path | None]:
     """Return the model, and the folder of its external data, which is None for a ModelProto."""
     if isinstance(source, onnx.ModelProto):
         return _check_complete(source, "the model"), None

@@ -14,7 +14,7 @@ from resamp.core.regions import Region, region_size, slab_shape, split, whole
 from resamp.graph.loading.structure import Node
 from resamp.graph.loading.tensors import broadcast_along, working_dtype
 from resamp.graph.operators.windows import (
-    BLOCK,
+    BLOCK_ELEMENTS,
     WindowAxis,
     run_on_threads,
     split_into_blocks,
@@ -24,7 +24,7 @@ from resamp.graph.operators.windows import (
 
 # The fewest output points that a block should have. With fewer columns than this, a matrix product
 # spends its time on reading the weights.
-LEAST_COLUMNS = 256
+MIN_COLUMNS = 256
 # Up to this many multiplications, OpenBLAS multiplies matrices where they lie, without packing.
 _SMALL_PRODUCT = 10**6
 # The float32 elements in one cache line, and in the widest SIMD vector.
@@ -32,7 +32,7 @@ _VECTOR_LENGTH = 16
 _CACHE_LINE_BYTES = 64
 # The fewest output points in a line for which a product for each line is worth making.
 _MIN_LINE_POINTS = 2 * _VECTOR_LENGTH
-# The elements of a block's unfolded input, in units of ``BLOCK``.
+# The elements of a block's unfolded input, in units of ``BLOCK_ELEMENTS``.
 UNFOLDED_BLOCKS = 2
 # The elements of a block's products in ConvTranspose, in the same units.
 _TRANSPOSED_BLOCKS = 3
@@ -72,7 +72,7 @@ def convolve(node: Node, x: Array, w: Array, bias: Array | None = None) -> Array
         y[...] = 0 if bias is None else broadcast_along(bias, 1, y.ndim)
         return y
     w = w.astype(x.dtype, copy=False)
-    block_points = BLOCK // (groups * w[0].size)
+    block_points = BLOCK_ELEMENTS // (groups * w[0].size)
     small_points = _SMALL_PRODUCT // (w.size // groups) // _VECTOR_LENGTH * _VECTOR_LENGTH
     # Where windows overlap along the first axis, each of its lines is unfolded only once.
     first, line_points = axes[0], math.prod(y.shape[3:])
@@ -81,18 +81,18 @@ def convolve(node: Node, x: Array, w: Array, bias: Array | None = None) -> Array
         and first.kernel > first.stride
         and min(small_points, line_points) >= _MIN_LINE_POINTS
     ):
-        _by_lines(x, w, bias, axes, y, min(small_points, max(block_points, LEAST_COLUMNS)))
+        _convolve_by_lines(x, w, bias, axes, y, min(small_points, max(block_points, MIN_COLUMNS)))
     else:  # the whole image is one line
         unit_axis = WindowAxis(
             kernel=1, stride=1, dilation=1, pad_before=0, pad_after=0, out_length=1
         )
         axes = [unit_axis, *axes]
         x, w, y_as_line = (array[:, :, None] for array in (x, w, y))
-        _by_lines(x, w, bias, axes, y_as_line, max(UNFOLDED_BLOCKS * block_points, LEAST_COLUMNS))
+        _convolve_by_lines(x, w, bias, axes, y_as_line, max(UNFOLDED_BLOCKS * block_points, MIN_COLUMNS))
     return y
 
 
-def _by_lines(
+def _convolve_by_lines(
     x: Array, w: Array, bias: Array | None, axes: list[WindowAxis], y: Array, max_points: int
 ) -> None:
     """Fill y with one matrix product for each line, which is an index of the first spatial axis.
@@ -129,7 +129,7 @@ def _by_lines(
 
     inner_shape = slab_shape(y.shape[3:], max_points)
     min_lines = _LINES_PER_HALO_LINE * (first.kernel - 1) + 1
-    lines = max(UNFOLDED_BLOCKS * BLOCK // (groups * rows * math.prod(inner_shape)), min_lines)
+    lines = max(UNFOLDED_BLOCKS * BLOCK_ELEMENTS // (groups * rows * math.prod(inner_shape)), min_lines)
     shape = (len(x), *y.shape[2:])
     run_on_threads(
         convolve_block, list(split(whole(shape), slab_shape(shape[:2], lines) + inner_shape))
@@ -152,7 +152,7 @@ def conv_transpose(node: Node, x: Array, w: Array, bias: Array | None = None) ->
     weights = w.astype(dtype, copy=False).reshape(groups, group_channels, rows).swapaxes(1, 2)
     y = np.empty((len(x), channels, *(axis.out_length for axis in axes)), dtype)
     y[...] = 0 if bias is None else broadcast_along(bias, 1, y.ndim)
-    points = max(_TRANSPOSED_BLOCKS * BLOCK // max(groups * rows, 1), LEAST_COLUMNS)
+    points = max(_TRANSPOSED_BLOCKS * BLOCK_ELEMENTS // max(groups * rows, 1), MIN_COLUMNS)
     for batch, *region in split_into_blocks((len(x), *x.shape[2:]), points):
         part = x[batch, :, *region].astype(dtype, copy=False)
         products = weights @ part.reshape(

@@ -11,9 +11,9 @@ from resamp.core.regions import Region
 from resamp.graph.loading.structure import Node
 from resamp.graph.loading.tensors import broadcast_along, working_dtype
 from resamp.graph.operators.bilinear import sample_bilinear
-from resamp.graph.operators.convolution import LEAST_COLUMNS, UNFOLDED_BLOCKS, check_groups
+from resamp.graph.operators.convolution import MIN_COLUMNS, UNFOLDED_BLOCKS, check_groups
 from resamp.graph.operators.windows import (
-    BLOCK,
+    BLOCK_ELEMENTS,
     WindowAxis,
     run_on_threads,
     split_into_blocks,
@@ -60,7 +60,7 @@ def deform_conv(
                 products = weights @ unfolded.reshape(groups, weights.shape[-1], -1)
                 y[item, :, outputs] = products.reshape(channels, -1)
 
-        points = max(UNFOLDED_BLOCKS * BLOCK // (x.shape[1] * taps), LEAST_COLUMNS)
+        points = max(UNFOLDED_BLOCKS * BLOCK_ELEMENTS // (x.shape[1] * taps), MIN_COLUMNS)
         run_on_threads(convolve_block, split_into_blocks((len(x), y.shape[-1]), points))
     if bias is not None:
         y += broadcast_along(bias, 1, y.ndim)

@@ -11,7 +11,7 @@ from resamp.core.regions import Region
 from resamp.graph.loading.structure import Node
 from resamp.graph.loading.tensors import broadcast_along, working_dtype
 from resamp.graph.operators.error_function import error_function
-from resamp.graph.operators.windows import BLOCK, run_on_threads, split_into_blocks
+from resamp.graph.operators.windows import BLOCK_ELEMENTS, run_on_threads, split_into_blocks
 
 # ONNX's defaults for these attributes.
 _DEFAULT_EPSILON = 1e-5
@@ -21,7 +21,7 @@ _STD_EPSILON = 1e-9
 # The coefficient of x³ in Gelu's tanh approximation.
 _GELU_CUBIC = 0.044715
 # The elements in a block of Erf or Gelu, which keep several temporary arrays in the cache.
-_ELEMENTWISE_BLOCK = BLOCK // 4
+_ELEMENTWISE_BLOCK = BLOCK_ELEMENTS // 4
 
 
 def batch_normalization(node: Node, x: Array, *statistics: Array) -> Sequence[Array]:
@@ -78,7 +78,7 @@ def group_normalization(node: Node, x: Array, scale: Array, bias: Array) -> Sequ
     y = x.astype(working_dtype(x.dtype), order="C")
     rows = y.reshape(len(x) * groups, math.prod(x.shape[1:]) // groups)
     for row in (
-        rows[part] for (part,) in split_into_blocks(rows.shape[:1], BLOCK // (rows.shape[1] or 1))
+        rows[part] for (part,) in split_into_blocks(rows.shape[:1], BLOCK_ELEMENTS // (rows.shape[1] or 1))
     ):
         row -= row.mean(1, keepdims=True)
         row /= np.sqrt(

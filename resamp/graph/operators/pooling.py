@@ -14,7 +14,7 @@ from resamp.core.regions import Region
 from resamp.graph.loading.structure import Node
 from resamp.graph.loading.tensors import broadcast_along
 from resamp.graph.operators.windows import (
-    BLOCK,
+    BLOCK_ELEMENTS,
     WindowAxis,
     padded_source,
     split_into_blocks,
@@ -73,7 +73,7 @@ def _prepare(node: Node, x: Array) -> tuple[list[WindowAxis], Array]:
 
 def _output_blocks(axes: Sequence[WindowAxis], y: Array) -> list[Region]:
     """Split the output into blocks whose inputs fit in the cache."""
-    return split_into_blocks(y.shape, BLOCK // math.prod(axis.stride for axis in axes))
+    return split_into_blocks(y.shape, BLOCK_ELEMENTS // math.prod(axis.stride for axis in axes))
 
 
 def _count_taps(
@@ -118,7 +118,7 @@ def _argmax_indices(node: Node, x: Array, y: Array, axes: Sequence[WindowAxis]) 
     plane_starts = np.arange(math.prod(x.shape[:2]), dtype=np.int64) * math.prod(lengths)
     indices = np.empty(y.shape, np.int64)
     indices[...] = plane_starts.reshape(x.shape[:2] + (1,) * len(axes))
-    for region in split_into_blocks(y.shape, BLOCK // math.prod(kernel)):
+    for region in split_into_blocks(y.shape, BLOCK_ELEMENTS // math.prod(kernel)):
         part, maxima = x[region[:2]], y[region]
         taps = window_view(part, axes, region[2:], 0)
         hits = (taps == np.expand_dims(maxima, tuple(range(2, x.ndim)))) | (taps != taps)

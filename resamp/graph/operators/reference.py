@@ -90,7 +90,7 @@ _FIXED_IN_RELEASE = {
     for op in ops.split()
 }
 # The major and minor version of the installed onnx.
-_RELEASE = tuple(map(int, onnx.__version__.split(".")[:2]))
+_ONNX_RELEASE = tuple(map(int, onnx.__version__.split(".")[:2]))
 # These add up many terms, as the Reduce operators do, so 16-bit floats are widened for them.
 _SUMMING_OPS = ("CumSum", "Einsum", "Gemm", "LogSoftmax", "MatMul", "Softmax")
 
@@ -166,7 +166,7 @@ def _load_reference(node: Node, attributes: dict[str, Any]) -> Operator:
     """Return onnx's reference implementation of a node, with these attributes overridden."""
     from onnx.reference import ReferenceEvaluator
 
-    if _FIXED_IN_RELEASE.get(node.op, _RELEASE) > _RELEASE:
+    if _FIXED_IN_RELEASE.get(node.op, _ONNX_RELEASE) > _ONNX_RELEASE:
         raise ResampError(f"onnx {onnx.__version__} computes it wrongly: pip install -U onnx")
     proto, opsets = make_standalone_node(node, **attributes), dict(node.opsets)
     if (node.op, node.version) in _LATER_FORM:

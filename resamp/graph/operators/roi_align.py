@@ -11,13 +11,13 @@ from resamp.core.regions import Region
 from resamp.graph.loading.structure import Node
 from resamp.graph.loading.tensors import working_dtype
 from resamp.graph.operators.bilinear import OUTSIDE, sample_bilinear
-from resamp.graph.operators.windows import BLOCK, run_on_threads, split_into_blocks
+from resamp.graph.operators.windows import BLOCK_ELEMENTS, run_on_threads, split_into_blocks
 
 # The most samples along one side of a bin. A box that needs more is far larger than any feature
 # map.
 MAX_SAMPLES = 1024
 # The number of samples, over all its boxes and channels, that one block takes.
-_BLOCK_SAMPLES = 2 * BLOCK
+_BLOCK_SAMPLES = 2 * BLOCK_ELEMENTS
 # Takes a picture and the sample points, and returns the value of each bin.
 Pool = Callable[[Array, Array], Array]
 

@@ -16,7 +16,7 @@ POOLING_OPS = ("AveragePool", "LpPool", "MaxPool")
 # Each convolution, and which of its inputs holds the weights.
 WEIGHTS_INPUT = {"Conv": 1, "ConvInteger": 1, "ConvTranspose": 1, "QLinearConv": 3}
 # The number of elements that one block works on, so that they stay in the cache.
-BLOCK = 2**17
+BLOCK_ELEMENTS = 2**17
 _AUTO_PADS = ("NOTSET", "SAME_UPPER", "SAME_LOWER", "VALID")
 _MIN_BLOCKS_PER_THREAD = 2
 # More threads do not help, since each needs the GIL between NumPy's calls.

@@ -82,7 +82,7 @@ class Model:
 
     # The methods below serve the package and are not part of the public surface.
 
-    def profiled(self, inputs: Any) -> tuple[dict[str, Any], list[NodeTiming]]:
+    def run_profiled(self, inputs: Any) -> tuple[dict[str, Any], list[NodeTiming]]:
         """Run the model, and return its outputs with the timing of each node."""
         state = RunState(self.settings, timings={})
         return self._run(inputs, state), list((state.timings or {}).values())
@@ -104,7 +104,7 @@ class Model:
         other._program = Program(other.graph, self.settings, [])
         return other
 
-    def in_order(self, values: Sequence[Any]) -> dict[str, Any]:
+    def name_inputs(self, values: Sequence[Any]) -> dict[str, Any]:
         """Name inputs that are given by position.
 
         They are the inputs without a default, or all the inputs if there are more values than
@@ -133,7 +133,7 @@ class Model:
             name, image, wanted, channels, rescale
         )
 
-    def checked(self, inputs: Any) -> dict[str, Any]:
+    def check_inputs(self, inputs: Any) -> dict[str, Any]:
         """Return the inputs as arrays, after refusing what their shapes and values rule out."""
         feeds = self._prepare_feeds(inputs)
         self.analyse_run(feeds)

@@ -9,7 +9,7 @@ import onnx
 from resamp.core.errors import ResampError
 from resamp.graph.loading.lowering import LoweredModel
 from resamp.graph.loading.settings import ModelSettings, settings_for
-from resamp.graph.loading.source import Source, read_model
+from resamp.graph.loading.source import ModelSource, read_model
 from resamp.graph.loading.structure import Graph, raise_problems
 from resamp.graph.loading.tensors import dtype_of, type_name
 from resamp.graph.shapes import portability, torch_calls
@@ -125,7 +125,7 @@ def analyse_shapes(
 
 
 def infer(
-    source: Source,
+    source: ModelSource,
     input_shapes: Mapping[str, Sequence[Length | None]],
     *,
     like: str | None,
