@@ -156,7 +156,7 @@ def is_same_job(peer: Peer, job: Job) -> bool:
 
 def as_a_new_shape(call: Thunk) -> Any:
     bindings.clear_shape_cache()
-    planning.forget_tables()
+    planning.forget_plans()
     return call()
 
 

@@ -45,7 +45,7 @@ class Kernels(list):
             patch.setattr(launch, "COST_PER_THREAD", -1)
             patch.setattr(launch.Launch, "__call__", lambda self, *_: made.append(self))
             resamp.resize(x, threads=threads, **attributes)
-        planning.forget_tables()
+        planning.forget_plans()
         return made[0]
 
 

@@ -26,7 +26,7 @@ from resamp.pipeline.budget import require_memory
 from resamp.pipeline.stream import load
 
 if TYPE_CHECKING:
-    from resamp.identification.report import Report
+    from resamp.identification.report import Identification
 
 
 def compare(
@@ -118,7 +118,7 @@ def identify(
     trust_paths: bool = False,
     result_layout: str | None = None,
     threads: int | None = None,
-) -> Report:
+) -> Identification:
     """Find the conventions and steps by which a resize of one image gives another.
 
     Parameters
@@ -146,23 +146,23 @@ def identify(
     >>> "opencv" in resamp.identify(photo, photo.resize("224x", like="opencv"))[0].like
     True
     """
-    from resamp.identification.candidates import flags
-    from resamp.identification.jpeg import saved_jpeg
-    from resamp.identification.ranking import ranked_matches
+    from resamp.identification.candidates import format_flags
+    from resamp.identification.jpeg import read_saved_jpeg
+    from resamp.identification.ranking import rank_conventions
 
     lazy = _raster(result, layout=result_layout, trust_paths=trust_paths)
     made = replace(lazy, data=load(lazy.data))
     is_saved = not (isinstance(result, Image) and history_of(result).calls)
     stored, jpeg = source_of(lazy.data), None
     if isinstance(stored, DecodedArray) and is_saved and not result_layout:
-        jpeg = saved_jpeg(stored.file, made)
+        jpeg = read_saved_jpeg(stored.file, made)
 
-    def attempt(turns: bool) -> tuple[Raster, Report]:
+    def attempt(turns: bool) -> tuple[Raster, Identification]:
         reading: dict[str, Any] = {"series": series, "layout": layout}
         image = _raster(source, auto_orient=turns, trust_paths=trust_paths, **reading)
         image = replace(image, data=load(image.data))
-        words = flags(reading | {"auto_orient": None if turns else False})
-        return image, ranked_matches(image, made, parse_threads("threads", threads), words, jpeg)
+        words = format_flags(reading | {"auto_orient": None if turns else False})
+        return image, rank_conventions(image, made, parse_threads("threads", threads), words, jpeg)
 
     image, report = attempt(auto_orient is not False)
     if report or auto_orient is not None or not (is_source(source) and image.metadata.oriented):

@@ -76,7 +76,7 @@ def flag_of(setting: str) -> str:
     return "--" + KEYWORDS[setting].replace("_", "-")
 
 
-def flags(settings: Mapping[str, Any]) -> list[str]:
+def format_flags(settings: Mapping[str, Any]) -> list[str]:
     """Turn settings into command-line words. Those that are None are left out."""
     words = []
     for name in KEYWORDS:

@@ -11,7 +11,7 @@ import numpy as np
 from resamp.core.arrays import Array
 from resamp.core.raster import Raster
 from resamp.formats.io.memory_files import open_file
-from resamp.identification.errors import ErrorStats, Postprocess
+from resamp.identification.scoring import ErrorStats, Postprocess
 
 BLOCK_SIDE = 8
 LUMA_WEIGHTS = np.array([0.299, 0.587, 0.114], np.float32)
@@ -42,7 +42,7 @@ class SavedJpeg:
         return ErrorStats(float(excess.max()), float(np.sqrt(np.mean(excess**2))), TOLERANCE)
 
 
-def saved_jpeg(path: str, image: Raster) -> SavedJpeg | None:
+def read_saved_jpeg(path: str, image: Raster) -> SavedJpeg | None:
     """Read the luma and quantisation table of the file that ``image`` was decoded from.
 
     Return None unless it is an upright 8-bit JPEG with a luma, and with enough blocks to judge.

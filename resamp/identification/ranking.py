@@ -10,18 +10,18 @@ import numpy as np
 from resamp.core.errors import ResampWarning
 from resamp.core.raster import Raster
 from resamp.core.text import join_words
-from resamp.identification import foreign
+from resamp.identification import unsupported_filters
 from resamp.identification.candidates import (
     Candidate,
     list_candidates,
     list_library_candidates,
     with_cubic_coefficient,
 )
-from resamp.identification.errors import list_postprocess_tiers
+from resamp.identification.scoring import list_postprocess_tiers
 from resamp.identification.frames import guess_framings, guess_rare_framings
 from resamp.identification.jpeg import SavedJpeg
 from resamp.identification.pair import UnrelatedImagesError, make_pair
-from resamp.identification.report import Match, Report, make_match, rounds_differently
+from resamp.identification.report import Match, Identification, make_match, rounds_differently
 from resamp.identification.search import Outcome, Search, Trial
 
 # If nothing fits, this many of the nearest trials are reported, besides each library's.
@@ -51,13 +51,13 @@ class _Attempt(NamedTuple):
     trials: list[Trial]  # the best on the lattice first
 
 
-def ranked_matches(
+def rank_conventions(
     source: Raster,
     result: Raster,
     threads: int | None,
     input_flags: Sequence[str],
     jpeg: SavedJpeg | None,
-) -> Report:
+) -> Identification:
     """Rank the conventions that make ``result`` from ``source``. Both images are in memory.
 
     ``input_flags`` say how the input was read, and are appended to the flags of every match.
@@ -73,12 +73,12 @@ def _build_report(
     threads: int | None,
     input_flags: Sequence[str],
     jpeg: SavedJpeg | None,
-) -> Report:
+) -> Identification:
     """Search one framing after another until something fits, and report on the best attempt."""
     try:
         pair = make_pair(source, result)
     except UnrelatedImagesError as reason:
-        return Report([], [], [str(reason)])
+        return Identification([], [], [str(reason)])
     if source.metadata.nodata is not None:  # No convention handles no-data.
         input_flags = [*input_flags, "--nodata", "none"]
     jpeg = jpeg if pair.source.dtype == np.uint8 else None
@@ -119,7 +119,7 @@ def _build_report(
         best = min(found, key=_outcome_sort_key).trials
         if all(rounds_differently(trial.candidate, trial.postprocess, pair) for trial in best):
             notes.append("The result was rounded before the mean, which these flags leave out.")
-    return Report(matches, to_matches(misses), notes)
+    return Identification(matches, to_matches(misses), notes)
 
 
 def _likely_searches(plain: Search) -> Iterator[Search]:
@@ -283,7 +283,7 @@ def _explain_failure(search: Search, best: Trial, result: Raster) -> str:
     lattice, postprocess = search.lattice, best.postprocess
     errors = {
         name: search.scorer.measure(prediction, lattice.result, postprocess)
-        for name, prediction in foreign.predict_all(lattice)
+        for name, prediction in unsupported_filters.predict_all(lattice)
     }
     name = min(errors, key=lambda name: np.nan_to_num(errors[name].rms, nan=np.inf))
     one_level = 1 if search.pair.source.dtype.kind in "iu" else 0

@@ -7,8 +7,8 @@ from typing import Any
 from resamp.core.choices import LIBRARIES, PREPROCESSING_LIBRARIES
 from resamp.core.filters import FILTERS, MODES
 from resamp.core.spec import ResizeSpec
-from resamp.identification.candidates import Candidate, flag_of, flags
-from resamp.identification.errors import ErrorStats, Postprocess, white_level
+from resamp.identification.candidates import Candidate, flag_of, format_flags
+from resamp.identification.scoring import ErrorStats, Postprocess, white_level
 from resamp.identification.pair import Pair
 from resamp.options.values import MEAN
 from resamp.presets.resolve import preset
@@ -49,7 +49,7 @@ class Match:
     unsettled: dict[str, list[Any]]
 
 
-class Report(list[Match]):
+class Identification(list[Match]):
     """The matches that explain the result, best first. ``misses`` are the nearest that do not."""
 
     def __init__(self, matches: list[Match], misses: list[Match], notes: list[str]) -> None:
@@ -102,7 +102,7 @@ def make_match(
         settings: dict[str, Any] = {**candidate.settings, **surrounding}
         settings |= {"fill": None if fill == default_fill else fill}
         settings.update(normalisation or dict[str, Any](dtype=member_postprocess.dtype))
-        words = [*flags(settings), *input_flags]
+        words = [*format_flags(settings), *input_flags]
         ways.append(Way(words, member[0].settings.get("like"), member[0].call))
     libraries = {way.like for way in ways if way.call}
     # Only onnxruntime's float32 ties explain such a result, even if the attributes are no call's.

@@ -15,7 +15,7 @@ from resamp.core.arrays import Array
 from resamp.core.coordinates import pass_order
 from resamp.core.dtypes import DType, convert
 from resamp.identification.candidates import KEYWORDS, Candidate
-from resamp.identification.errors import ErrorStats, LinearFit, Postprocess, Scorer
+from resamp.identification.scoring import ErrorStats, LinearFit, Postprocess, Scorer
 from resamp.identification.jpeg import SavedJpeg
 from resamp.identification.pair import Pair
 from resamp.identification.sample import Lattice

@@ -14,13 +14,13 @@ add.
 
 from numba import types
 
-from resamp.kernels.compiler.build import Entry, entry, step
+from resamp.kernels.compiler.build import Entry, entry, inline_function
 from resamp.kernels.compiler.cpu import Target
 from resamp.kernels.compiler.datatypes import I64, Pointer
 from resamp.kernels.compiler.emit import Builder, Value
 from resamp.kernels.compiler.memory import invoke
 from resamp.kernels.compiler.records import THREAD_SLOT_WORDS
-from resamp.kernels.compiler.vector import Typed, operation
+from resamp.kernels.compiler.vector import TypedEmitter, primitive
 
 # The words of the call.
 ENTRY, JOB, SOURCE, OUT, EXTRA, SCRATCH, SCRATCH_SIZE, THREADS, GRAIN = range(9)
@@ -30,20 +30,20 @@ STATE, NEXT, END = range(3)
 IDLE, OFFERED, BUSY = range(3)
 
 
-@operation
-def fetch_and_add(pointer: types.Type, amount: types.Type) -> Typed:
+@primitive
+def fetch_and_add(pointer: types.Type, amount: types.Type) -> TypedEmitter:
     """Atomically add to a word, and return its previous value."""
     return types.int64, lambda builder, word, n: builder.atomic_rmw("add", word, n, "seq_cst")
 
 
-@operation
-def load_atomic(pointer: types.Type) -> Typed:
+@primitive
+def load_atomic(pointer: types.Type) -> TypedEmitter:
     """Read a word that other threads write, with acquire ordering."""
     return types.int64, lambda builder, word: builder.load_atomic(word, "acquire", 8, typ=I64)
 
 
-@operation
-def compare_and_swap(pointer: types.Type, old: types.Type, new: types.Type) -> Typed:
+@primitive
+def compare_and_swap(pointer: types.Type, old: types.Type, new: types.Type) -> TypedEmitter:
     """Atomically replace a word with ``new`` if it equals ``old``. Return whether it did."""
 
     def emitter(builder: Builder, word: Value, expected: Value, value: Value) -> Value:
@@ -52,13 +52,13 @@ def compare_and_swap(pointer: types.Type, old: types.Type, new: types.Type) -> T
     return types.boolean, emitter
 
 
-@step
+@inline_function
 def thread_slot(control: Pointer, thread: int) -> Pointer:
     """The address of a thread's slot in the control block."""
     return control + (thread + 1) * THREAD_SLOT_WORDS
 
 
-@step
+@inline_function
 def run_units(control: Pointer, thread: int) -> None:
     """Run the call on this thread's own units, and then on any that the others have left."""
     scratch = control[SCRATCH] + thread * control[SCRATCH_SIZE]

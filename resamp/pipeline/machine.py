@@ -15,7 +15,7 @@ def _read_counters(path: str) -> dict[str, int]:
     """Read the "name value [kB]" lines of a kernel file, in bytes. A missing file has none."""
     return {
         words[0].rstrip(":"): int(words[1]) * (1024 if words[-1] == "kB" else 1)
-        for words in map(str.split, cgroups.lines(path))
+        for words in map(str.split, cgroups.read_lines(path))
         if len(words) > 1 and words[1].isdecimal()
     }
 
@@ -55,7 +55,7 @@ def _free_in_cgroups() -> Iterator[int]:
     """Yield the bytes left under the limit of our control group, and of each one above it."""
     for folder in cgroups.folders("memory"):
         for limit_file, used in (("memory.max", "anon"), ("memory.limit_in_bytes", "total_rss")):
-            limit = "".join(cgroups.lines(f"{folder}/{limit_file}"))
+            limit = "".join(cgroups.read_lines(f"{folder}/{limit_file}"))
             if limit.isdecimal():  # else it is "max", or not there
                 # The page cache is left out: it counts as used, but is freed on demand.
                 yield int(limit) - _read_counters(f"{folder}/memory.stat").get(used, 0)

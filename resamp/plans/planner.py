@@ -14,8 +14,8 @@ from resamp.core.forks import cached_property
 from resamp.core.regions import Region, region_size
 from resamp.core.spec import AxisMap, ResizeSpec
 from resamp.kernels.compiler import cpu
-from resamp.kernels.compiler.records import Packed, address, pack_words
-from resamp.kernels.compiler.requests import FIXED, FIXED_PLACES, MOST_SINGLE_TAPS, Setup, Stretch
+from resamp.kernels.compiler.records import PackedRecord, address, pack_words
+from resamp.kernels.compiler.requests import FIXED_POINT, FIXED_POINT_BITS, MAX_FLOAT32_TAPS, ResizeSetup, StretchSetup
 from resamp.plans.label import make_votes
 from resamp.plans.roles import AxisRoles, assign_roles
 from resamp.plans.stages import FilterStages
@@ -26,7 +26,7 @@ from resamp.plans.variants import (
     resize_slots,
 )
 from resamp.runtime import cache
-from resamp.runtime.planning import BoundPlanner, KernelTable, most_cost, plan_and_run
+from resamp.runtime.planning import BoundPlanner, KernelTable, max_inline_cost, plan_and_run
 
 _MAX_FLOAT32_CUBIC_A = 4  # beyond it, float32 could miss the promised accuracy
 _MAX_BYTE_FACTOR = 1 << 15  # caps the cubic coefficient's denominator in ``Setup.byte_factor``
@@ -78,7 +78,7 @@ class ResizePlanner:
         has_adjusted_weights = bool(spec.convention.adjust_weights)
         needs_float64 = has_extreme_cubic or spec.mode == "label" or has_adjusted_weights
         sum_type = "float64" if use_float64 or needs_float64 else dtypes.accumulator_type(dtype, out_dtype)
-        self._sum_type, self._fixed_order = FIXED if fixed_order else sum_type, fixed_order
+        self._sum_type, self._fixed_order = FIXED_POINT if fixed_order else sum_type, fixed_order
         # The kernel writes the input's type or the unrounded sums, which the caller converts.
         self.out_dtype = np.dtype(sum_type) if out_dtype != dtype and spec.filter.is_blending else dtype
         self._stages, self._read_dtype = stages, dtype
@@ -94,7 +94,7 @@ class ResizePlanner:
             self._family, self._read_dtype, self.out_dtype.name, self._sum_type, self._stages
         )
         table = KernelTable(slots)
-        return cache.kernel(f"plan_{self._family}.plan"), Packed(self._make_setup(table)), table
+        return cache.kernel(f"plan_{self._family}.plan"), PackedRecord(self._make_setup(table)), table
 
     @property
     def _max_halved_channels(self) -> int:
@@ -105,26 +105,26 @@ class ResizePlanner:
         can_halve = is_plain and has_halved_means(self.dtype, self._sum_type)
         return MAX_HALVED_CHANNELS if can_halve else 0
 
-    def _make_setup(self, table: KernelTable) -> Setup:
+    def _make_setup(self, table: KernelTable) -> ResizeSetup:
         """Fill in the record of all that the compiled planner needs and no shape decides."""
         spec, dtype, stages, target = self.spec, self._read_dtype, self._stages, cpu.target()
         unit, lift = spec.convention.adjust_weights or (0, 1)
         has_weights_kernel = spec.filter.is_compiled and spec.mode not in INLINE_FILTERS
         has_byte_input = (dtype, self._sum_type) == ("u1", "float32")
         byte_factor = 0
-        if has_byte_input and target.shuffles and not has_weights_kernel:
+        if has_byte_input and target.can_permute and not has_weights_kernel:
             byte_factor = min(spec.cubic_coeff_a.as_integer_ratio()[1], _MAX_BYTE_FACTOR)
         loads = bool(stages and stages.load)
         label_dtype = dtype if self._family == "label" else np.dtype(np.uint8)
-        return Setup(
+        return ResizeSetup(
             kernels=table.addresses,
             vector_bytes=target.vector_bytes,
-            can_permute=target.shuffles,
+            can_permute=target.can_permute,
             source_size=dtype.itemsize,
             out_size=self.out_dtype.itemsize,
             real_size=8 if self._sum_type == "float64" else 4,
             is_float=dtype.kind not in "iub",
-            is_real=dtype.name == self._sum_type and not loads,
+            source_is_real=dtype.name == self._sum_type and not loads,
             support=0 if spec.mode == "nearest" else taps.filter_support(spec.filter, spec),
             filter=cache.kernel("filters.weights", spec.mode) if has_weights_kernel else 0,
             overlaps=spec.filter.overlaps,
@@ -139,7 +139,7 @@ class ResizePlanner:
             stores=bool(stages),
             samples=stages.samples if stages else 1,
             planes=stages.planes if stages else 1,
-            most_halved_channels=self._max_halved_channels,
+            max_halved_channels=self._max_halved_channels,
             votes=make_votes(label_dtype, spec.missing_label),
         )
 
@@ -168,7 +168,7 @@ class ResizePlanner:
         constant = 5 * base - 2 * longer_input - 2 * longer_output
         line = np.stack([longer_input - base, longer_output - base, constant], axis=1)
         planner, setup, table = self._tile_planner
-        record = Stretch(
+        record = StretchSetup(
             planner=planner,
             setup=setup,  # type: ignore[arg-type]
             line=line,
@@ -176,7 +176,7 @@ class ResizePlanner:
             round_up=np.array(taps.ROUND_UP_THRESHOLDS[spec.nearest_mode]),
             product_bits=convention.nearest_product_bits,
         )
-        return cache.kernel("plan_stretch.plan"), Packed(record), table
+        return cache.kernel("plan_stretch.plan"), PackedRecord(record), table
 
     @cached_property
     def _float64_planner(self) -> "ResizePlanner":
@@ -202,7 +202,7 @@ class ResizePlanner:
         The list is empty if that arithmetic does not apply.
         """
         spec, rounding = self.spec, self.spec.convention.adjust_weights
-        is_pillows = rounding and rounding.unit == 2.0**-FIXED_PLACES and spec.filter.is_blending
+        is_pillows = rounding and rounding.unit == 2.0**-FIXED_POINT_BITS and spec.filter.is_blending
         if not (is_pillows and self.dtype == self._requested_dtype == "u1") or spec.axis_modes:
             return []
         return [ResizePlanner(spec, self.dtype, self.dtype, fixed_order=order) for order in (-1, 1)]
@@ -236,7 +236,7 @@ class ResizePlanner:
             return None
         widths = [min(taps.filter_width(axis, self.spec), axis.length) for axis in maps]
         max_taps = max(math.prod([widths[axis] for axis in roles.planes]), *widths)
-        return self._float64_planner if max_taps > MOST_SINGLE_TAPS else self
+        return self._float64_planner if max_taps > MAX_FLOAT32_TAPS else self
 
     def _channels_after_load(self, channels: int) -> int:
         """How many values the filter sees for so many stored channels, after the load stage."""
@@ -272,7 +272,8 @@ class ResizePlanner:
             return False
         channels = self._channels_after_load(channels) if self._stages else channels
         call = pack_words(
-            len(roles.planes), len(roles.columns), channels, threads, most_cost(threads), channels,
+            len(roles.planes), len(roles.columns), channels, threads,
+            max_inline_cost(threads), channels,
             *shape, *sizes, *x.strides, *out.strides, *starts, *part_shape,
         )  # fmt: skip
         return plan_and_run(
@@ -334,7 +335,7 @@ class ResizePlanner:
             len(roles.columns),
             self._channels_after_load(all_channels),
             threads,
-            most_cost(threads),
+            max_inline_cost(threads),
             self._channels_after_load(region_size(region[first_channel_axis:])),
         )
         return tile, axes, tables

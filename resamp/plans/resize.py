@@ -18,7 +18,7 @@ from resamp.core.forks import cached_property
 from resamp.core.plan import Plan
 from resamp.core.regions import Region, region_shape, region_size, whole, relative_to
 from resamp.core.spec import AxisMap, ResizeSpec
-from resamp.kernels.compiler.requests import MOST_TABLE_ENTRIES
+from resamp.kernels.compiler.requests import MAX_TABLE_ENTRIES
 from resamp.plans import splitting
 from resamp.plans.pixelwise import copy_into, with_all_samples
 from resamp.plans.planner import ResizePlanner, TileDescription
@@ -382,7 +382,7 @@ def _describe_single_call(
     table_length = max(grid.in_shape + shape) * math.prod([2 * shape[k] for k in roles.planes[:-1]])
     first_channel_axis = roles.first_packed + 1 if roles.columns else roles.first_packed
     cuts_pixels = shape[first_channel_axis:] != grid.out_shape[first_channel_axis:]
-    if cuts_pixels or _ASSUMED_TAPS * table_length > MOST_TABLE_ENTRIES:
+    if cuts_pixels or _ASSUMED_TAPS * table_length > MAX_TABLE_ENTRIES:
         return None
     itemsizes = resizer.dtype.itemsize, planner.out_dtype.itemsize
     layouts = zip((grid.in_shape, shape), strides, itemsizes, strict=True)

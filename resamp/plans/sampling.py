@@ -14,13 +14,13 @@ from resamp.core.regions import Bounds
 from resamp.core.spec import SampleSpec
 from resamp.kernels.compiler.records import address, pack_records, pack_words
 from resamp.kernels.sample.sample_records import FIXED_REACH, SampleAxis, SampleCall
-from resamp.kernels.values.stage_records import POINTS
+from resamp.kernels.values.stage_records import POINTS_ADDRESS
 from resamp.plans.points import KernelPoints, Ticks
 from resamp.plans.sampling_kernels import bind_sample_planner
 from resamp.plans.saturation import SaturationCounter
 from resamp.plans.stages import MAX_FILTER_SAMPLES, FilterStages, StageTable
 from resamp.plans.strides import MemoryLayout
-from resamp.runtime.planning import BoundPlanner, most_cost, plan_and_run
+from resamp.runtime.planning import BoundPlanner, max_inline_cost, plan_and_run
 from resamp.runtime.threads import default_threads
 
 Shape = tuple[int, ...]
@@ -144,7 +144,7 @@ class ArraySampler(NamedTuple):
             plan_and_run(planner, call, axes, source, out, threads, address(array))
             return
         table = StageTable((*self.stages.load, *self.stages.store), saturation)
-        table.words[POINTS] = address(array)
+        table.words[POINTS_ADDRESS] = address(array)
         plan_and_run(planner, call, axes, source, out, threads, table.address)
         table.report_saturation(out.size)
 
@@ -285,6 +285,6 @@ def _describe_job(
         most_taps=max_taps,
         window=max_taps**rank,
         fields=fields,
-        most_cost=most_cost(threads),
+        max_inline_cost=max_inline_cost(threads),
     )
     return planner, pack_words(*call, *extra_words), pack_records(sample_axes)

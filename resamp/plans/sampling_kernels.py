@@ -12,7 +12,7 @@ from resamp.core.bindings import cached
 from resamp.core.dtypes import DType
 from resamp.core.spec import SampleSpec
 from resamp.kernels.compiler import cpu
-from resamp.kernels.compiler.records import Packed
+from resamp.kernels.compiler.records import PackedRecord
 from resamp.kernels.sample.sample_records import Padding, SampleSetup, may_spread_nan
 from resamp.plans.label import bits_type_name, make_votes
 from resamp.plans.stages import FilterStages
@@ -91,7 +91,7 @@ def bind_sample_planner(*fields: Any) -> BoundPlanner:
         label_size=kind.dtype.itemsize if is_label else 0,
         votes=make_votes(kind.dtype if is_label else np.dtype(np.uint8), spec.missing_label),
     )
-    return cache.kernel("plan_sample.plan"), Packed(setup), KernelTable([])
+    return cache.kernel("plan_sample.plan"), PackedRecord(setup), KernelTable([])
 
 
 def _choose_locate(kind: SampleKind) -> Variant:

@@ -5,7 +5,7 @@ from collections.abc import Sequence
 
 from resamp.core.regions import Region, region_shape
 from resamp.core.spec import AxisMap
-from resamp.kernels.compiler.requests import MOST_TABLE_ENTRIES
+from resamp.kernels.compiler.requests import MAX_TABLE_ENTRIES
 from resamp.plans.roles import AxisRoles
 from resamp.plans.strides import MAX_COPY_BYTES
 
@@ -30,7 +30,7 @@ def axis_with_too_many_taps(
     for table in (roles.planes, (roles.row,), roles.columns):
         axes = [axis for axis in table if axis is not None]
         divisible = [axis for axis in axes if lengths[axis] > 1]
-        if divisible and math.prod(entries[axis] for axis in axes) > MOST_TABLE_ENTRIES:
+        if divisible and math.prod(entries[axis] for axis in axes) > MAX_TABLE_ENTRIES:
             return divisible[0]
     return None
 

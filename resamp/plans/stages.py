@@ -24,8 +24,8 @@ from resamp.kernels.compiler import cpu
 from resamp.kernels.compiler.records import address
 from resamp.kernels.values.stage_records import (
     FIRST_NUMBER,
-    MOST_COUNTED,
-    SATURATED,
+    SATURATED_LIMIT,
+    SATURATED_COUNT,
     ConvertJob,
     StageCode,
     convert_lanes,
@@ -140,12 +140,12 @@ class StageTable:
         self.words, self._saturation = np.frombuffer(numbers, np.int64), saturation
         self.address = address(self.words)
         if saturation:
-            self.words[MOST_COUNTED] = saturation.count_limit
+            self.words[SATURATED_LIMIT] = saturation.count_limit
 
     def report_saturation(self, results: int) -> None:
         """After the launch, pass its count of saturated values on, out of so many results."""
         if self._saturation:
-            self._saturation.add(results, int(self.words[SATURATED]))
+            self._saturation.add(results, int(self.words[SATURATED_COUNT]))
 
 
 class Converter(PixelFunction):
@@ -238,10 +238,10 @@ def _bind_launch(
         outer_axes=len(outer),
         outer=np.array(outer, np.int64),
         in_vectors=in_vectors,
-        source_pixel=pixel_stride,
-        source_sample=sample_stride,
-        out_pixel=out_pixel_stride,
-        out_sample=out_sample_stride,
+        source_pixel_stride=pixel_stride,
+        source_sample_stride=sample_stride,
+        out_pixel_stride=out_pixel_stride,
+        out_sample_stride=out_sample_stride,
     )
     elements = element_name(dtype), element_name(out_dtype)
     kernel = cache.kernel("convert.rows", code, *elements, samples, interleaved)

@@ -10,7 +10,7 @@ from resamp.kernels.compiler.records import address
 from resamp.kernels.values.statistics_records import (
     DIGIT_BITS,
     MOMENT_LANES,
-    PREFIXES,
+    MAX_PREFIXES,
     HistogramJob,
     MomentsJob,
 )
@@ -44,12 +44,12 @@ def count_digits(
     flat = np.asarray(values, dtypes.native_dtype(values.dtype)).ravel("K")
     digit_bits = min(8 * flat.itemsize, DIGIT_BITS)
     is_first_digit = shift + digit_bits == 8 * flat.itemsize
-    assert len(prefixes) <= PREFIXES  # the kernel trusts this
+    assert len(prefixes) <= MAX_PREFIXES  # the kernel trusts this
     parts = max(min(threads or default_threads(), flat.size // _MIN_VALUES_PER_THREAD), 1)
     counts = np.zeros((parts, len(prefixes), 1 << digit_bits), np.int64)
-    table = np.zeros((2 + PREFIXES, 8 // flat.itemsize), flat.dtype)
+    table = np.zeros((2 + MAX_PREFIXES, 8 // flat.itemsize), flat.dtype)
     table[:2, 0] = [dtypes.convert_number(end, flat.dtype) for end in missing]
-    table.view(f"u{flat.itemsize}")[2:, 0] = [*prefixes, *[prefixes[0]] * PREFIXES][:PREFIXES]
+    table.view(f"u{flat.itemsize}")[2:, 0] = [*prefixes, *[prefixes[0]] * MAX_PREFIXES][:MAX_PREFIXES]
     job = HistogramJob(flat.size, parts, counts[0].size, shift)
     kernel = cache.kernel("statistics.histogram", element_name(flat.dtype), is_first_digit)
     cost = _HISTOGRAM_CYCLES_PER_VALUE * flat.size

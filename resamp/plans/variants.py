@@ -8,7 +8,7 @@ import numpy as np
 from resamp.core.dtypes import accumulator_type
 from resamp.core.filters import FILTERS
 from resamp.kernels.compiler import cpu
-from resamp.kernels.compiler.requests import FETCH, FINISH, FIXED, GATHERED, MIX
+from resamp.kernels.compiler.requests import FETCH, FINISH, FIXED_POINT, GATHERED, MIX
 from resamp.plans.label import bits_type_name
 from resamp.plans.stages import FilterStages
 from resamp.runtime.cache import Variant
@@ -28,7 +28,7 @@ def resize_slots(
     ``kernels.compiler.requests`` numbers the slots. One that holds None is never chosen.
     """
     target, name = cpu.target(), dtype.name
-    permutes, lanes, is_32_bit = target.shuffles, target.lanes(sum_type), sum_type != "float64"
+    permutes, lanes, is_32_bit = target.can_permute, target.lanes(sum_type), sum_type != "float64"
 
     def if_used(is_used: bool, *variant: str | int) -> Variant | None:
         return variant if is_used else None
@@ -64,7 +64,7 @@ def resize_slots(
     for source, channels in itertools.product((sum_type, name), (1, 2, 3, 4)):
         slots.append(
             if_used(
-                source == sum_type or sum_type == FIXED,
+                source == sum_type or sum_type == FIXED_POINT,
                 "across.transposed",
                 source,
                 sum_type,
@@ -127,5 +127,5 @@ def variants_for(types: tuple[str, ...] = TUNED_TYPES) -> list[Variant]:
         if dtype.itemsize > 2:  # its sort keys have more than one digit
             variants.append(("statistics.histogram", dtype.name, False))
         if dtype.name == "uint8":  # Pillow's convention sums in float64, or in fixed point
-            variants += resize_variants(dtype, "float64") + resize_variants(dtype, FIXED)
+            variants += resize_variants(dtype, "float64") + resize_variants(dtype, FIXED_POINT)
     return list(dict.fromkeys(variants))

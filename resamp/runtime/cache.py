@@ -135,7 +135,7 @@ def _checksum(symbol: str, code: bytes) -> bytes:
     return _hash(symbol.encode() + code)
 
 
-def _fetch(symbol: str) -> bytes | None:
+def _read_cached(symbol: str) -> bytes | None:
     """Read a kernel's object code from the cache. Return None if no file can be trusted."""
     for folder in folders():
         with (
@@ -226,16 +226,16 @@ def _compile(name: str, options: tuple[Any, ...], target: cpu.Target, symbol: st
     """Compile a kernel to object code, in a child process if there is a memory budget."""
     # The compiler alone takes more memory than many budgets allow.
     if current().max_memory is None:
-        from resamp.kernels.compiler.build import object_code
+        from resamp.kernels.compiler.build import compile_to_object
 
-        return object_code(name, options, target, symbol)
+        return compile_to_object(name, options, target, symbol)
     import subprocess
 
     program = (
         f"import sys; sys.path[:] = {sys.path!r}\n"
-        "from resamp.kernels.compiler.build import object_code\n"
+        "from resamp.kernels.compiler.build import compile_to_object\n"
         "from resamp.kernels.compiler.cpu import Target\n"
-        f"sys.stdout.buffer.write(object_code({name!r}, {options!r}, {target!r}, {symbol!r}))"
+        f"sys.stdout.buffer.write(compile_to_object({name!r}, {options!r}, {target!r}, {symbol!r}))"
     )
     child = subprocess.run([sys.executable, "-c", program], capture_output=True)
     if child.returncode:
@@ -248,4 +248,4 @@ def _load(target: cpu.Target, name: str, options: tuple[Any, ...]) -> int:
     """Load a kernel from the cache, or else compile it, and return its address."""
     digest = _hash(_sources_hash() + repr((target, name, options)).encode())
     symbol = f"resamp_{name.replace('.', '_')}_{digest.hex()}"
-    return loader.load(_fetch(symbol) or _compile_and_store(name, options, target, symbol), symbol)
+    return loader.load(_read_cached(symbol) or _compile_and_store(name, options, target, symbol), symbol)

@@ -6,7 +6,7 @@ PROC = "/proc"
 ROOT = "/sys/fs/cgroup"
 
 
-def lines(path: str) -> list[str]:
+def read_lines(path: str) -> list[str]:
     """Read the lines of a file in /proc or /sys. Return no lines if it cannot be read."""
     try:
         with open(path, errors="surrogateescape") as file:
@@ -20,7 +20,7 @@ def folders(controller: str) -> Iterator[str]:
 
     A container hides some of them, so they need not exist.
     """
-    for line in lines(f"{PROC}/self/cgroup"):
+    for line in read_lines(f"{PROC}/self/cgroup"):
         _, controllers, name = line.split(":", 2)
         if not controllers or controller in controllers.split(","):
             root = f"{ROOT}/{controller}" if controllers else ROOT

@@ -8,7 +8,7 @@ from typing import Any
 import numpy as np
 
 from resamp.core.arrays import Array
-from resamp.kernels.compiler.records import Packed, address
+from resamp.kernels.compiler.records import PackedRecord, address
 from resamp.runtime import pool as kernel_pools
 from resamp.runtime.threads import default_threads
 
@@ -24,7 +24,7 @@ COST_BETWEEN_SIGNALS = 200_000_000  # the work in one call; Python sees Ctrl-C o
 _SCRATCH_ALLOWANCE_BYTES = 8 << 20
 _SCRATCH_SHARE_DIVISOR = 8
 # A scratch buffer of up to this many bytes is kept for the thread's next call.
-SCRATCH_KEPT = 4 << 20
+MAX_KEPT_SCRATCH_BYTES = 4 << 20
 
 _ALIGNMENT = 64  # bytes: a cache line
 _SCRATCH_SPACING = 128  # bytes: threads' scratch buffers start at multiples of two cache lines
@@ -40,7 +40,7 @@ class _ThreadScratch(threading.local):
 _scratch = _ThreadScratch()
 
 
-def aligned(size: int) -> tuple[Array, int]:
+def allocate_aligned(size: int) -> tuple[Array, int]:
     """Allocate ``size`` bytes of zeros. Return the array and an aligned address within it."""
     array = np.zeros(size + _ALIGNMENT, np.uint8)
     return array, (address(array) + _ALIGNMENT - 1) & -_ALIGNMENT
@@ -52,10 +52,10 @@ def _scratch_memory(size: int) -> tuple[Array, int]:
     The caller must hold the array until the kernel returns. At exit, Python frees the thread-local
     data of daemon threads that are still in a kernel.
     """
-    if size > SCRATCH_KEPT:
-        return aligned(size)
+    if size > MAX_KEPT_SCRATCH_BYTES:
+        return allocate_aligned(size)
     if size > _scratch.size:
-        _scratch.memory, _scratch.size = aligned(size), size
+        _scratch.memory, _scratch.size = allocate_aligned(size), size
     return _scratch.memory
 
 
@@ -79,7 +79,7 @@ class Launch:
     ) -> None:
         self.units = units
         self._kernel, self._function = kernel, _function_at(kernel)
-        self._packed = None if isinstance(job, int) else Packed(job)
+        self._packed = None if isinstance(job, int) else PackedRecord(job)
         self._job = self._packed.address if self._packed else job
         self._scratch_bytes = (scratch + _SCRATCH_SPACING - 1) & -_SCRATCH_SPACING
         unit_cost = max(cost / max(units, 1), 1)
@@ -91,7 +91,7 @@ class Launch:
         self.max_threads = max(
             1, min(units, threads_worth_waking, threads_that_fit, kernel_pools.MAX_THREADS)
         )
-        self._is_small = threads_worth_waking < 2 and self._scratch_bytes <= SCRATCH_KEPT
+        self._is_small = threads_worth_waking < 2 and self._scratch_bytes <= MAX_KEPT_SCRATCH_BYTES
 
     def __call__(self, source: Array, out: Array, threads: int | None, extra: int = 0) -> None:
         """Run all the units. ``extra`` is an address whose meaning is the kernel's own."""
@@ -113,10 +113,10 @@ class Launch:
         pool, first = kernel_pools.pool, 0
         while first < self.units:
             # While another thread's call has the pool, the CPUs are busy anyway.
-            if threads > 1 and not pool.taken.locked():
+            if threads > 1 and not pool.lock.locked():
                 last = min(first + self._units_between_signals * threads, self.units)
                 call = (self._kernel, *arguments, self._scratch_bytes, threads, self._grain)
-                with pool.taken:
+                with pool.lock:
                     pool.run(call, threads, first, last)
             else:
                 last = min(first + self._units_between_signals, self.units)

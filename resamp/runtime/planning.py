@@ -13,17 +13,17 @@ import numpy as np
 
 from resamp.core.arrays import Array
 from resamp.kernels.compiler import requests
-from resamp.kernels.compiler.records import Packed, address
-from resamp.kernels.compiler.requests import DONE, EXTRA, KERNEL, OUTCOME, USED
+from resamp.kernels.compiler.records import PackedRecord, address
+from resamp.kernels.compiler.requests import DONE, EXTRA, KERNEL, OUTCOME, ARENA_USED
 from resamp.runtime import cache, launch
 
 _planner_at = functools.cache(
     ctypes.CFUNCTYPE(None, ctypes.c_int64, ctypes.c_char_p, ctypes.c_char_p, *[ctypes.c_int64] * 3)
 )
 # The bytes of a new arena, which has room for the axes of an array of any rank.
-_SMALLEST = 1 << 18
+_MIN_ARENA_BYTES = 1 << 18
 # A larger arena is freed after its call. A job touches only a small part of these bytes.
-_LARGEST_KEPT = 32 << 20
+_MAX_KEPT_ARENA_BYTES = 32 << 20
 
 
 class KernelTable:
@@ -41,20 +41,20 @@ class KernelTable:
 
 
 # A planner's address, its setup record for one kind of job, and the kernels that it chooses among.
-BoundPlanner = tuple[int, Packed, KernelTable]
+BoundPlanner = tuple[int, PackedRecord, KernelTable]
 
 
 class _Arena:
     """Memory for one call at a time: its tables, and scratch for a job that the planner runs."""
 
     def __init__(self, size: int, scratch: int) -> None:
-        self._tables, self.address = launch.aligned(size)
-        self._scratch, scratch_address = launch.aligned(scratch)
+        self._tables, self.address = launch.allocate_aligned(size)
+        self._scratch, scratch_address = launch.allocate_aligned(scratch)
         self.words = (ctypes.c_int64 * (requests.SCRATCH + 1)).from_address(self.address)
         self.words[:3] = size, scratch_address, scratch  # type: ignore[call-overload]
-        self.is_kept = size <= _LARGEST_KEPT
+        self.is_kept = size <= _MAX_KEPT_ARENA_BYTES
         # The call whose tables the arena holds, and their launch once one has been needed.
-        self.planned_for: tuple[Packed, bytes, bytes] | None = None
+        self.planned_for: tuple[PackedRecord, bytes, bytes] | None = None
         self.launch: launch.Launch | None = None
 
 
@@ -62,13 +62,13 @@ class _Arena:
 _free_arenas: list[_Arena] = []
 
 
-def forget_tables() -> None:
+def forget_plans() -> None:
     """Make the next call plan again, even if it repeats the last."""
     for arena in _free_arenas:
         arena.planned_for = None
 
 
-def most_cost(threads: int) -> int:
+def max_inline_cost(threads: int) -> int:
     """The highest cost, in rough CPU cycles, at which a planner runs the job itself.
 
     A job that costs more is launched from Python, which can use threads and notice Ctrl-C.
@@ -95,12 +95,12 @@ def plan_and_run(
     try:
         arena = _free_arenas.pop()
     except IndexError:
-        arena = _Arena(_SMALLEST, launch.SCRATCH_KEPT // 4)
+        arena = _Arena(_MIN_ARENA_BYTES, launch.MAX_KEPT_SCRATCH_BYTES // 4)
     planner_address, setup, kernels = planner
     key, outcome = (setup, tile, axes), requests.READY
     while arena.planned_for != key or not can_reuse_plan:
         words, arena.launch = arena.words, None
-        words[EXTRA], words[USED] = extra, requests.HEAD_BYTES
+        words[EXTRA], words[ARENA_USED] = extra, requests.HEAD_BYTES
         _planner_at(planner_address)(
             setup.address, tile, axes, arena.address, address(source), address(out)
         )
@@ -111,11 +111,11 @@ def plan_and_run(
         arena.planned_for = None
         if outcome == requests.LACKS_KERNEL:
             kernels.load(words[KERNEL])
-        elif outcome == requests.NOT_PLAIN:
+        elif outcome == requests.DECLINED:
             _free_arenas.append(arena)
             return False
         else:  # It lacks room. A quarter more than it asks for serves slightly larger jobs too.
-            arena = _Arena(words[USED] * 5 // 4, words[requests.SCRATCH_SIZE])
+            arena = _Arena(words[ARENA_USED] * 5 // 4, words[requests.SCRATCH_SIZE])
     if outcome != DONE:
         if arena.launch is None:
             kernel, job, units, cost, scratch = arena.words[KERNEL:]

@@ -25,7 +25,7 @@ class KernelPool:
     """
 
     def __init__(self) -> None:
-        self.taken = threading.Lock()
+        self.lock = threading.Lock()
         self._control = (ctypes.c_int64 * (THREAD_SLOT_WORDS * (MAX_THREADS + 1)))()
         self._wake_locks: list[threading.Lock] = []
 

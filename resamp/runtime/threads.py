@@ -28,7 +28,7 @@ def _cpu_quota() -> float:
     smallest = math.inf
     for folder in cgroups.folders("cpu"):
         names = ("cpu.max", "cpu.cfs_quota_us", "cpu.cfs_period_us")
-        words = " ".join(line for name in names for line in cgroups.lines(f"{folder}/{name}"))
+        words = " ".join(line for name in names for line in cgroups.read_lines(f"{folder}/{name}"))
         with contextlib.suppress(ValueError):  # no limit is "max" or -1
             quota, period = map(int, words.split())
             if quota > 0:

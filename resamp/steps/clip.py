@@ -206,7 +206,7 @@ def _without_alpha(pixels: PixelFormat, data: Data, threads: int | None) -> Data
     if pixels.alpha is None:
         return data
     colours = tuple(k for k in range(pixels.samples) if k != pixels.alpha)
-    stage, dtype = [make_operation("take", samples=colours)], data.dtype
+    stage, dtype = [make_operation("select_samples", samples=colours)], data.dtype
     if pixels.is_masked:
         dtype = np.result_type(dtype, np.float32)
         hide = make_operation("hide_transparent", alpha=pixels.alpha)

@@ -52,14 +52,14 @@ class ColourConversion:
         alpha = () if self.alpha is None else (self.alpha,)
         stage = self._conversion_stage(dtype)
         is_changed = bool(stage or self.profile)
-        stage = (make_operation("take", samples=colours + alpha), *stage)
+        stage = (make_operation("select_samples", samples=colours + alpha), *stage)
         if self.missing and is_changed:
             detection = self.missing.detection_stage(dtype, count, any_colour=True)
             stage = detection + stage + self.missing.marking_stage(dtype, "above")
         out_samples = (0,) * SAMPLE_COUNTS[self.color]
         if self.color != "gray" and self._colour_count == 3:
             out_samples = (0, 1, 2) if self.color == "rgb" else (2, 1, 0)
-        stage += (make_operation("take", samples=out_samples),)
+        stage += (make_operation("select_samples", samples=out_samples),)
         return [*changes, Converter(stage, dtype, axis, len(out_samples))]
 
     def _conversion_stage(self, dtype: DType) -> ValueStage:
@@ -81,7 +81,7 @@ class ColourConversion:
             flatten = make_operation("flatten", *numbers, is_premultiplied=self.is_premultiplied)
             stage += to_real, flatten, to_stored
         elif self.alpha is not None and self.is_premultiplied:
-            stage += to_real, make_operation("straighten", self.white, alpha=alpha), to_stored
+            stage += to_real, make_operation("unpremultiply_stored", self.white, alpha=alpha), to_stored
         if self.color == "gray" and self.source != "gray":
             stage += (make_operation("convert_to_gray"),)
         return stage

@@ -127,7 +127,7 @@ class NoData(NamedTuple):
             return (mark,)
         below, above = _neighbouring_values(self.result, dtype)
         sides = {"nearer": (below, above), "below": (below, below), "above": (above, above)}[side]
-        return make_operation("avoid", value, *np.array(sides, dtype), alpha=self.alpha), mark
+        return make_operation("avoid_nodata", value, *np.array(sides, dtype), alpha=self.alpha), mark
 
 
 def _neighbouring_values(value: float, dtype: DType) -> tuple[float, float]:

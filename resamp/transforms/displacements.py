@@ -9,7 +9,7 @@ import numpy as np
 
 from resamp.core.arrays import Array, LazyArray
 from resamp.core.regions import Region, region_shape, region_size, whole
-from resamp.kernels.compiler.records import Packed, address
+from resamp.kernels.compiler.records import PackedRecord, address
 from resamp.kernels.sample.displace_records import MOST_LANES, SCRATCH_BYTES, DisplaceJob, FieldAxis
 from resamp.runtime.cache import kernel
 from resamp.runtime.launch import Launch
@@ -47,7 +47,7 @@ class Displacement:
     to_next: Array
     # The kernel call for the whole field, once it is prepared. It holds addresses, so it is not
     # pickled.
-    _cached_call: list[tuple[int, Packed, Array]] = field(default_factory=list, init=False)
+    _cached_call: list[tuple[int, PackedRecord, Array]] = field(default_factory=list, init=False)
 
     def __reduce__(self) -> tuple[Any, ...]:
         return Displacement, tuple(getattr(self, each.name) for each in fields(self) if each.init)
@@ -93,7 +93,7 @@ class Displacement:
         function, job, values = self._whole_field_call()
         return function, job.address, address(values)
 
-    def _whole_field_call(self) -> tuple[int, Packed, Array]:
+    def _whole_field_call(self) -> tuple[int, PackedRecord, Array]:
         """Return the kernel call for the whole field, which is prepared on first use."""
         # If two threads race here, both use the call that is appended first.
         if not self._cached_call:
@@ -115,7 +115,7 @@ class Displacement:
             parts.append(slice(max(low, 0), min(high, length)))
         return (*reversed(parts), slice(0, rank))
 
-    def _prepare_call(self, values: Array, field_region: Region) -> tuple[int, Packed, Array]:
+    def _prepare_call(self, values: Array, field_region: Region) -> tuple[int, PackedRecord, Array]:
         """Prepare the kernel call for ``values``, which hold this region of the field.
 
         Return the kernel's address, its job, and the values in a layout that it can read.
@@ -160,7 +160,7 @@ class Displacement:
             to_next,
         )
         variant = rank, values.dtype.name, self.taps, is_planar, self.start is None, self.is_inverse
-        return kernel("displace.run", *variant), Packed(job), values
+        return kernel("displace.run", *variant), PackedRecord(job), values
 
 
 def allocate_points(region: Region) -> Array:

@@ -119,7 +119,7 @@ def all_kinds():
 
 
 if __name__ == "__main__":
-    launch.aligned, launch.COST_PER_THREAD = guarded_jobs.guarded_scratch, 1000
+    launch.allocate_aligned, launch.COST_PER_THREAD = guarded_jobs.guarded_scratch, 1000
     for guarded_jobs.at_end in (True, False):
         resizes()
         warps()

@@ -58,13 +58,13 @@ def check_small_planes(rng):
 
 
 def guard_tables_and_scratch():
-    keep = records.Packed._keep
+    keep = records.PackedRecord._keep
     # A planner's table of kernels starts empty and is filled later, so a copy would not do.
-    records.Packed._keep = lambda self, array: keep(self, guarded(array) if array.any() else array)
-    launch.aligned, launch.SCRATCH_KEPT = guarded_scratch, -1
+    records.PackedRecord._keep = lambda self, array: keep(self, guarded(array) if array.any() else array)
+    launch.allocate_aligned, launch.MAX_KEPT_SCRATCH_BYTES = guarded_scratch, -1
     # Each call gets an arena of just the size that its planner asks for, and no scratch in it.
     arena = planning._Arena
-    planning._SMALLEST, planning._LARGEST_KEPT = 1 << 13, -1
+    planning._MIN_ARENA_BYTES, planning._MAX_KEPT_ARENA_BYTES = 1 << 13, -1
     planning._Arena = lambda size, _: arena(max(size * 4 // 5 + 128 & -64, 1 << 13), 64)
 
 

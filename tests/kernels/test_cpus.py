@@ -31,7 +31,7 @@ def test_kernels_are_right_between_guard_pages(name):
 
 
 @needs_mprotect
-@pytest.mark.skipif(not cpu.target().shuffles, reason="some kinds need shuffles")
+@pytest.mark.skipif(not cpu.target().can_permute, reason="some kinds need shuffles")
 def test_the_jobs_for_arm_reach_every_kind_of_kernel():
     result = run_guarded("generic", script="every_kernel.py")
     assert result.returncode == 0, result.stderr
@@ -53,9 +53,9 @@ def test_the_guard_pages_catch_a_stray_load():
     ],
 )
 def test_avx512_builds_use_its_full_width(variant, instruction):
-    from resamp.kernels.compiler.build import optimised_module
+    from resamp.kernels.compiler.build import compile_to_llvm
 
-    module = optimised_module(variant[0], variant[1:], cpu.AVX512, "kernel")
+    module = compile_to_llvm(variant[0], variant[1:], cpu.AVX512, "kernel")
     lines = cpu.AVX512.machine().emit_assembly(module).splitlines()
     assert any(instruction in line and "zmm" in line for line in lines)
 

@@ -82,7 +82,7 @@ def test_the_quick_compiler_serves_on_this_numba(monkeypatch):
 
     lowered, lower = [], lean.lower
     monkeypatch.setattr(lean, "lower", lambda *given: lowered.append(lower(*given)) or lowered[-1])
-    assert compiler.object_code("clip.run", ("uint8",), cpu.target(), "kernel")
+    assert compiler.compile_to_object("clip.run", ("uint8",), cpu.target(), "kernel")
     assert lowered[-1].fndesc.qualname.endswith(".clip")
 
 
@@ -190,15 +190,15 @@ def test_warm_says_when_it_cannot_keep_anything(tmp_path, monkeypatch):
     (sys.platform, platform.machine()) != ("linux", "x86_64"), reason="our linker's system"
 )
 def test_our_linker_agrees_with_llvms():
-    from resamp.kernels.compiler.build import object_code
+    from resamp.kernels.compiler.build import compile_to_object
 
-    code = object_code("blend.rows", ("float32", "float16", "float32"), cpu.target(), "twice")
+    code = compile_to_object("blend.rows", ("float32", "float16", "float32"), cpu.target(), "twice")
     assert loader.link(code) is not None  # this kernel has constants to point at
     x, taps = (
         np.linspace(-9, 9, 100, dtype=np.float32),
         records.Taps(1, np.ones(1), np.zeros(1), np.float32([2]), 0, 0),
     )
-    packed = records.Packed(taps)
+    packed = records.PackedRecord(taps)
     for load in (loader.load, loader.load_with_llvm):
         out = np.zeros(100, np.float16)
         blend = ctypes.CFUNCTYPE(None, *[ctypes.c_int64] * 7)(load(code, "twice"))
@@ -226,16 +226,16 @@ def test_no_changed_file_is_taken_for_a_kernel(warm, monkeypatch):
     content = path.read_bytes()
     for _ in range(300):
         path.write_bytes(other := changed(content, generator, len(content)))
-        assert (cache._fetch(path.stem) is not None) == (other == content)
+        assert (cache._read_cached(path.stem) is not None) == (other == content)
 
 
 @pytest.mark.skipif(
     (sys.platform, platform.machine()) != ("linux", "x86_64"), reason="our linker's system"
 )
 def test_our_linker_links_any_object_or_declines():
-    from resamp.kernels.compiler.build import object_code
+    from resamp.kernels.compiler.build import compile_to_object
 
-    code = object_code("blend.rows", ("float32", "float16", "float32"), cpu.target(), "twice")
+    code = compile_to_object("blend.rows", ("float32", "float16", "float32"), cpu.target(), "twice")
     generator, sizes = np.random.default_rng(4), set()
     for _ in range(2000):
         tables = int(generator.choice([0, len(code) - 1024]))  # its header, or its sections

@@ -39,7 +39,7 @@ def job_and_helpers(number):
 @pytest.mark.filterwarnings("ignore:.*fork:DeprecationWarning")
 def test_a_forked_child_gets_threads_of_its_own():
     expected = job(0)
-    with pools.pool.taken:  # as if another thread were in a call
+    with pools.pool.lock:  # as if another thread were in a call
         pool = multiprocessing.get_context("fork").Pool(1)
     with pool:
         assert pool.apply_async(job_and_helpers, [0]).get(120) == (expected, 2)

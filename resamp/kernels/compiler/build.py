@@ -102,7 +102,7 @@ def _lower_with_lean_compiler(kernel: "Entry") -> Any:
         return _lower(kernel.function, kernel.arg_types)
 
 
-def step(function: Callable[..., Any], inlined: bool = True) -> Any:
+def inline_function(function: Callable[..., Any], inlined: bool = True) -> Any:
     """Mark a function that kernels call. It is specialised for its argument types, and inlined."""
     lowered: dict[tuple[types.Type, ...], Any] = {}
 
@@ -128,9 +128,9 @@ def step(function: Callable[..., Any], inlined: bool = True) -> Any:
     return intrinsic(typer)
 
 
-def shared_step(function: Callable[..., Any]) -> Any:
+def shared_function(function: Callable[..., Any]) -> Any:
     """Mark a long function that a kernel calls from several places. It is not inlined."""
-    return step(function, inlined=False)
+    return inline_function(function, inlined=False)
 
 
 @dataclass(frozen=True)
@@ -161,7 +161,7 @@ def entry(
 
 
 @global_compiler_lock
-def optimised_module(
+def compile_to_llvm(
     name: str, options: tuple[Any, ...], target: Target, symbol: str
 ) -> llvm.ModuleRef:
     """Compile the kernel "module.factory" to an optimised LLVM module.
@@ -208,7 +208,7 @@ def optimised_module(
     return module
 
 
-def object_code(name: str, options: tuple[Any, ...], target: Target, symbol: str) -> bytes:
+def compile_to_object(name: str, options: tuple[Any, ...], target: Target, symbol: str) -> bytes:
     """Compile the kernel "module.factory" to an object file that exports ``symbol``."""
     with global_compiler_lock:
-        return target.machine().emit_object(optimised_module(name, options, target, symbol))
+        return target.machine().emit_object(compile_to_llvm(name, options, target, symbol))

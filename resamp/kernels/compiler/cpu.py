@@ -32,7 +32,7 @@ class Target(NamedTuple):
         return f"+{feature}" in self.features.split(",")
 
     @property
-    def shuffles(self) -> bool:
+    def can_permute(self) -> bool:
         """Whether one instruction can permute lanes by indices that are known only at run time."""
         return self.has("ssse3") or self.has("neon")
 

@@ -35,10 +35,10 @@ Pointer = Any
 I8, I16, I32, I64 = (ir.IntType(bits) for bits in (8, 16, 32, 64))
 F32, F64 = ir.FloatType(), ir.DoubleType()
 MASK = "mask"  # the one-bit element of a comparison's result
-LINE = 64  # bytes in a cache line
+CACHE_LINE_BYTES = 64  # bytes in a cache line
 
 
-def storage(element: str) -> ir.Type:
+def storage_type(element: str) -> ir.Type:
     """The LLVM type that stores an element. 16-bit floats are stored as their bits."""
     named = {"float32": F32, "float64": F64, MASK: ir.IntType(1)}
     return named.get(element) or ir.IntType(8 * storage_size(element))
@@ -59,7 +59,7 @@ class VectorType(types.Type):
 
     def __init__(self, element: str, lanes: int) -> None:
         self.element, self.lanes = element, lanes
-        self.llvm = ir.VectorType(storage(element), lanes)
+        self.llvm = ir.VectorType(storage_type(element), lanes)
         super().__init__(f"{element}x{lanes}")
 
 
@@ -68,7 +68,7 @@ class PointerType(types.Type):
 
     def __init__(self, element: str) -> None:
         self.element = element
-        self.llvm = storage(element).as_pointer()
+        self.llvm = storage_type(element).as_pointer()
         super().__init__(f"{element}_pointer")
 
 
@@ -215,6 +215,6 @@ def _lower_setitem(
     context: BaseContext, builder: ir.IRBuilder, signature: Signature, args: Sequence[ir.Value]
 ) -> ir.Value:
     element = signature.args[0].element
-    value = args[2] if is_real(element) else builder.trunc(args[2], storage(element))
+    value = args[2] if is_real(element) else builder.trunc(args[2], storage_type(element))
     builder.store(value, builder.gep(args[0], [args[1]]), align=1)
     return context.get_dummy_value()

@@ -7,19 +7,19 @@ from llvmlite import ir
 from llvmlite.binding import llvm_version_info
 from numba.core import cgutils
 
-from resamp.kernels.compiler.datatypes import F32, I16, I32, is_real, storage
+from resamp.kernels.compiler.datatypes import F32, I16, I32, is_real, storage_type
 
 Builder: TypeAlias = ir.IRBuilder
 Value: TypeAlias = ir.Value
 
 
-def like(value: Value, element: ir.Type) -> ir.VectorType:
+def vector_like(value: Value, element: ir.Type) -> ir.VectorType:
     """The vector type with as many lanes as ``value``, but of another element."""
     return ir.VectorType(element, value.type.count)
 
 
 def vector_of(element: str, lanes: int) -> ir.VectorType:
-    return ir.VectorType(storage(element), lanes)
+    return ir.VectorType(storage_type(element), lanes)
 
 
 def constant(value: Value, number: float) -> Value:
@@ -77,7 +77,7 @@ def write(builder: Builder, pointer: Value, value: Value, align: int = 1) -> Val
     return builder.store(value, builder.bitcast(pointer, value.type.as_pointer()), align=align)
 
 
-def zip_within_blocks(lanes: int, block: int, run: int, upper: bool) -> list[int]:
+def interleave_indices(lanes: int, block: int, run: int, upper: bool) -> list[int]:
     """The shuffle indices that interleave two vectors within each block of ``block`` lanes.
 
     They take ``run`` lanes from each vector in turn, from the block's lower or ``upper`` half. With
@@ -101,7 +101,7 @@ def convert(builder: Builder, value: Value, source: str, target: str) -> Value:
     """
     if source == target:
         return value
-    vector_type = like(value, storage(target))
+    vector_type = vector_like(value, storage_type(target))
     if is_real(source) and is_real(target):
         return (builder.fpext if target == "float64" else builder.fptrunc)(value, vector_type)
     if source in _WIDEN:
@@ -115,7 +115,7 @@ def convert(builder: Builder, value: Value, source: str, target: str) -> Value:
         narrows = vector_type.element.width < value.type.element.width
         return (builder.trunc if narrows else extend)(value, vector_type)
     if value.type.element.width < 32:
-        return builder.sitofp(extend(value, like(value, I32)), vector_type)
+        return builder.sitofp(extend(value, vector_like(value, I32)), vector_type)
     return (builder.sitofp if source.startswith("int") else builder.uitofp)(value, vector_type)
 
 
@@ -125,9 +125,9 @@ def clamp(builder: Builder, value: Value, low: int, high: int) -> Value:
     return lanewise(builder, "smin", value, constant(value, high))
 
 
-def nearest_words(builder: Builder, value: Value) -> Value:
+def round_to_int32(builder: Builder, value: Value) -> Value:
     """Round float32 to int32, half to even. The values must be within the range of int32."""
-    words = like(value, I32)
+    words = vector_like(value, I32)
     if llvm_version_info[0] < 20:  # which has no lrint of vectors
         return builder.fptosi(lanewise(builder, "rint", value), words)
     # The fence keeps LLVM from folding a load into SSE's conversion, which needs it aligned.
@@ -142,12 +142,12 @@ def nearest_words(builder: Builder, value: Value) -> Value:
 
 def _round_to_integer(builder: Builder, value: Value, source: str, target: str) -> Value:
     """Round reals to the integer type ``target``, half to even, and saturate them."""
-    vector_type = like(value, storage(target))
+    vector_type = vector_like(value, storage_type(target))
     bits, signed = vector_type.element.width, target.startswith("int")
     low, high = (-(2 ** (bits - 1)), 2 ** (bits - 1) - 1) if signed else (0, 2**bits - 1)
     if source == "float32" and bits < 32:
         # Saturating after the conversion becomes the CPU's packing instructions.
-        return builder.trunc(clamp(builder, nearest_words(builder, value), low, high), vector_type)
+        return builder.trunc(clamp(builder, round_to_int32(builder, value), low, high), vector_type)
     value = lanewise(builder, "rint", value)
     if bits == 64:
         instruction = "fptosi" if signed else "fptoui"
@@ -175,13 +175,13 @@ _BIAS_DIFFERENCE = (127 - 15) << 23
 
 def _from_float16(builder: Builder, halves: Value) -> Value:
     """Widen the bits of float16 values to float32."""
-    bits = builder.zext(halves, like(halves, I32))
+    bits = builder.zext(halves, vector_like(halves, I32))
     sign = builder.shl(builder.and_(bits, constant(bits, _FLOAT16_SIGN)), constant(bits, 16))
     magnitude = builder.and_(bits, constant(bits, _FLOAT16_MAGNITUDE))
     widened = builder.shl(magnitude, constant(bits, _EXTRA_FRACTION_BITS))
     normal = builder.add(widened, constant(bits, _BIAS_DIFFERENCE))
     non_finite = builder.or_(widened, constant(bits, _FLOAT32_INFINITY))
-    as_real = builder.sitofp(magnitude, like(bits, F32))
+    as_real = builder.sitofp(magnitude, vector_like(bits, F32))
     subnormal = builder.bitcast(builder.fmul(as_real, constant(as_real, 2.0**-24)), bits.type)
     result = builder.select(
         builder.icmp_signed("<", magnitude, constant(bits, _FLOAT16_MIN_NORMAL)), subnormal, normal
@@ -201,7 +201,7 @@ def _shift_right_rounding(builder: Builder, bits: Value, count: int) -> Value:
 
 def _to_float16(builder: Builder, value: Value) -> Value:
     """Round float32 values to float16, half to even, and return their bits."""
-    bits = builder.bitcast(value, like(value, I32))
+    bits = builder.bitcast(value, vector_like(value, I32))
     sign = builder.and_(builder.lshr(bits, constant(bits, 16)), constant(bits, _FLOAT16_SIGN))
     magnitude = lanewise(builder, "fabs", value)
     magnitude_bits = builder.bitcast(magnitude, bits.type)
@@ -216,21 +216,21 @@ def _to_float16(builder: Builder, value: Value) -> Value:
     result = builder.select(is_subnormal, subnormal, normal)
     is_nan = builder.fcmp_unordered("uno", value, value)
     result = builder.select(is_nan, constant(bits, _FLOAT16_NAN), result)
-    return builder.trunc(builder.or_(result, sign), like(value, I16))
+    return builder.trunc(builder.or_(result, sign), vector_like(value, I16))
 
 
 def _from_bfloat16(builder: Builder, halves: Value) -> Value:
     """Widen the bits of bfloat16 values to float32."""
-    bits = builder.zext(halves, like(halves, I32))
-    return builder.bitcast(builder.shl(bits, constant(bits, 16)), like(bits, F32))
+    bits = builder.zext(halves, vector_like(halves, I32))
+    return builder.bitcast(builder.shl(bits, constant(bits, 16)), vector_like(bits, F32))
 
 
 def _to_bfloat16(builder: Builder, value: Value) -> Value:
     """Round float32 values to bfloat16, half to even, and return their bits."""
-    result = _shift_right_rounding(builder, builder.bitcast(value, like(value, I32)), 16)
+    result = _shift_right_rounding(builder, builder.bitcast(value, vector_like(value, I32)), 16)
     is_nan = builder.fcmp_unordered("uno", value, value)
     return builder.trunc(
-        builder.select(is_nan, constant(result, _BFLOAT16_NAN), result), like(value, I16)
+        builder.select(is_nan, constant(result, _BFLOAT16_NAN), result), vector_like(value, I16)
     )
 
 

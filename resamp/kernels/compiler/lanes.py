@@ -14,7 +14,7 @@ import numpy as np
 from llvmlite import ir
 
 from resamp.kernels.compiler import emit
-from resamp.kernels.compiler.datatypes import MASK, is_real, storage, storage_size
+from resamp.kernels.compiler.datatypes import MASK, is_real, storage_type, storage_size
 
 Operand: TypeAlias = "Lanes | float"
 _16_BIT_FLOATS = ("float16", "bfloat16")
@@ -41,7 +41,7 @@ class Lanes:
         """Wrap another LLVM value, which has this element type unless another is given."""
         return Lanes(self.builder, value, element or self.element)
 
-    def alike(self, other: Operand) -> Lanes:
+    def coerce(self, other: Operand) -> Lanes:
         """Convert a number, or another vector, to a vector of this type."""
         if isinstance(other, Lanes):
             return other.cast(self.element)
@@ -51,7 +51,7 @@ class Lanes:
     def _binary(self, for_integers: str, for_reals: str, other: Operand) -> Lanes:
         """Emit the instruction with the first name for integers, or the second for reals."""
         instruction = getattr(self.builder, for_reals if is_real(self.element) else for_integers)
-        return self._with_value(instruction(self.value, self.alike(other).value))
+        return self._with_value(instruction(self.value, self.coerce(other).value))
 
     def __add__(self, other: Operand) -> Lanes:
         return self._binary("add", "fadd", other)
@@ -60,7 +60,7 @@ class Lanes:
         return self._binary("sub", "fsub", other)
 
     def __rsub__(self, other: float) -> Lanes:
-        return self.alike(other) - self
+        return self.coerce(other) - self
 
     def __mul__(self, other: Operand) -> Lanes:
         return self._binary("mul", "fmul", other)
@@ -69,7 +69,7 @@ class Lanes:
         return self._binary("", "fdiv", other)
 
     def __rtruediv__(self, other: float) -> Lanes:
-        return self.alike(other) / self
+        return self.coerce(other) / self
 
     def __and__(self, other: Operand) -> Lanes:
         return self._binary("and_", "", other)
@@ -101,7 +101,7 @@ class Lanes:
             compare = self.builder.icmp_signed
         else:
             compare = self.builder.icmp_unsigned
-        return self._with_value(compare(comparison, self.value, self.alike(other).value), MASK)
+        return self._with_value(compare(comparison, self.value, self.coerce(other).value), MASK)
 
     def __lt__(self, other: Operand) -> Lanes:
         return self._compare("<", other)
@@ -121,18 +121,18 @@ class Lanes:
     def is_nan(self) -> Lanes:
         return ~self.equals(self)
 
-    def unless(self, mask: Lanes, other: Operand) -> Lanes:
+    def replace_where(self, mask: Lanes, other: Operand) -> Lanes:
         """Take the lanes of ``other`` where the mask is set, and keep these lanes elsewhere."""
         return self._with_value(
-            self.builder.select(mask.value, self.alike(other).value, self.value)
+            self.builder.select(mask.value, self.coerce(other).value, self.value)
         )
 
-    def unless_rarely(self, mask: Lanes, make_other: Callable[[], Lanes]) -> Lanes:
+    def replace_where_rare(self, mask: Lanes, make_other: Callable[[], Lanes]) -> Lanes:
         """Like ``replace_where``, but compute the other values only if some lane needs them."""
         builder, usual_block = self.builder, self.builder.block
         bits = mask.bit_mask()
         with builder.if_then(builder.icmp_unsigned("!=", bits, bits.type(0)), likely=False):
-            replaced, rare_block = self.unless(mask, make_other()), builder.block
+            replaced, rare_block = self.replace_where(mask, make_other()), builder.block
         result = builder.phi(self.value.type)
         result.add_incoming(self.value, usual_block)
         result.add_incoming(replaced.value, rare_block)
@@ -140,15 +140,15 @@ class Lanes:
 
     def at_least(self, bound: Operand) -> Lanes:
         """Raise the lanes that are below the bound to it. NaN stays NaN."""
-        return self.unless(self < bound, bound)
+        return self.replace_where(self < bound, bound)
 
     def at_most(self, bound: Operand) -> Lanes:
         """Lower the lanes that are above the bound to it. NaN stays NaN."""
-        return self.unless(self > bound, bound)
+        return self.replace_where(self > bound, bound)
 
     def multiply_add(self, factor: Operand, addend: Operand) -> Lanes:
         """Compute self × factor + addend, with a single rounding if the CPU can fuse them."""
-        operands = self.value, self.alike(factor).value, self.alike(addend).value
+        operands = self.value, self.coerce(factor).value, self.coerce(addend).value
         return self._with_value(emit.lanewise(self.builder, "fmuladd", *operands))
 
     def sqrt(self) -> Lanes:
@@ -160,10 +160,10 @@ class Lanes:
     def view(self, element: str) -> Lanes:
         """Reinterpret the bits as another element of the same size."""
         return self._with_value(
-            self.builder.bitcast(self.value, emit.like(self.value, storage(element))), element
+            self.builder.bitcast(self.value, emit.vector_like(self.value, storage_type(element))), element
         )
 
-    def view_as_longer(self, element: str) -> Lanes:
+    def view_as_wider(self, element: str) -> Lanes:
         """Reinterpret the bits as fewer integers of a greater size."""
         vector_type = emit.vector_of(
             element, self.count * self._element_size // storage_size(element)
@@ -175,7 +175,7 @@ class Lanes:
         bits = self.builder.bitcast(self.value, ir.IntType(self.count))
         return self.builder.zext(bits, ir.IntType(64))
 
-    def wrap(self, element: str) -> Lanes:
+    def cast_unchecked(self, element: str) -> Lanes:
         """Convert to another element type with no check of the range.
 
         An integer that is narrowed keeps its low bits.
@@ -197,24 +197,24 @@ class Lanes:
         if element == self.element:
             return self
         if self.element in _16_BIT_FLOATS:
-            return self.wrap("float32").cast(element)
+            return self.cast_unchecked("float32").cast(element)
         if element in _16_BIT_FLOATS and self.element == "float64":
-            return self._round_to_odd().wrap(element)
+            return self._round_to_odd().cast_unchecked(element)
         if "float" in element:
-            return self.wrap(element)
+            return self.cast_unchecked(element)
         limits = np.iinfo(element)
         if not self.is_float:
             source_limits = np.iinfo(self.element)
             clamped = self.at_least(max(source_limits.min, limits.min)).at_most(
                 min(source_limits.max, limits.max)
             )
-            return clamped.wrap(element)
+            return clamped.cast_unchecked(element)
         if limits.bits > 16:
-            double = self.wrap("float64")
-            return double.unless(double.is_nan(), 0).wrap(element)
-        clamped = self.unless(self.is_nan(), 0) if limits.min else self
-        clamped = clamped.unless(~(clamped > limits.min), limits.min).at_most(limits.max)
-        return clamped._round_to_int32().wrap(element)
+            double = self.cast_unchecked("float64")
+            return double.replace_where(double.is_nan(), 0).cast_unchecked(element)
+        clamped = self.replace_where(self.is_nan(), 0) if limits.min else self
+        clamped = clamped.replace_where(~(clamped > limits.min), limits.min).at_most(limits.max)
+        return clamped._round_to_int32().cast_unchecked(element)
 
     @property
     def _element_size(self) -> int:
@@ -223,25 +223,25 @@ class Lanes:
     def _round_to_int32(self) -> Lanes:
         """Round reals to int32, half to even. They must be within the range of int32."""
         if self.element == "float32":
-            return self._with_value(emit.nearest_words(self.builder, self.value), "int32")
+            return self._with_value(emit.round_to_int32(self.builder, self.value), "int32")
         # Near this number float64 values are 1 apart, so the sum's low bits are the rounded value.
-        return (self + 1.5 * 2.0**52).view("int64").wrap("int32")
+        return (self + 1.5 * 2.0**52).view("int64").cast_unchecked("int32")
 
     def _round_to_odd(self) -> Lanes:
         """Round float64 to float32, setting the lowest bit of each result that is inexact.
 
         Rounding that to a 16-bit float gives the same as rounding the float64 directly would.
         """
-        single = self.wrap("float32")
-        back, bits = single.wrap("float64"), single.view("int32")
-        toward_zero = bits.unless(abs(back) > abs(self), bits - 1)
-        return toward_zero.unless((back < self) | (back > self), toward_zero | 1).view("float32")
+        single = self.cast_unchecked("float32")
+        back, bits = single.cast_unchecked("float64"), single.view("int32")
+        toward_zero = bits.replace_where(abs(back) > abs(self), bits - 1)
+        return toward_zero.replace_where((back < self) | (back > self), toward_zero | 1).view("float32")
 
 
 def read_lanes(builder: emit.Builder, pointer: emit.Value, element: str, count: int) -> Lanes:
     """Load a vector of ``count`` elements from an address."""
     return Lanes(
-        builder, emit.read(builder, pointer, ir.VectorType(storage(element), count)), element
+        builder, emit.read(builder, pointer, ir.VectorType(storage_type(element), count)), element
     )
 
 
@@ -251,12 +251,12 @@ def join(parts: Sequence[Lanes]) -> Lanes:
     LLVM would take a vector of any other length apart into scalars.
     """
     first = parts[0]
-    zeros = [ir.Constant(first.value.type, None)] * (padded_count(len(parts)) - len(parts))
+    zeros = [ir.Constant(first.value.type, None)] * (next_power_of_two(len(parts)) - len(parts))
     joined = emit.join(first.builder, [part.value for part in parts] + zeros)
     return Lanes(first.builder, joined, first.element)
 
 
-def pick(vector: Lanes, indices: Sequence[int]) -> Lanes:
+def select_lanes(vector: Lanes, indices: Sequence[int]) -> Lanes:
     """Make a vector of the lanes at these constant indices."""
     picked = emit.shuffle(vector.builder, vector.value, vector.value, indices)
     return Lanes(vector.builder, picked, vector.element)
@@ -264,9 +264,9 @@ def pick(vector: Lanes, indices: Sequence[int]) -> Lanes:
 
 def split(vector: Lanes, parts: int, count: int) -> list[Lanes]:
     """Cut the first ``parts`` vectors, of ``count`` lanes each, out of a joined one."""
-    return [pick(vector, range(k * count, (k + 1) * count)) for k in range(parts)]
+    return [select_lanes(vector, range(k * count, (k + 1) * count)) for k in range(parts)]
 
 
-def padded_count(parts: int) -> int:
+def next_power_of_two(parts: int) -> int:
     """The least power of two that is at least ``parts``: the number that ``join`` pads to."""
     return 1 << (parts - 1).bit_length()

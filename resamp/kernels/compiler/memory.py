@@ -11,41 +11,41 @@ from llvmlite import ir
 from numba import types
 
 from resamp.kernels.compiler import emit
-from resamp.kernels.compiler.datatypes import I8, I32, I64, PointerType, VectorType, storage
+from resamp.kernels.compiler.datatypes import I8, I32, I64, PointerType, VectorType, storage_type
 from resamp.kernels.compiler.emit import Builder, Value
-from resamp.kernels.compiler.requests import FIXED, FIXED_PLACES
-from resamp.kernels.compiler.vector import Typed, operation
+from resamp.kernels.compiler.requests import FIXED_POINT, FIXED_POINT_BITS
+from resamp.kernels.compiler.vector import TypedEmitter, primitive
 
 # The "locality" argument of llvm.prefetch: the nearest level of cache to bring a line into.
 _INTO_L1, _INTO_L2 = 3, 2
 
 
 def _stored_vector_type(pointer: PointerType, lanes: int) -> ir.VectorType:
-    return ir.VectorType(storage(pointer.element), lanes)
+    return ir.VectorType(storage_type(pointer.element), lanes)
 
 
-def move(builder: Builder, address: Value, count: Value) -> Value:
+def emit_add_bytes(builder: Builder, address: Value, count: Value) -> Value:
     """Emit the address that lies ``count`` bytes further on."""
     return builder.bitcast(
         builder.gep(builder.bitcast(address, I8.as_pointer()), [count]), address.type
     )
 
 
-@operation
-def shifted(pointer: PointerType, count: types.Type) -> Typed:
+@primitive
+def add_bytes(pointer: PointerType, count: types.Type) -> TypedEmitter:
     """Move a pointer on by ``count`` bytes, whereas ``+`` moves it by elements."""
-    return pointer, move
+    return pointer, emit_add_bytes
 
 
-@operation
-def holding(pointer: PointerType, like: VectorType) -> Typed:
+@primitive
+def cast_pointer(pointer: PointerType, like: VectorType) -> TypedEmitter:
     """Cast a pointer to one that points to the elements of ``like``."""
     result = PointerType(like.element)
     return result, lambda builder, address, _: builder.bitcast(address, result.llvm)
 
 
-@operation
-def load(pointer: PointerType, like: VectorType) -> Typed:
+@primitive
+def load(pointer: PointerType, like: VectorType) -> TypedEmitter:
     """Load consecutive elements into a vector of the type of ``like``."""
 
     def emitter(builder: Builder, address: Value, _: Value) -> Value:
@@ -55,18 +55,18 @@ def load(pointer: PointerType, like: VectorType) -> Typed:
     return like, emitter
 
 
-@operation
-def store(pointer: PointerType, vector: VectorType) -> Typed:
+@primitive
+def store(pointer: PointerType, vector: VectorType) -> TypedEmitter:
     """Store a vector as consecutive elements of the pointer's type.
 
     Fixed-point sums are first rounded half up and saturated to bytes.
     """
 
     def emitter(builder: Builder, address: Value, value: Value) -> None:
-        if vector.element == FIXED:
-            value = builder.add(value, emit.constant(value, 1 << (FIXED_PLACES - 1)))
+        if vector.element == FIXED_POINT:
+            value = builder.add(value, emit.constant(value, 1 << (FIXED_POINT_BITS - 1)))
             value = emit.clamp(
-                builder, builder.ashr(value, emit.constant(value, FIXED_PLACES)), 0, 255
+                builder, builder.ashr(value, emit.constant(value, FIXED_POINT_BITS)), 0, 255
             )
         emit.write(builder, address, emit.convert(builder, value, vector.element, pointer.element))
 
@@ -85,8 +85,8 @@ def _mask_arguments(
     return builder.bitcast(address, vector_type.as_pointer()), I32(1), mask
 
 
-@operation
-def load_first(pointer: PointerType, count: types.Type, like: VectorType) -> Typed:
+@primitive
+def load_first(pointer: PointerType, count: types.Type, like: VectorType) -> TypedEmitter:
     """Load at most ``count`` elements, with no conversion. The other lanes come from ``like``.
 
     Memory past those elements is not touched.
@@ -100,8 +100,8 @@ def load_first(pointer: PointerType, count: types.Type, like: VectorType) -> Typ
     return like, emitter
 
 
-@operation
-def store_first(pointer: PointerType, count: types.Type, vector: VectorType) -> Typed:
+@primitive
+def store_first(pointer: PointerType, count: types.Type, vector: VectorType) -> TypedEmitter:
     """Store at most the first ``count`` lanes, with no conversion."""
 
     def emitter(builder: Builder, address: Value, n: Value, value: Value) -> None:
@@ -112,8 +112,8 @@ def store_first(pointer: PointerType, count: types.Type, vector: VectorType) -> 
     return types.none, emitter
 
 
-@operation
-def stream(pointer: PointerType, vector: VectorType) -> Typed:
+@primitive
+def store_uncached(pointer: PointerType, vector: VectorType) -> TypedEmitter:
     """Store whole, aligned cache lines, bypassing the cache. Call ``fence`` after the last."""
 
     def emitter(builder: Builder, address: Value, value: Value) -> None:
@@ -123,8 +123,8 @@ def stream(pointer: PointerType, vector: VectorType) -> Typed:
     return types.none, emitter
 
 
-@operation
-def fence(pointer: PointerType) -> Typed:
+@primitive
+def fence(pointer: PointerType) -> TypedEmitter:
     """Make the earlier stores through this pointer visible to other threads."""
     return types.none, lambda builder, _: builder.fence("seq_cst")
 
@@ -137,10 +137,10 @@ def read_at_offsets(
     Separate loads measure faster than the CPUs' own gather instructions.
     """
     distances = [builder.load(builder.gep(offsets, [I64(lane)])) for lane in lanes]
-    return [emit.read(builder, move(builder, base, distance), value_type) for distance in distances]
+    return [emit.read(builder, emit_add_bytes(builder, base, distance), value_type) for distance in distances]
 
 
-def assemble(builder: Builder, scalars: list[Value]) -> Value:
+def build_vector(builder: Builder, scalars: list[Value]) -> Value:
     """Emit a vector whose lanes are these scalars."""
     vector = ir.Constant(ir.VectorType(scalars[0].type, len(scalars)), None)
     for lane, scalar in enumerate(scalars):
@@ -148,25 +148,25 @@ def assemble(builder: Builder, scalars: list[Value]) -> Value:
     return vector
 
 
-@operation
-def gather(pointer: PointerType, offsets: PointerType, like: VectorType) -> Typed:
+@primitive
+def gather(pointer: PointerType, offsets: PointerType, like: VectorType) -> TypedEmitter:
     """Load a vector whose lane k is the element ``offsets[k]`` bytes from the pointer."""
 
     def emitter(builder: Builder, base: Value, table: Value, _: Value) -> Value:
-        scalars = read_at_offsets(builder, base, table, range(like.lanes), storage(pointer.element))
-        return emit.convert(builder, assemble(builder, scalars), pointer.element, like.element)
+        scalars = read_at_offsets(builder, base, table, range(like.lanes), storage_type(pointer.element))
+        return emit.convert(builder, build_vector(builder, scalars), pointer.element, like.element)
 
     return like, emitter
 
 
-@operation
-def gather_pairs(pointer: PointerType, offsets: PointerType, like: VectorType) -> Typed:
+@primitive
+def gather_pairs(pointer: PointerType, offsets: PointerType, like: VectorType) -> TypedEmitter:
     """Load two adjacent elements at each byte offset, with one load for each pair.
 
     The vector's first half has the first element of each pair, and its second half the second.
     """
     lanes = like.lanes // 2
-    element = storage(pointer.element)
+    element = storage_type(pointer.element)
     bits = 32 if pointer.element == "float32" else element.width
     pair = ir.DoubleType() if bits == 32 else ir.IntType(2 * bits)
     # Pairs go two by two into alternate registers, so that no shuffle crosses a 128-bit block.
@@ -175,7 +175,7 @@ def gather_pairs(pointer: PointerType, offsets: PointerType, like: VectorType) -
 
     def emitter(builder: Builder, base: Value, table: Value, _: Value) -> Value:
         pairs = read_at_offsets(builder, base, table, range(lanes), pair)
-        both = assemble(builder, [pairs[k] for k in order])
+        both = build_vector(builder, [pairs[k] for k in order])
         both = builder.bitcast(both, ir.VectorType(element, like.lanes))
         both = emit.convert(builder, both, pointer.element, like.element)
         return emit.shuffle(builder, both, both, indices)
@@ -183,8 +183,8 @@ def gather_pairs(pointer: PointerType, offsets: PointerType, like: VectorType) -
     return like, emitter
 
 
-@operation
-def gather_quads(pointer: PointerType, offsets: PointerType, like: VectorType) -> Typed:
+@primitive
+def gather_quads(pointer: PointerType, offsets: PointerType, like: VectorType) -> TypedEmitter:
     """Load four adjacent elements at each of ``offsets[0]``, ``offsets[4]`` and so on, in bytes."""
 
     def emitter(builder: Builder, base: Value, table: Value, _: Value) -> Value:
@@ -201,38 +201,38 @@ def _emit_prefetch(builder: Builder, address: Value, locality: int) -> None:
     emit.call(builder, "llvm.prefetch", ir.VoidType(), address, I32(0), I32(locality), I32(1))
 
 
-@operation
-def prefetch(pointer: PointerType) -> Typed:
+@primitive
+def prefetch(pointer: PointerType) -> TypedEmitter:
     """Hint that this address will soon be used. It need not be a valid address."""
     return types.none, lambda builder, address: _emit_prefetch(builder, address, _INTO_L1)
 
 
-@operation
-def prefetch_far(pointer: PointerType) -> Typed:
+@primitive
+def prefetch_l2(pointer: PointerType) -> TypedEmitter:
     """Prefetch into the L2 cache, which can wait for many more lines at a time than L1 can."""
     return types.none, lambda builder, address: _emit_prefetch(builder, address, _INTO_L2)
 
 
-@operation
-def address_of(pointer: PointerType) -> Typed:
+@primitive
+def address_of(pointer: PointerType) -> TypedEmitter:
     """Convert a pointer to an integer."""
     return types.int64, lambda builder, address: builder.ptrtoint(address, I64)
 
 
-@operation
-def words_of(record: types.Type) -> Typed:
+@primitive
+def words_of(record: types.Type) -> TypedEmitter:
     """Cast a record to a pointer to its 64-bit words, and to any that follow them."""
     return PointerType("int64"), lambda builder, words: words
 
 
-@operation
-def pointer_to(address: types.Type, like: PointerType) -> Typed:
+@primitive
+def pointer_to(address: types.Type, like: PointerType) -> TypedEmitter:
     """Convert an integer to a pointer of the type of ``like``."""
     return like, lambda builder, number, _: builder.inttoptr(number, like.llvm)
 
 
-@operation
-def invoke(function: types.Type, *arg_types: types.Type) -> Typed:
+@primitive
+def invoke(function: types.Type, *arg_types: types.Type) -> TypedEmitter:
     """Call another kernel's entry, or a C function, by its address. Any result is ignored."""
 
     def emitter(builder: Builder, address: Value, *args: Value) -> None:
@@ -242,14 +242,14 @@ def invoke(function: types.Type, *arg_types: types.Type) -> Typed:
     return types.none, emitter
 
 
-@operation
+@primitive
 def transpose(
     out: types.Type,
     out_stride: types.Type,
     source: types.Type,
     stride: types.Type,
     like: VectorType,
-) -> Typed:
+) -> TypedEmitter:
     """Copy a square of lanes × lanes elements, transposed. The row strides are in elements.
 
     Shuffles across 128-bit blocks are slow, so the loads do that part: each register takes one
@@ -273,10 +273,10 @@ def transpose(
     return types.none, emitter
 
 
-@operation
+@primitive
 def transpose_bytes(
     out: types.Type, source: types.Type, offsets: types.Type, like: VectorType
-) -> Typed:
+) -> TypedEmitter:
     """Read 16 bytes at each of ``lanes`` byte offsets, and store them transposed and widened.
 
     That makes 16 vectors of 32-bit integers. Vector k has byte k from every offset.
@@ -294,8 +294,8 @@ def transpose_bytes(
     return types.none, emitter
 
 
-@operation
-def transposed_quads(pointer: PointerType, like: VectorType) -> Typed:
+@primitive
+def load_transposed_quads(pointer: PointerType, like: VectorType) -> TypedEmitter:
     """Load four consecutive vectors, and transpose each square of 4 × 4 lanes among them."""
 
     def emitter(builder: Builder, start: Value, _: Value) -> Value:
@@ -310,7 +310,7 @@ def transpose_blocks(builder: Builder, vectors: list[Value]) -> list[Value]:
     block, lanes = len(vectors), vectors[0].type.count
 
     def interleave(first: Value, second: Value, run: int) -> list[Value]:
-        indices = (emit.zip_within_blocks(lanes, block, run, upper) for upper in (False, True))
+        indices = (emit.interleave_indices(lanes, block, run, upper) for upper in (False, True))
         return [emit.shuffle(builder, first, second, order) for order in indices]
 
     if block == 2:

@@ -58,7 +58,7 @@ class Taps(NamedTuple):
     out_ahead: int
 
 
-class Stage(NamedTuple):
+class RingTaps(NamedTuple):
     """Taps that read rows from a ring buffer, in which row k has the slot ``k & slot_mask``."""
 
     taps: Taps
@@ -112,9 +112,9 @@ class SeparableJob(NamedTuple):
     finish: int  # from reals to the output
     planes: Taps
     used_rows: Int64s  # the offsets of the input's rows, in the order in which they are needed
-    before: Stage  # the rows' taps before the pass along the last axis
+    before: RingTaps  # the rows' taps before the pass along the last axis
     columns: Columns
-    after: Stage  # the rows' taps after that pass
+    after: RingTaps  # the rows' taps after that pass
     strips: Strips
     strip_count: int
     rows: int  # in a plane of the output
@@ -131,9 +131,9 @@ class SeparableJob(NamedTuple):
     out_planes: Int64s  # the offset of each plane of the output
     out_stride: int
     # The offsets of the buffers in a thread's scratch memory, which begins with the band.
-    deep_at: int
-    ring_at: int
-    spare_at: int
+    deep_ring_offset: int
+    ring_offset: int
+    spare_offset: int
 
 
 class SmallPlanesJob(NamedTuple):
@@ -152,7 +152,7 @@ class SmallPlanesJob(NamedTuple):
     out_length: int
 
 
-class Picks(NamedTuple):
+class NearestColumns(NamedTuple):
     """What a nearest resize copies along the last axis. ``resize.nearest`` has the layouts."""
 
     pixel_size: int  # in bytes
@@ -174,7 +174,7 @@ class NearestJob(NamedTuple):
     out_stride: int
     block_rows: int
     blocks: int
-    picks: Picks
+    picks: NearestColumns
 
 
 class Votes(NamedTuple):
@@ -231,12 +231,12 @@ class ClipJob(NamedTuple):
 RECORDS: dict[str, type] = {}
 
 
-def register(names: dict[str, Any]) -> None:
+def register_records(names: dict[str, Any]) -> None:
     """Register the record classes among a module's globals, so that fields can refer to them."""
     RECORDS.update({name: kind for name, kind in names.items() if hasattr(kind, "_fields")})
 
 
-register(globals())
+register_records(globals())
 
 
 @functools.cache
@@ -301,11 +301,11 @@ def pack_records(records: Sequence[Any]) -> bytes:
     return b"".join([_packer(each.__class__)(*each) for each in records])
 
 
-class Packed:
+class PackedRecord:
     """A record laid out in memory at ``address``. It keeps alive the arrays that it points to."""
 
     def __init__(self, record: Any) -> None:
-        self._referenced: list[Array | Packed] = []
+        self._referenced: list[Array | PackedRecord] = []
         self.address = self._pack(record)
 
     def _pack(self, record: Any) -> int:
@@ -321,7 +321,7 @@ class Packed:
                 else:
                     wanted = None
                 fields[position] = self._keep(np.ascontiguousarray(value, wanted))
-            elif isinstance(value, Packed):
+            elif isinstance(value, PackedRecord):
                 self._referenced.append(value)
                 fields[position] = value.address
             elif kind in RECORDS:

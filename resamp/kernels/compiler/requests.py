@@ -10,15 +10,15 @@ from __future__ import annotations
 
 from typing import NamedTuple
 
-from resamp.kernels.compiler.records import Int64s, Reals, Votes, register
+from resamp.kernels.compiler.records import Int64s, Reals, Votes, register_records
 
 # The words at the head of the arena. The caller sets the first five, and the planner the rest.
 (
-    SIZE,  # of the arena, in bytes
-    SCRATCH_AT,  # of the scratch buffer for a job that the planner runs itself
+    ARENA_SIZE,  # of the arena, in bytes
+    SCRATCH_ADDRESS,  # of the scratch buffer for a job that the planner runs itself
     SCRATCH_SIZE,
     EXTRA,  # the kernel's extra argument
-    USED,  # the bytes that are taken so far
+    ARENA_USED,  # the bytes that are taken so far
     OUTCOME,
     # A job that is READY: its kernel's and its record's addresses, its units of work, its cost in
     # rough CPU cycles, and the bytes of scratch that each thread needs.
@@ -36,30 +36,30 @@ HEAD_BYTES = 128  # the tables start here
     READY,  # the caller is to launch it
     LACKS_KERNEL,  # the caller is to load the kernel whose slot is in KERNEL, and call again
     LACKS_ROOM,  # the caller is to call again with an arena of at least ARENA_USED bytes
-    NOT_PLAIN,  # this planner cannot describe the job
+    DECLINED,  # this planner cannot describe the job
 ) = range(5)
 
 # The first slot of each family of kernels. ``plans.variants`` lists the members.
 # For nearest:
-PIXELS, SHUFFLED = 0, 7
+NEAREST_PIXELS, NEAREST_SHUFFLED = 0, 7
 # For labels:
-VOTED, MAJORITY, COMMONEST = 0, 1, 4
+LABEL_VOTES, LABEL_MAJORITY, LABEL_HALVING = 0, 1, 4
 # For filters that blend: the main loop and the passes over rows; then the four kernels along the
 # last axis, and two kernels that do a whole job.
-LOOP, BYTES, FETCH, MIX, FINISH = 0, 1, 2, 6, 10
-GATHERED, TRANSPOSED, PIXELWISE, PERMUTED, SMALL_PLANES, MEANS = 14, 16, 24, 36, 45, 46
+MAIN_LOOP, BLEND_BYTES, FETCH, MIX, FINISH = 0, 1, 2, 6, 10
+GATHERED, TRANSPOSED, PIXELWISE, PERMUTED, SMALL_PLANES, HALVING_MEANS = 14, 16, 24, 36, 45, 46
 
 # Pillow's fixed-point arithmetic for bytes, as an element type for sums. Weights have this many
 # fraction bits, and a sum is rounded half up and saturated whenever it is stored.
-FIXED, FIXED_PLACES = "fixed32", 22
+FIXED_POINT, FIXED_POINT_BITS = "fixed32", 22
 
 # With more taps than this, float32's rounding errors could exceed the accuracy that is promised.
-MOST_SINGLE_TAPS = 600
+MAX_FLOAT32_TAPS = 600
 # A job whose table would have more taps than this in all is cut into pieces.
-MOST_TABLE_ENTRIES = 1 << 16
+MAX_TABLE_ENTRIES = 1 << 16
 
 
-class Setup(NamedTuple):
+class ResizeSetup(NamedTuple):
     """The part of a resize that does not depend on the shape: its types, filter and kernels."""
 
     kernels: Int64s  # their addresses by slot; 0 until one is loaded
@@ -70,7 +70,7 @@ class Setup(NamedTuple):
     out_size: int
     real_size: int
     is_float: int  # whether the input is
-    is_real: int  # whether the input has the type of the sums
+    source_is_real: int  # whether the input has the type of the sums
     support: int  # the filter's radius in pixels, before any antialiasing; 0 for nearest
     filter: int  # the address of a kernel in ``resize.filters``, or 0 for a tent or a cubic
     overlaps: int  # whether inputs are weighted by their overlap with the output pixel
@@ -86,22 +86,22 @@ class Setup(NamedTuple):
     stores: int  # whether the last pass has a store stage
     samples: int  # how many samples the stages take together
     planes: int  # how many reals stand for those samples between the stages
-    most_halved_channels: int  # that ``resize.halving`` takes; 0 if it does not apply
+    max_halved_channels: int  # that ``resize.halving`` takes; 0 if it does not apply
     votes: Votes  # for labels; the planner sets the number of slots
 
 
-class Tile(NamedTuple):
+class TileRequest(NamedTuple):
     """How the axes of one tile of the output are grouped, and how its job may be run."""
 
     planes: int  # the number of axes before the row axis
     columns: int  # the number of column axes after it
     all_channels: int  # of a whole pixel, counted as reals between the stages
     threads: int
-    most_cost: int  # up to this cost, the planner runs the job itself
+    max_inline_cost: int  # up to this cost, the planner runs the job itself
     channels: int  # how many of a pixel's channels the tile holds
 
 
-class Axis(NamedTuple):
+class AxisRequest(NamedTuple):
     """One axis of a tile: where each output's filter lies in the input, in exact integers.
 
     The filter of the tile's output i starts at whole + remainder / denominator + i × step, where
@@ -112,20 +112,20 @@ class Axis(NamedTuple):
     length: int  # of the whole input, not only of the tile
     out_length: int  # of the whole output
     whole: int
-    rest: int
+    remainder: int
     whole_step: int
-    rest_step: int
-    pitch: int
+    remainder_step: int
+    denominator: int
     radius: int
     # If this is not 0, output i copies input floor(i × |real_step|), computed in float64, or in
     # float32 if it is negative.
     real_step: float
     width: int  # the most taps that one output has
     # The ranges of the output and of the input that the tile holds.
-    low: int
+    first_output: int
     outputs: int
-    origin: int
-    held: int
+    first_input: int
+    inputs: int
     stride: int
     out_stride: int
     # Tables for a filter that the numbers above cannot describe, or else null: each output's first
@@ -134,11 +134,11 @@ class Axis(NamedTuple):
     values: Reals
 
 
-class Stretch(NamedTuple):
+class StretchSetup(NamedTuple):
     """What ``resize.plan_stretch`` needs to describe the axes of a whole array, given its sizes."""
 
     planner: int  # the address of the planner to call with those axes
-    setup: Setup
+    setup: ResizeSetup
     # The coordinate map's first position, step and denominator. Each is given as the a, b and c of
     # a × length + b × out_length + c.
     line: Int64s
@@ -147,4 +147,4 @@ class Stretch(NamedTuple):
     product_bits: int  # 32 or 64 if nearest's indices are products in floats of that size; else 0
 
 
-register(globals())
+register_records(globals())

@@ -23,10 +23,10 @@ from resamp.kernels.compiler.datatypes import I8, I32, MASK, VectorType, is_real
 from resamp.kernels.compiler.emit import Builder, Value
 
 # What the definition of a primitive returns: the result's Numba type, and the emitter.
-Typed = tuple[types.Type, Callable[..., Any]]
+TypedEmitter = tuple[types.Type, Callable[..., Any]]
 
 
-def operation(typer: Callable[..., Typed]) -> Any:
+def primitive(typer: Callable[..., TypedEmitter]) -> Any:
     """Define a function that kernels call, and that is implemented by emitting LLVM IR.
 
     The decorated function runs at compile time. It takes the Numba types of the arguments, and
@@ -34,7 +34,7 @@ def operation(typer: Callable[..., Typed]) -> Any:
     LLVM values, and returns the result's value.
     """
 
-    def numba_typer(typing_context: Any, *arg_types: types.Type) -> Typed:
+    def numba_typer(typing_context: Any, *arg_types: types.Type) -> TypedEmitter:
         result, emitter = typer(*arg_types)
 
         def lower(
@@ -122,14 +122,14 @@ for _name, _comparison in {
     _define_operator(getattr(operator, _name), _comparison_emitter(_comparison), gives_mask=True)
 
 
-@operation
-def splat(number: types.Type, like: VectorType) -> Typed:
+@primitive
+def splat(number: types.Type, like: VectorType) -> TypedEmitter:
     """Make a vector of the type of ``like`` with the number in every lane."""
     return like, lambda builder, value, _: broadcast_operand(builder, value, number, like)
 
 
-@operation
-def multiply_add(left: VectorType, right: types.Type, addend: types.Type) -> Typed:
+@primitive
+def multiply_add(left: VectorType, right: types.Type, addend: types.Type) -> TypedEmitter:
     """Compute left × right + addend, with a single rounding if the CPU can fuse them."""
 
     def emitter(builder: Builder, a: Value, b: Value, c: Value) -> Value:
@@ -144,8 +144,8 @@ def multiply_add(left: VectorType, right: types.Type, addend: types.Type) -> Typ
     return left, emitter
 
 
-@operation
-def where(mask: VectorType, chosen: VectorType, otherwise: types.Type) -> Typed:
+@primitive
+def where(mask: VectorType, chosen: VectorType, otherwise: types.Type) -> TypedEmitter:
     """Take the lanes of ``chosen`` where the mask is set, and ``otherwise`` elsewhere."""
 
     def emitter(builder: Builder, condition: Value, a: Value, b: Value) -> Value:
@@ -154,7 +154,7 @@ def where(mask: VectorType, chosen: VectorType, otherwise: types.Type) -> Typed:
     return chosen, emitter
 
 
-def _clamp_one_side(comparison: str, vector: VectorType, bound: types.Type) -> Typed:
+def _clamp_one_side(comparison: str, vector: VectorType, bound: types.Type) -> TypedEmitter:
     """Keep the lanes for which the comparison with the bound holds, and set the rest to it."""
 
     def emitter(builder: Builder, value: Value, limit: Value) -> Value:
@@ -166,8 +166,8 @@ def _clamp_one_side(comparison: str, vector: VectorType, bound: types.Type) -> T
     return vector, emitter
 
 
-@operation
-def at_least(vector: VectorType, bound: types.Type) -> Typed:
+@primitive
+def at_least(vector: VectorType, bound: types.Type) -> TypedEmitter:
     """Raise the lanes that are below the bound to it.
 
     NaN becomes the bound too, so an index that is made from the result is in range.
@@ -175,43 +175,43 @@ def at_least(vector: VectorType, bound: types.Type) -> Typed:
     return _clamp_one_side(">", vector, bound)
 
 
-@operation
-def at_most(vector: VectorType, bound: types.Type) -> Typed:
+@primitive
+def at_most(vector: VectorType, bound: types.Type) -> TypedEmitter:
     """Lower the lanes that are above the bound to it. NaN becomes the bound too."""
     return _clamp_one_side("<", vector, bound)
 
 
-@operation
-def floor(vector: VectorType) -> Typed:
+@primitive
+def floor(vector: VectorType) -> TypedEmitter:
     return vector, lambda builder, value: emit.lanewise(builder, "floor", value)
 
 
-@operation
-def round_to_even(vector: VectorType) -> Typed:
+@primitive
+def round_to_even(vector: VectorType) -> TypedEmitter:
     return vector, lambda builder, value: emit.lanewise(builder, "rint", value)
 
 
-@operation
-def absolute(vector: VectorType) -> Typed:
+@primitive
+def absolute(vector: VectorType) -> TypedEmitter:
     return vector, lambda builder, value: emit.lanewise(builder, "fabs", value)
 
 
-@operation
-def convert(vector: VectorType, like: VectorType) -> Typed:
+@primitive
+def convert(vector: VectorType, like: VectorType) -> TypedEmitter:
     """Convert a vector to the element type of ``like``, as ``emit.convert`` does."""
     return like, lambda builder, value, _: emit.convert(
         builder, value, vector.element, like.element
     )
 
 
-@operation
-def truncate(vector: VectorType, like: VectorType) -> Typed:
+@primitive
+def truncate(vector: VectorType, like: VectorType) -> TypedEmitter:
     """Convert reals to the integers of ``like``. They must be whole, and known to be in range."""
     return like, lambda builder, value, _: builder.fptosi(value, like.llvm)
 
 
-@operation
-def all_lanes(mask: VectorType) -> Typed:
+@primitive
+def all_lanes(mask: VectorType) -> TypedEmitter:
     """Whether every lane of the mask is set."""
 
     def emitter(builder: Builder, value: Value) -> Value:
@@ -221,45 +221,45 @@ def all_lanes(mask: VectorType) -> Typed:
     return types.boolean, emitter
 
 
-@operation
-def lane_bits(mask: VectorType) -> Typed:
+@primitive
+def lane_bits(mask: VectorType) -> TypedEmitter:
     """Turn a mask into an integer, in which bit k is set if lane k is."""
     return types.int64, lambda builder, value: builder.zext(
         builder.bitcast(value, ir.IntType(mask.lanes)), ir.IntType(64)
     )
 
 
-@operation
-def lowest_bit(bits: types.Type) -> Typed:
+@primitive
+def lowest_bit(bits: types.Type) -> TypedEmitter:
     """The index of the lowest bit that is set. There must be one."""
     return types.int64, lambda builder, value: builder.cttz(value, ir.IntType(1)(1))
 
 
-@operation
-def tiled(vector: VectorType, like: VectorType) -> Typed:
+@primitive
+def repeat_vector(vector: VectorType, like: VectorType) -> TypedEmitter:
     """Repeat a vector until it has as many lanes as ``like``."""
     indices = [lane % vector.lanes for lane in range(like.lanes)]
     result = VectorType(vector.element, like.lanes)
     return result, lambda builder, value, _: emit.shuffle(builder, value, value, indices)
 
 
-@operation
-def first_of_each_quad(vector: VectorType) -> Typed:
+@primitive
+def first_of_each_quad(vector: VectorType) -> TypedEmitter:
     """Copy the first of every four lanes over the rest: a b c d e f g h gives a a a a e e e e."""
     indices = [lane - lane % 4 for lane in range(vector.lanes)]
     return vector, lambda builder, value: emit.shuffle(builder, value, value, indices)
 
 
-@operation
-def unzipped(vector: VectorType, like: VectorType) -> Typed:
+@primitive
+def deinterleave(vector: VectorType, like: VectorType) -> TypedEmitter:
     """Reorder x y z x y z ... as x x ... y y ... z z ..., each part as long as ``like``."""
     count = vector.lanes // like.lanes
     indices = [lane * count + part for part in range(count) for lane in range(like.lanes)]
     return vector, lambda builder, value, _: emit.shuffle(builder, value, value, indices)
 
 
-@operation
-def parts(vector: VectorType, like: VectorType) -> Typed:
+@primitive
+def split_vector(vector: VectorType, like: VectorType) -> TypedEmitter:
     """Split a vector into a tuple of consecutive parts, each as long as ``like``."""
     lanes = like.lanes
 
@@ -314,18 +314,18 @@ def _permute_lane_by_lane(
     return result
 
 
-def permute_for(target: Target) -> Any:
+def make_permute(target: Target) -> Any:
     """Make the primitive ``permute(vector, indices)`` from this target's instructions."""
 
-    @operation
-    def permute(vector: VectorType, indices: VectorType) -> Typed:
+    @primitive
+    def permute(vector: VectorType, indices: VectorType) -> TypedEmitter:
         """Set lane k to vector[indices[k]]. The vector may be twice as long as the indices.
 
         LLVM makes scalar code of the generic form inside loops, so CPUs get their own instructions.
         """
         lanes, result = indices.lanes, VectorType(vector.element, indices.lanes)
         if lanes * indices.llvm.element.width == 128:
-            emit_permute = _permute_bytes if target.shuffles else _permute_lane_by_lane
+            emit_permute = _permute_bytes if target.can_permute else _permute_lane_by_lane
         else:
             emit_permute = (
                 _permute_words if target.has(_PERMUTES[lanes][0]) else _permute_lane_by_lane
@@ -344,8 +344,8 @@ def permute_for(target: Target) -> Any:
     return permute
 
 
-@operation
-def permute_halves(low: VectorType, high: VectorType, indices: VectorType) -> Typed:
+@primitive
+def permute_halves(low: VectorType, high: VectorType, indices: VectorType) -> TypedEmitter:
     """Permute two vectors of four 32-bit lanes, each by its half of the indices, and join them.
 
     This needs AVX.

@@ -6,20 +6,20 @@ as ``run(columns, strip, source, row_offsets, out, scratch)``. It reads the band
 ``columns.out_stride`` elements apart. It may write up to a vector past their end.
 """
 
-from resamp.kernels.compiler.build import Entry, entry, step
+from resamp.kernels.compiler.build import Entry, entry, inline_function
 from resamp.kernels.compiler.cpu import Target
 from resamp.kernels.compiler.datatypes import Pointer, Vector, Zeros, storage_size
 from resamp.kernels.compiler.memory import (
     gather_pairs,
     load,
     prefetch,
-    shifted,
+    add_bytes,
     store,
     transpose,
     transpose_bytes,
 )
 from resamp.kernels.compiler.records import Columns, Strip
-from resamp.kernels.compiler.vector import multiply_add, parts, permute_for, permute_halves, where
+from resamp.kernels.compiler.vector import multiply_add, split_vector, make_permute, permute_halves, where
 from resamp.kernels.resize.tables import HUGE_OFFSET
 
 _MAX_TRANSPOSED_BYTES = 20_000  # of columns that are kept transposed, to stay in the L1 cache
@@ -42,20 +42,20 @@ def permuted(target: Target, real: str, window: int, fixed_taps: int, all_finite
     """
     lanes = target.lanes(real)
     zero, half, indices = Zeros(real, lanes), Zeros(real, 4), Zeros("int32", lanes)
-    permute = permute_for(target)
+    permute = make_permute(target)
     windows_per_group, inputs = 2 if window < lanes else 1, Zeros(real, window)
 
-    @step
+    @inline_function
     def read_window(row: Pointer, first: int, second: int, picks: Vector) -> Vector:
         return permute(load(row + first, inputs), picks)
 
-    @step
+    @inline_function
     def read_half_windows(row: Pointer, first: int, second: int, picks: Vector) -> Vector:
         return permute_halves(load(row + first, half), load(row + second, half), picks)
 
     read = read_half_windows if window < lanes else read_window
 
-    @step
+    @inline_function
     def add_tap(total: Vector, values: Vector, weight: Vector) -> Vector:
         """Add the weighted values. A tap of weight zero must not spread NaN."""
         return multiply_add(values if all_finite else where(weight != 0, values, 0), weight, total)
@@ -125,7 +125,7 @@ def gathered(target: Target, source_type: str, real: str) -> Entry:
     ) -> None:
         width = columns.taps.width
         for k in range(4):
-            row = shifted(source + -strip.source_start, row_offsets[k])
+            row = add_bytes(source + -strip.source_start, row_offsets[k])
             picks, last = columns.picks + strip.first * lanes, strip.out_length
             weights = columns.taps.weights + strip.first * width * lanes
             start, windows = 0, columns.windows + strip.first
@@ -133,7 +133,7 @@ def gathered(target: Target, source_type: str, real: str) -> Entry:
                 total, window = zero, row + windows[start // lanes]
                 tap = 0
                 while tap < width:
-                    left, right = parts(gather_pairs(window + tap, picks + start, pairs), zero)
+                    left, right = split_vector(gather_pairs(window + tap, picks + start, pairs), zero)
                     weight = load(weights, zero)
                     total = multiply_add(where(weight != 0, left, 0), weight, total)
                     weight = load(weights + lanes, zero)
@@ -163,7 +163,7 @@ def transposed(target: Target, source_type: str, real: str, channels_at_once: in
     column = Zeros(real, lanes)
     size, shift = storage_size(real), target.vector_bytes.bit_length() - 1
 
-    @step
+    @inline_function
     def transpose_from_band(
         columns_out: Pointer, source: Pointer, rows: Pointer, start: int, length: int
     ) -> int:
@@ -173,7 +173,7 @@ def transposed(target: Target, source_type: str, real: str, channels_at_once: in
         )
         return start + lanes
 
-    @step
+    @inline_function
     def transpose_from_bytes(
         columns_out: Pointer, source: Pointer, rows: Pointer, start: int, length: int
     ) -> int:
@@ -191,7 +191,7 @@ def transposed(target: Target, source_type: str, real: str, channels_at_once: in
 
     transpose_more = transpose_from_band if source_type == real else transpose_from_bytes
 
-    @step
+    @inline_function
     def sum_pixel(
         out: Pointer, inputs: Pointer, offsets: Pointer, weights: Pointer, count: int
     ) -> None:
@@ -202,7 +202,7 @@ def transposed(target: Target, source_type: str, real: str, channels_at_once: in
         a = b = c = d = column
         tap = 0
         while tap < count:
-            pixel, weight = shifted(inputs, offsets[tap]), weights[tap]
+            pixel, weight = add_bytes(inputs, offsets[tap]), weights[tap]
             a = multiply_add(load(pixel, column), weight, a)
             b = multiply_add(load(pixel + lanes, column), weight, b)
             c = multiply_add(load(pixel + 2 * lanes, column), weight, c)
@@ -282,8 +282,8 @@ def pixelwise(target: Target, source_type: str, real: str, lanes: int) -> Entry:
         width, counts, stride = columns.taps.width, columns.taps.counts, columns.out_stride
         channels = lanes if lanes < 4 else columns.channels  # a constant saves a loop
         source += -strip.source_start
-        row_a, row_b = shifted(source, row_offsets[0]), shifted(source, row_offsets[1])
-        row_c, row_d = shifted(source, row_offsets[2]), shifted(source, row_offsets[3])
+        row_a, row_b = add_bytes(source, row_offsets[0]), add_bytes(source, row_offsets[1])
+        row_c, row_d = add_bytes(source, row_offsets[2]), add_bytes(source, row_offsets[3])
         offsets = columns.taps.offsets + strip.first * width
         weights = columns.taps.weights + strip.first * width
         for index in range(strip.first, strip.last):

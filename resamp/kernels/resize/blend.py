@@ -9,12 +9,12 @@ Each kernel is called as ``blend(taps, first, last, out, out_stride, source, len
 ``length`` elements of each of the table's outputs, from ``first`` up to ``last``.
 """
 
-from resamp.kernels.compiler.build import Entry, entry, step
+from resamp.kernels.compiler.build import Entry, entry, inline_function
 from resamp.kernels.compiler.cpu import Target
-from resamp.kernels.compiler.datatypes import LINE, Pointer, Vector, Zeros, storage_size
-from resamp.kernels.compiler.memory import load, prefetch, prefetch_far, shifted, store
+from resamp.kernels.compiler.datatypes import CACHE_LINE_BYTES, Pointer, Vector, Zeros, storage_size
+from resamp.kernels.compiler.memory import load, prefetch, prefetch_l2, add_bytes, store
 from resamp.kernels.compiler.records import Taps
-from resamp.kernels.compiler.requests import FIXED
+from resamp.kernels.compiler.requests import FIXED_POINT
 from resamp.kernels.compiler.vector import multiply_add
 
 _WIDE_VECTORS = 8  # sums made at once, which hide the latency of each and the loop's overhead
@@ -31,7 +31,7 @@ def rows(target: Target, source_type: str, out_type: str, real: str) -> Entry:
     prefetched_size = storage_size(source_type) if out_type == real else 0
     out_size = storage_size(out_type)
 
-    @step
+    @inline_function
     def blend_span(
         taps: Taps,
         index: int,
@@ -54,13 +54,13 @@ def rows(target: Target, source_type: str, out_type: str, real: str) -> Entry:
             total = zero
             tap = 0
             while tap < tap_count:
-                values = shifted(source + start, offsets[tap])
+                values = add_bytes(source + start, offsets[tap])
                 total = multiply_add(load(values, zero), weights[tap], total)
-                for line in range(-(-count * prefetched_size // LINE)):
-                    prefetch_far(shifted(values, taps.source_ahead + line * LINE))
+                for line in range(-(-count * prefetched_size // CACHE_LINE_BYTES)):
+                    prefetch_l2(add_bytes(values, taps.source_ahead + line * CACHE_LINE_BYTES))
                 tap += 1
-            for line in range(-(-count * out_size // LINE)):
-                prefetch(shifted(out + start, taps.out_ahead + line * LINE))
+            for line in range(-(-count * out_size // CACHE_LINE_BYTES)):
+                prefetch(add_bytes(out + start, taps.out_ahead + line * CACHE_LINE_BYTES))
             store(out + start, total)
             start += count
 
@@ -76,7 +76,7 @@ def rows(target: Target, source_type: str, out_type: str, real: str) -> Entry:
             else:
                 blend_span(taps, first, out, source, 0, wide_length, wide, wide_lanes)
                 blend_span(taps, first, out, source, wide_length, length, narrow, lanes)
-            first, out = first + 1, shifted(out, stride)
+            first, out = first + 1, add_bytes(out, stride)
 
     return blend
 
@@ -95,7 +95,7 @@ def short_rows(target: Target, source_type: str, out_type: str, real: str, lanes
         offsets, weights = taps.offsets + first * taps.width, taps.weights + first * taps.width
         while first < last:
             second = taps.counts[first] - 1
-            above, below = shifted(source, offsets[0]), shifted(source, offsets[second])
+            above, below = add_bytes(source, offsets[0]), add_bytes(source, offsets[second])
             weight_above, weight_below = weights[0], weights[second]
             start = -lanes
             while start < length - lanes:
@@ -103,10 +103,10 @@ def short_rows(target: Target, source_type: str, out_type: str, real: str, lanes
                 total = multiply_add(load(above + start, zero), weight_above, zero)
                 if second:
                     total = multiply_add(load(below + start, zero), weight_below, total)
-                prefetch_far(shifted(above + start, taps.source_ahead))
-                prefetch(shifted(out + start, taps.out_ahead))
+                prefetch_l2(add_bytes(above + start, taps.source_ahead))
+                prefetch(add_bytes(out + start, taps.out_ahead))
                 store(out + start, total)
-            first, out = first + 1, shifted(out, stride)
+            first, out = first + 1, add_bytes(out, stride)
             offsets, weights = offsets + taps.width, weights + taps.width
 
     return blend
@@ -114,22 +114,22 @@ def short_rows(target: Target, source_type: str, out_type: str, real: str, lanes
 
 def copied(target: Target, source_type: str, out_type: str, real: str) -> Entry:
     """Build the kernel that copies rows and converts their type. Each output has one tap."""
-    element, lanes = "int32" if real == FIXED else real, target.lanes(real)
+    element, lanes = "int32" if real == FIXED_POINT else real, target.lanes(real)
     wide_lanes = _COPY_VECTORS * lanes
     wide, narrow, single = Zeros(element, wide_lanes), Zeros(element, lanes), Zeros(element, 1)
     source_size, out_size = storage_size(source_type), storage_size(out_type)
 
-    @step
+    @inline_function
     def copy_row(
         taps: Taps, out: Pointer, source: Pointer, length: int, like: Vector, count: int
     ) -> None:
         start = -count
         while start < length - count:
             start = min(start + count, length - count)
-            for line in range(-(-count * source_size // LINE)):
-                prefetch_far(shifted(source + start, taps.source_ahead + line * LINE))
-            for line in range(-(-count * out_size // LINE)):
-                prefetch(shifted(out + start, taps.out_ahead + line * LINE))
+            for line in range(-(-count * source_size // CACHE_LINE_BYTES)):
+                prefetch_l2(add_bytes(source + start, taps.source_ahead + line * CACHE_LINE_BYTES))
+            for line in range(-(-count * out_size // CACHE_LINE_BYTES)):
+                prefetch(add_bytes(out + start, taps.out_ahead + line * CACHE_LINE_BYTES))
             store(out + start, load(source + start, like))
 
     @entry(Taps, int, int, out_type, int, source_type, int, real=real, unrolled=True)
@@ -137,13 +137,13 @@ def copied(target: Target, source_type: str, out_type: str, real: str) -> Entry:
         taps: Taps, first: int, last: int, out: Pointer, stride: int, source: Pointer, length: int
     ) -> None:
         while first < last:
-            row = shifted(source, taps.offsets[first])
+            row = add_bytes(source, taps.offsets[first])
             if length >= wide_lanes:
                 copy_row(taps, out, row, length, wide, wide_lanes)
             elif length >= lanes:
                 copy_row(taps, out, row, length, narrow, lanes)
             else:
                 copy_row(taps, out, row, length, single, 1)
-            first, out = first + 1, shifted(out, stride)
+            first, out = first + 1, add_bytes(out, stride)
 
     return blend

@@ -15,7 +15,7 @@ from typing import Any
 from llvmlite import ir
 
 from resamp.kernels.compiler import emit
-from resamp.kernels.compiler.build import Entry, entry, step
+from resamp.kernels.compiler.build import Entry, entry, inline_function
 from resamp.kernels.compiler.cpu import Target
 from resamp.kernels.compiler.datatypes import (
     I8,
@@ -27,9 +27,9 @@ from resamp.kernels.compiler.datatypes import (
     VectorType,
     Zeros,
 )
-from resamp.kernels.compiler.memory import holding, prefetch_far, shifted, store
+from resamp.kernels.compiler.memory import cast_pointer, prefetch_l2, add_bytes, store
 from resamp.kernels.compiler.records import Taps
-from resamp.kernels.compiler.vector import Typed, convert, operation
+from resamp.kernels.compiler.vector import TypedEmitter, convert, primitive
 
 INT32 = Zeros("int32", 1)
 INT16 = Zeros("int16", 1)
@@ -44,15 +44,15 @@ def _interleave(
     builder: emit.Builder, first: emit.Value, second: emit.Value, upper: bool
 ) -> emit.Value:
     """Interleave the lower or the upper halves of each 16-byte block of two vectors."""
-    picks = emit.zip_within_blocks(first.type.count, 16, 1, upper)
+    picks = emit.interleave_indices(first.type.count, 16, 1, upper)
     return emit.shuffle(builder, first, second, picks)
 
 
 def _make_add_pair(native_lanes: int) -> Any:
     """Make the x86 operation that adds two taps, for registers of so many 32-bit lanes."""
 
-    @operation
-    def add_pair(total: VectorType, first: PointerType, second: PointerType, pair: Any) -> Typed:
+    @primitive
+    def add_pair(total: VectorType, first: PointerType, second: PointerType, pair: Any) -> TypedEmitter:
         """Return total + first × wa + second × wb, where ``pair`` holds the two weights.
 
         The lanes are out of order until ``restore_lane_order``.
@@ -87,8 +87,8 @@ def _make_add_pair(native_lanes: int) -> Any:
     return add_pair
 
 
-@operation
-def restore_lane_order(total: VectorType) -> Typed:
+@primitive
+def restore_lane_order(total: VectorType) -> TypedEmitter:
     """Put the sums of ``add_pair`` in the order of the row.
 
     Interleaving works within blocks of 16 bytes, and sends each quarter of a block to a different
@@ -99,15 +99,15 @@ def restore_lane_order(total: VectorType) -> Typed:
     return total, lambda builder, sums: emit.shuffle(builder, sums, sums, picks)
 
 
-@operation
-def add_pair_neon(total: VectorType, first: PointerType, second: PointerType, pair: Any) -> Typed:
+@primitive
+def add_pair_neon(total: VectorType, first: PointerType, second: PointerType, pair: Any) -> TypedEmitter:
     """Do as ``add_pair`` on Arm, whose widening multiply-add leaves the lanes in order."""
 
     def emitter(
         builder: emit.Builder, sums: emit.Value, a: emit.Value, b: emit.Value, weights: emit.Value
     ) -> emit.Value:
         for row, shift in ((a, 0), (b, 16)):
-            values = builder.zext(emit.read(builder, row, emit.like(sums, I8)), sums.type)
+            values = builder.zext(emit.read(builder, row, emit.vector_like(sums, I8)), sums.type)
             weight = builder.trunc(builder.lshr(weights, weights.type(shift)), I16)
             weight = builder.sext(emit.broadcast(builder, weight, total.lanes), sums.type)
             sums = builder.add(sums, builder.mul(values, weight))
@@ -116,7 +116,7 @@ def add_pair_neon(total: VectorType, first: PointerType, second: PointerType, pa
     return total, emitter
 
 
-@step
+@inline_function
 def keep_lane_order(total: Vector) -> Vector:
     return total
 
@@ -133,12 +133,12 @@ def rows(target: Target) -> Entry:
     if target.has("neon"):
         add_pair, restore_order = add_pair_neon, keep_lane_order
 
-    @step
+    @inline_function
     def blend_row(taps: Taps, index: int, out: Pointer, source: Pointer, length: int) -> None:
         offsets = taps.offsets + index * taps.width
         words = taps.weights + index * taps.width
         unit = words[0]
-        pairs = holding(words + 1, INT32)
+        pairs = cast_pointer(words + 1, INT32)
         count = taps.counts[index]
         start = 0
         while length >= lanes and start < length:
@@ -148,13 +148,13 @@ def rows(target: Target) -> Entry:
             while tap < count:
                 first = source + (start + offsets[tap])
                 second = source + (start + offsets[tap + 1])
-                prefetch_far(first + taps.source_ahead)
-                prefetch_far(second + taps.source_ahead)
+                prefetch_l2(first + taps.source_ahead)
+                prefetch_l2(second + taps.source_ahead)
                 total = add_pair(total, first, second, pairs[tap >> 1])
                 tap += 2
             store(out + start, convert(restore_order(total), reals) * unit)
             start += lanes
-        weights = holding(pairs, INT16)
+        weights = cast_pointer(pairs, INT16)
         for position in range(start, length):  # a row shorter than one vector
             exact = 0
             for tap in range(count):
@@ -168,6 +168,6 @@ def rows(target: Target) -> Entry:
     ) -> None:
         while first < last:
             blend_row(taps, first, out, source, length)
-            first, out = first + 1, shifted(out, stride)
+            first, out = first + 1, add_bytes(out, stride)
 
     return blend

@@ -6,8 +6,8 @@ on a tile's. Costs are rough counts of CPU cycles.
 
 from typing import NamedTuple
 
-from resamp.kernels.compiler.build import step
-from resamp.kernels.compiler.requests import GATHERED, PERMUTED, PIXELWISE, TRANSPOSED, Axis, Setup
+from resamp.kernels.compiler.build import inline_function
+from resamp.kernels.compiler.requests import GATHERED, PERMUTED, PIXELWISE, TRANSPOSED, AxisRequest, ResizeSetup
 from resamp.kernels.resize.tables import ceil_div, floor_div
 
 # The variants of ``across.pixelwise``. Those from 1 to 4 hold that many channels in a vector.
@@ -65,7 +65,7 @@ class HorizontalChoice(NamedTuple):
     direct_family: int
 
 
-@step
+@inline_function
 def pixelwise_variant(channels: int, lanes: int) -> int:
     """Choose the variant of ``across.pixelwise`` whose vectors best fit a pixel's channels."""
     if channels <= 4:
@@ -75,8 +75,8 @@ def pixelwise_variant(channels: int, lanes: int) -> int:
     return _ONE_VECTOR if channels < 2 * lanes else _TWO_VECTORS
 
 
-@step
-def blend_variant(setup: Setup, taps: int, length: int, lanes: int) -> int:
+@inline_function
+def blend_variant(setup: ResizeSetup, taps: int, length: int, lanes: int) -> int:
     """Choose the kernel of a vertical pass, and return its place among the pass's slots.
 
     ``taps`` is 0 for rows that are only copied. ``length`` is a row's elements, or 0 for rows that
@@ -90,9 +90,9 @@ def blend_variant(setup: Setup, taps: int, length: int, lanes: int) -> int:
     return _BLEND_SHORT_ALL_LANES if length >= lanes else _BLEND_SHORT_FOUR_LANES
 
 
-@step
+@inline_function
 def select_horizontal_kernel(
-    setup: Setup, column: Axis, channels: int, lanes: int
+    setup: ResizeSetup, column: AxisRequest, channels: int, lanes: int
 ) -> HorizontalChoice:
     """Find the cheapest kernel of ``across`` for a row in the band, and for one in the input.
 
@@ -119,7 +119,7 @@ def select_horizontal_kernel(
         tap_pairs = (taps + 1) >> 1
         cost, family = (outputs + lanes) * (tap_pairs + _GATHER_ELEMENT_COST), GATHERED
         convert_cost = outputs * tap_pairs * _GATHER_CONVERT_COST
-    direct_cost, direct_family = cost if setup.is_real else cost + convert_cost, family
+    direct_cost, direct_family = cost if setup.source_is_real else cost + convert_cost, family
 
     # across.by_transpose reads the input directly only for bytes that are summed in fixed point.
     sums_pixels = (channels > 1) & (channels <= 4)
@@ -148,11 +148,11 @@ def select_horizontal_kernel(
     return HorizontalChoice(cost, family, window, advance, direct_cost, direct_family)
 
 
-@step
+@inline_function
 def select_pass_order(
-    setup: Setup,
-    row: Axis,
-    column: Axis,
+    setup: ResizeSetup,
+    row: AxisRequest,
+    column: AxisRequest,
     channels: int,
     lanes: int,
     choice: HorizontalChoice,
@@ -164,7 +164,7 @@ def select_pass_order(
     directly. Pillow's fixed-point sums have a set order, whatever it costs.
     """
     taps = min(row.width, row.length)
-    read_cost = _READ_COST if setup.is_real else _READ_AND_CONVERT_COST
+    read_cost = _READ_COST if setup.source_is_real else _READ_AND_CONVERT_COST
     input_row_cost = (column.length * channels / lanes + 1) * read_cost
     output_row_cost = (column.out_length * channels / lanes + 1) * _READ_COST
     blend_reads, used_rows = taps + _BLEND_STORE_READS, min(row.length, row.out_length * taps)
@@ -187,8 +187,8 @@ def select_pass_order(
     return rows_first, is_direct & (not rows_first)
 
 
-@step
-def integer_weight_scale(setup: Setup, row: Axis) -> int:
+@inline_function
+def integer_weight_scale(setup: ResizeSetup, row: AxisRequest) -> int:
     """Find a factor that turns the filter's values on this axis into 16-bit integers.
 
     Return 0 if it would be too large, so that ``blend_bytes`` cannot be used. For example, a linear
@@ -197,7 +197,7 @@ def integer_weight_scale(setup: Setup, row: Axis) -> int:
     unit = floor_div(row.radius, setup.support)
     divisor, k = unit, 0
     while k < 3:  # Euclid's algorithm, with each of three numbers in turn
-        other = row.pitch if k == 0 else row.rest if k == 1 else row.rest_step
+        other = row.denominator if k == 0 else row.remainder if k == 1 else row.remainder_step
         while other:
             divisor, other = other, divisor - floor_div(divisor, other) * other
         k += 1

@@ -7,10 +7,10 @@ differ. Labels are handled as raw bits, in the unsigned ``raw_type`` of their si
 
 from typing import Any, NamedTuple
 
-from resamp.kernels.compiler.build import Entry, entry, step
+from resamp.kernels.compiler.build import Entry, entry, inline_function
 from resamp.kernels.compiler.cpu import Target
 from resamp.kernels.compiler.datatypes import Pointer, Vector, Zeros, storage_size
-from resamp.kernels.compiler.memory import holding, load, shifted, store
+from resamp.kernels.compiler.memory import cast_pointer, load, add_bytes, store
 from resamp.kernels.compiler.records import Columns, LabelJob
 from resamp.kernels.compiler.vector import (
     at_least,
@@ -19,7 +19,7 @@ from resamp.kernels.compiler.vector import (
     lane_bits,
     lowest_bit,
     multiply_add,
-    permute_for,
+    make_permute,
     splat,
     where,
 )
@@ -54,7 +54,7 @@ class ColumnLabels(NamedTuple):
     high_shares: Vector
 
 
-@step
+@inline_function
 def list_source_rows(
     job: LabelJob, plane: int, row: int, offsets: Pointer, weights: Pointer
 ) -> int:
@@ -68,7 +68,7 @@ def list_source_rows(
     return count
 
 
-@step
+@inline_function
 def mark_mixed_columns(
     mixed: Pointer,
     source: Pointer,
@@ -85,16 +85,16 @@ def mark_mixed_columns(
     start = 0
     while start < length:
         start = min(start, length - lanes)
-        first, differences = load(shifted(source + start, row_offsets[0]), like), like
+        first, differences = load(add_bytes(source + start, row_offsets[0]), like), like
         for row in range(1, count):
             differences = differences | (
-                load(shifted(source + start, row_offsets[row]), like) ^ first
+                load(add_bytes(source + start, row_offsets[row]), like) ^ first
             )
         store(mixed + start, differences)
         start += lanes
 
 
-@step
+@inline_function
 def elect_label(
     job: LabelJob, table: Pointer, source: Pointer, source_rows: SourceRows, column: int
 ) -> int:
@@ -104,9 +104,9 @@ def elect_label(
     """
     taps, (row_offsets, row_weights, row_count) = job.column_taps, source_rows
     first = column * taps.width
-    current, run_weight = shifted(source, row_offsets[0])[taps.offsets[first]], 0.0
+    current, run_weight = add_bytes(source, row_offsets[0])[taps.offsets[first]], 0.0
     for row in range(row_count):
-        labels = shifted(source, row_offsets[row])
+        labels = add_bytes(source, row_offsets[row])
         for tap in range(first, first + taps.counts[column]):
             label = labels[taps.offsets[tap]]
             if label != current:
@@ -140,14 +140,14 @@ def _make_row_loop(raw_type: str, make_row: Any, unrolled: bool = False) -> Entr
     ) -> None:
         max_rows = max(job.planes.width * job.row_taps.width, MAX_FIXED_ROWS)
         offsets = table + WORDS_PER_SLOT * job.votes.slots
-        weights = holding(offsets + max_rows, FLOAT64)
+        weights = cast_pointer(offsets + max_rows, FLOAT64)
         clear_votes(job.votes, table)
         plane = first // job.rows
         row = first - plane * job.rows
         for _unit in range(first, last):
             count = list_source_rows(job, plane, row, offsets, weights)
             source_rows = SourceRows(offsets, weights, count)
-            out_row = shifted(out, job.out_planes[plane] + row * job.out_stride)
+            out_row = add_bytes(out, job.out_planes[plane] + row * job.out_stride)
             make_row(job, table, source, out_row, source_rows, offsets + 2 * max_rows)
             plane, row = (plane, row + 1) if row + 1 < job.rows else (plane + 1, 0)
 
@@ -159,7 +159,7 @@ def rows(target: Target, raw_type: str) -> Entry:
     lanes = target.vector_bytes // storage_size(raw_type)
     vector, single = Zeros(raw_type, lanes), Zeros(raw_type, 1)
 
-    @step
+    @inline_function
     def make_row(
         job: LabelJob,
         table: Pointer,
@@ -168,7 +168,7 @@ def rows(target: Target, raw_type: str) -> Entry:
         source_rows: SourceRows,
         buffer: Pointer,
     ) -> None:
-        mixed, taps = holding(buffer, single), job.column_taps
+        mixed, taps = cast_pointer(buffer, single), job.column_taps
         row_offsets, row_count = source_rows.offsets, source_rows.row_count
         if job.source_length >= lanes:
             mark_mixed_columns(
@@ -190,7 +190,7 @@ def rows(target: Target, raw_type: str) -> Entry:
                 single,
                 1,
             )
-        top_row = shifted(source, row_offsets[0])
+        top_row = add_bytes(source, row_offsets[0])
         for column in range(job.columns):
             offsets = taps.offsets + column * taps.width
             for channel in range(job.channels):
@@ -222,31 +222,31 @@ def majority(target: Target, raw_type: str, fixed_rows: int) -> Entry:
     shares: Vector = Zeros("float32", lanes)
     indices = Zeros("int32", lanes)
     inputs, input_shares = Zeros("uint32", window), Zeros("float32", window)
-    stored, raw, permute = Zeros(raw_type, lanes), Zeros(raw_type, window), permute_for(target)
+    stored, raw, permute = Zeros(raw_type, lanes), Zeros(raw_type, window), make_permute(target)
 
-    @step
+    @inline_function
     def weigh_columns(
         source: Pointer, offsets: Pointer, weights: Pointer, count: int
     ) -> ColumnLabels:
         """Find the lowest and highest label in each column of a window, and sum their weights."""
-        low = high = load(shifted(source, offsets[0]), inputs)
+        low = high = load(add_bytes(source, offsets[0]), inputs)
         for row in range(1, count):
-            labels = load(shifted(source, offsets[row]), inputs)
+            labels = load(add_bytes(source, offsets[row]), inputs)
             low, high = at_most(low, labels), at_least(high, labels)
         low_share = high_share = input_shares
         for row in range(count):
-            labels = load(shifted(source, offsets[row]), inputs)
+            labels = load(add_bytes(source, offsets[row]), inputs)
             low_share = where(labels == low, low_share + weights[row], low_share)
             high_share = where(labels == high, high_share + weights[row], high_share)
         return ColumnLabels(low, high, low_share, high_share)
 
-    @step
+    @inline_function
     def weigh_outputs(columns: ColumnLabels, groups: Columns, group: int) -> tuple[Vector, int]:
         """Return each output's leading label, and a bit for each that has no clear majority."""
         lows, highs, low_shares, high_shares = columns
         width = 2 if fixed_rows else groups.taps.width
         first = load(groups.picks + group * lanes, indices)
-        weights = holding(groups.taps.weights, shares) + group * width * lanes
+        weights = cast_pointer(groups.taps.weights, shares) + group * width * lanes
         low, high = permute(lows, first), permute(highs, first)
         for tap in range(1, width):
             picks = first + tap * groups.channels
@@ -261,7 +261,7 @@ def majority(target: Target, raw_type: str, fixed_rows: int) -> Entry:
         is_undecided = at_least(low_sum, high_sum) < CLEAR_MAJORITY
         return convert(where(low_sum > high_sum, low, high), stored), lane_bits(is_undecided)
 
-    @step
+    @inline_function
     def make_row(
         job: LabelJob,
         table: Pointer,
@@ -274,8 +274,8 @@ def majority(target: Target, raw_type: str, fixed_rows: int) -> Entry:
         offsets = source_rows.offsets
         count = fixed_rows or source_rows.row_count
         advance = groups.advance
-        mixed_groups, weights = buffer, holding(buffer + job.group_count + 1, shares)
-        results = holding(weights + count, stored)
+        mixed_groups, weights = buffer, cast_pointer(buffer + job.group_count + 1, shares)
+        results = cast_pointer(weights + count, stored)
         for row in range(count):
             weights[row] = source_rows.weights[row] if row < source_rows.row_count else 0.0
             offsets[row] = offsets[min(row, source_rows.row_count - 1)]
@@ -283,10 +283,10 @@ def majority(target: Target, raw_type: str, fixed_rows: int) -> Entry:
         mixed_count = 0
         for group in range(job.group_count):  # without a branch, which would often be mispredicted
             start = source + groups.windows[group]
-            label = shifted(start, offsets[0])[job.reaches[2 * group]]
+            label = add_bytes(start, offsets[0])[job.reaches[2 * group]]
             differences = raw
             for row in range(count):
-                differences = differences | (load(shifted(start, offsets[row]), raw) ^ label)
+                differences = differences | (load(add_bytes(start, offsets[row]), raw) ^ label)
             store(results + group * advance, splat(label, stored))
             mixed_groups[mixed_count] = group
             mixed_count += (lane_bits(differences != 0) & job.reaches[2 * group + 1]) != 0

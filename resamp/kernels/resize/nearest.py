@@ -6,17 +6,17 @@ above it is copied from that output row. The two kernels differ only in how they
 
 from typing import Any
 
-from resamp.kernels.compiler.build import Entry, entry, step
+from resamp.kernels.compiler.build import Entry, entry, inline_function
 from resamp.kernels.compiler.cpu import Target
 from resamp.kernels.compiler.datatypes import Pointer, Vector, Zeros
-from resamp.kernels.compiler.memory import holding, load, store
-from resamp.kernels.compiler.records import NearestJob, Picks
-from resamp.kernels.compiler.vector import permute_for
+from resamp.kernels.compiler.memory import cast_pointer, load, store
+from resamp.kernels.compiler.records import NearestJob, NearestColumns
+from resamp.kernels.compiler.vector import make_permute
 
 ONE_BYTE, FOUR_BYTES = Zeros("uint8", 1), Zeros("uint8", 4)
 
 
-@step
+@inline_function
 def copy_in_chunks(
     out: Pointer, source: Pointer, size: int, chunk: Vector, chunk_size: int
 ) -> None:
@@ -67,8 +67,8 @@ def pixels(target: Target, chunk_size: int) -> Entry:
     """Build the general kernel, which copies each pixel from its own offset."""
     chunk = Zeros("uint8", chunk_size)
 
-    @step
-    def make_row(picks: Picks, out: Pointer, source: Pointer) -> None:
+    @inline_function
+    def make_row(picks: NearestColumns, out: Pointer, source: Pointer) -> None:
         size, offsets = picks.pixel_size, picks.offsets
         if size == chunk_size:
             for pixel in range(picks.pixels):
@@ -94,17 +94,17 @@ def shuffled(target: Target, lane_size: int) -> Entry:
     before that were not right. ``offsets`` has the source of each lane after the last whole vector.
     """
     vector, lane, vector_size = _shuffle_types(target, lane_size)
-    permute = permute_for(target)
+    permute = make_permute(target)
 
-    @step
-    def make_row(picks: Picks, out: Pointer, source: Pointer) -> None:
+    @inline_function
+    def make_row(picks: NearestColumns, out: Pointer, source: Pointer) -> None:
         windows, patterns, advance = picks.windows, picks.patterns, picks.advance
         offsets = picks.offsets
         tail_bytes = picks.pixels * picks.pixel_size - picks.vectors * advance
         for k in range(picks.vectors):
-            window = load(holding(source + windows[k], vector), vector)
-            pattern = load(holding(patterns + k * vector_size, vector), vector)
-            store(holding(out, vector), permute(window, pattern))
+            window = load(cast_pointer(source + windows[k], vector), vector)
+            pattern = load(cast_pointer(patterns + k * vector_size, vector), vector)
+            store(cast_pointer(out, vector), permute(window, pattern))
             out += advance
         for k in range(tail_bytes // lane_size):
             store(out + k * lane_size, load(source + offsets[k], lane))

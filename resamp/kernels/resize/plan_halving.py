@@ -1,9 +1,9 @@
 """Recognising a job that ``kernels.resize.halving`` can do, and planning it."""
 
-from resamp.kernels.compiler.build import step
+from resamp.kernels.compiler.build import inline_function
 from resamp.kernels.compiler.datatypes import Pointer
 from resamp.kernels.compiler.records import HalvingJob
-from resamp.kernels.compiler.requests import USED, Setup, Tile
+from resamp.kernels.compiler.requests import ARENA_USED, ResizeSetup, TileRequest
 from resamp.kernels.resize.tables import (
     TapTable,
     Work,
@@ -22,7 +22,7 @@ _ROW_COST = 10  # cycles to start an output row
 _BYTES_PER_CYCLE = 8  # of an output row, for each input row of a block
 
 
-@step
+@inline_function
 def count_equal_taps(table: TapTable) -> int:
     """Return 1 or 2 if every output has that many taps of equal weight, and otherwise 0."""
     count, k = table.counts[0], 0
@@ -33,9 +33,9 @@ def count_equal_taps(table: TapTable) -> int:
     return count
 
 
-@step
+@inline_function
 def try_halving(
-    arena: Pointer, setup: Setup, tile: Tile, axes: Pointer, first_slot: int, source: int, out: int
+    arena: Pointer, setup: ResizeSetup, tile: TileRequest, axes: Pointer, first_slot: int, source: int, out: int
 ) -> bool:
     """Plan the job for a halving kernel if it is an exact halving, and say whether it was.
 
@@ -44,19 +44,19 @@ def try_halving(
     """
     row, channels, size = axes + tile.planes, tile.channels, setup.source_size
     column = row + 1
-    may_halve = (tile.columns == 1) & (column.whole_step == 2) & (column.rest_step == 0)
-    may_halve &= channels <= setup.most_halved_channels
+    may_halve = (tile.columns == 1) & (column.whole_step == 2) & (column.remainder_step == 0)
+    may_halve &= channels <= setup.max_halved_channels
     may_halve &= (column.width <= _MAX_FILTER_WIDTH) & (row.width <= _MAX_FILTER_WIDTH)
     if not (may_halve & (column.outputs * size >= setup.vector_bytes)):
         return False
-    used_before = arena[USED]
+    used_before = arena[ARENA_USED]
     planes = build_plain_table(arena, axes, tile.planes, setup, 1)
     rows = build_plain_table(arena, row, 1, setup, 1)
     columns = build_plain_table(arena, column, 1, setup, size)
     block_rows, first = count_equal_taps(planes) * count_equal_taps(rows), columns.offsets[0]
     lacks_pairs = (count_equal_taps(columns) != 2) | (columns.offsets[1] != first + channels)
     if (block_rows == 0) | lacks_pairs:
-        arena[USED] = used_before
+        arena[ARENA_USED] = used_before
         return False
     job = HalvingJob(
         planes=store_taps(arena, planes, 8, 0, 0),

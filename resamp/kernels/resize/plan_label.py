@@ -1,18 +1,18 @@
 """The planner of a label resize, which chooses between the kernels of ``resize.label``."""
 
-from resamp.kernels.compiler.build import Entry, entry, step
+from resamp.kernels.compiler.build import Entry, entry, inline_function
 from resamp.kernels.compiler.cpu import Target
 from resamp.kernels.compiler.datatypes import Pointer
 from resamp.kernels.compiler.memory import address_of
 from resamp.kernels.compiler.records import Columns, LabelJob, Votes
 from resamp.kernels.compiler.requests import (
-    COMMONEST,
-    MAJORITY,
-    MOST_SINGLE_TAPS,
-    VOTED,
-    Axis,
-    Setup,
-    Tile,
+    LABEL_HALVING,
+    LABEL_MAJORITY,
+    MAX_FLOAT32_TAPS,
+    LABEL_VOTES,
+    AxisRequest,
+    ResizeSetup,
+    TileRequest,
 )
 from resamp.kernels.resize.label import MAX_FIXED_ROWS
 from resamp.kernels.resize.plan_halving import try_halving
@@ -40,14 +40,14 @@ _VOTE_COST, _VOTE_TAP_COST = 10, 5  # of ``label.rows``: once, and for each tap
 _MAJORITY_COST = 3  # of ``label.majority``, which mostly fills whole groups with one label
 
 
-@step
-def max_group_size(span: int, column: Axis, channels: int, lanes: int) -> int:
+@inline_function
+def max_group_size(span: int, column: AxisRequest, channels: int, lanes: int) -> int:
     """Return the most output elements whose first taps may lie within ``span`` input elements."""
-    pixels = floor_div((floor_div(span, channels) - 1) * column.outputs, column.held) + 1
+    pixels = floor_div((floor_div(span, channels) - 1) * column.outputs, column.inputs) + 1
     return min(pixels * channels, lanes) if span >= channels else 0
 
 
-@step
+@inline_function
 def keep_windows_in_row(
     arena: Pointer,
     windows: Pointer,
@@ -77,27 +77,27 @@ def keep_windows_in_row(
 def plan(target: Target) -> Entry:
     """Build the planner. ``compiler.requests`` describes its arguments."""
 
-    @entry(Setup, Tile, Axis, "int64", int, int, real="float64")
-    def run(setup: Setup, tile: Tile, axes: Pointer, arena: Pointer, source: int, out: int) -> None:
+    @entry(ResizeSetup, TileRequest, AxisRequest, "int64", int, int, real="float64")
+    def run(setup: ResizeSetup, tile: TileRequest, axes: Pointer, arena: Pointer, source: int, out: int) -> None:
         row, size, channels = axes + tile.planes, setup.source_size, tile.channels
         column, lanes = row + 1, setup.vector_bytes >> 2
         if request_larger_arena(arena, tile, axes, LANE_LAYOUT_BYTES * lanes):
             return
-        if try_halving(arena, setup, tile, axes, COMMONEST, source, out):
+        if try_halving(arena, setup, tile, axes, LABEL_HALVING, source, out):
             return
         planes = build_plain_table(arena, axes, tile.planes, setup, 1)
         rows = build_plain_table(arena, row, 1, setup, 1)
 
         # ``label.majority`` needs every tap of a group of outputs to lie within its window.
-        source_rows, length = planes.width * rows.width, column.held * channels
-        width = min(column.width, column.held)
+        source_rows, length = planes.width * rows.width, column.inputs * channels
+        width = min(column.width, column.inputs)
         taps = source_rows * width
         spread = (width - 1) * channels  # from an output's first tap to its last, in elements
         advance = max_group_size(lanes - spread, column, channels, lanes)
         is_fixed = (width == 2) & (source_rows <= MAX_FIXED_ROWS) & (2 * advance > lanes)
         window = lanes if is_fixed else 2 * lanes
         advance = max_group_size(window - spread, column, channels, lanes)
-        uses_majority = (advance > 2) & (size <= 4) & (taps <= MOST_SINGLE_TAPS)
+        uses_majority = (advance > 2) & (size <= 4) & (taps <= MAX_FLOAT32_TAPS)
         uses_majority &= (length >= window) & (column.outputs * channels >= lanes)
         columns = build_table(arena, column, 1, setup, size, 1, int(uses_majority), 0, 0)
         groups = address_of(arena)
@@ -145,10 +145,10 @@ def plan(target: Target) -> Entry:
         # Both kernels begin the scratch memory with the votes and the list of source rows.
         scratch_bytes += 8 * (WORDS_PER_SLOT * slots + 2 * source_rows + 2 * MAX_FIXED_ROWS)
         units = planes.outputs * rows.outputs
-        slot = MAJORITY  # for any number of rows; those unrolled for 2 and for 4 follow
+        slot = LABEL_MAJORITY  # for any number of rows; those unrolled for 2 and for 4 follow
         if is_fixed:
             slot += 1 if source_rows <= 2 else 2
-        kernel = require_kernel(arena, setup, slot if uses_majority else VOTED)
+        kernel = require_kernel(arena, setup, slot if uses_majority else LABEL_VOTES)
         cost = units * columns.outputs * channels * element_cost
         work = Work(kernel, store_record(arena, job), units, cost, scratch_bytes)
         run_or_defer(arena, tile, work, source, out)

@@ -1,11 +1,11 @@
 """The planner of a nearest resize, which chooses between the kernels of ``resize.nearest``."""
 
-from resamp.kernels.compiler.build import Entry, entry, shared_step
+from resamp.kernels.compiler.build import Entry, entry, shared_function
 from resamp.kernels.compiler.cpu import Target
 from resamp.kernels.compiler.datatypes import Pointer, Zeros
-from resamp.kernels.compiler.memory import holding
-from resamp.kernels.compiler.records import NearestJob, Picks
-from resamp.kernels.compiler.requests import PIXELS, SHUFFLED, Axis, Setup, Tile
+from resamp.kernels.compiler.memory import cast_pointer
+from resamp.kernels.compiler.records import NearestJob, NearestColumns
+from resamp.kernels.compiler.requests import NEAREST_PIXELS, NEAREST_SHUFFLED, AxisRequest, ResizeSetup, TileRequest
 from resamp.kernels.resize.tables import (
     INT32,
     INT64,
@@ -30,7 +30,7 @@ _BYTES_PER_CYCLE = 12  # of output
 _COPY_COST = 2  # cycles added for each pixel, where nothing is shuffled
 
 
-@shared_step
+@shared_function
 def list_offsets(
     arena: Pointer, axes: Pointer, count: int, inner: int, size: int
 ) -> tuple[int, Pointer, Pointer]:
@@ -48,7 +48,7 @@ def list_offsets(
     while count:
         count -= 1
         axis = axes + count
-        whole, rest, first = axis.whole, axis.rest, 0
+        whole, rest, first = axis.whole, axis.remainder, 0
         for index in range(axis.outputs):
             offset = nearest_index(axis, index, whole) * axis.stride - first
             for k in range(inner):
@@ -64,8 +64,8 @@ def list_offsets(
 def plan(target: Target) -> Entry:
     """Build the planner. ``compiler.requests`` describes its arguments."""
 
-    @entry(Setup, Tile, Axis, "int64", int, int, real="float64")
-    def run(setup: Setup, tile: Tile, axes: Pointer, arena: Pointer, source: int, out: int) -> None:
+    @entry(ResizeSetup, TileRequest, AxisRequest, "int64", int, int, real="float64")
+    def run(setup: ResizeSetup, tile: TileRequest, axes: Pointer, arena: Pointer, source: int, out: int) -> None:
         row = axes + tile.planes
         pixel_size = tile.channels * setup.source_size
         last_axis = axes + (tile.planes + max(tile.columns, 1))
@@ -76,10 +76,10 @@ def plan(target: Target) -> Entry:
         lane_size = 4 if in_words else 1
         vector_size = setup.vector_bytes if in_words else _BYTE_SHUFFLE_SIZE
         lanes, pixel_lanes = floor_div(vector_size, lane_size), floor_div(pixel_size, lane_size)
-        source_pixels, pixels = last_axis.held, last_axis.outputs
+        source_pixels, pixels = last_axis.inputs, last_axis.outputs
         if tile.columns == 2:
-            source_pixels, pixels = source_pixels * column.held, pixels * column.outputs
-        further_lanes = floor_div((lanes - pixel_lanes) * last_axis.outputs, last_axis.held)
+            source_pixels, pixels = source_pixels * column.inputs, pixels * column.outputs
+        further_lanes = floor_div((lanes - pixel_lanes) * last_axis.outputs, last_axis.inputs)
         advance = min(further_lanes + pixel_lanes + 1, lanes)  # at most, from one window
         shuffles = (setup.can_permute != 0) & (2 * pixel_size <= vector_size)
         shuffles &= advance > pixel_lanes + 1
@@ -87,9 +87,9 @@ def plan(target: Target) -> Entry:
         layout_bytes = pixel_lanes * (16 + 2 * lanes) if shuffles else 0
         if request_larger_arena(arena, tile, axes, layout_bytes):
             return
-        slot = SHUFFLED + int(in_words)
+        slot = NEAREST_SHUFFLED + int(in_words)
         if not shuffles:  # Copy pixels in the largest chunks that fit: slot k is for 2**k bytes.
-            slot, lane_size = PIXELS, pixel_size
+            slot, lane_size = NEAREST_PIXELS, pixel_size
             while 2 << slot <= min(pixel_size, setup.vector_bytes):
                 slot += 1
         planes, plane_offsets, out_planes = list_offsets(arena, axes, tile.planes, 1, 0)
@@ -120,11 +120,11 @@ def plan(target: Target) -> Entry:
                     if shift:
                         patterns[vector * lanes + lane] = source_lane
                     else:
-                        holding(patterns, UINT8)[vector * lanes + lane] = source_lane
+                        cast_pointer(patterns, UINT8)[vector * lanes + lane] = source_lane
                 vector += 1
 
         row_size, tail_offsets = count * lane_size, offsets + vectors * advance
-        picks = Picks(
+        picks = NearestColumns(
             pixel_size,
             floor_div(row_size, pixel_size),
             tail_offsets,

@@ -6,26 +6,26 @@ models.
 
 from typing import NamedTuple
 
-from resamp.kernels.compiler.build import Entry, entry, shared_step, step
+from resamp.kernels.compiler.build import Entry, entry, shared_function, inline_function
 from resamp.kernels.compiler.cpu import Target
 from resamp.kernels.compiler.datatypes import Pointer, Zeros
-from resamp.kernels.compiler.memory import address_of, holding
-from resamp.kernels.compiler.records import Columns, SeparableJob, SmallPlanesJob, Stage, Strip
+from resamp.kernels.compiler.memory import address_of, cast_pointer
+from resamp.kernels.compiler.records import Columns, SeparableJob, SmallPlanesJob, RingTaps, Strip
 from resamp.kernels.compiler.requests import (
-    BYTES,
+    BLEND_BYTES,
     FETCH,
     FINISH,
     GATHERED,
-    LOOP,
-    MEANS,
+    MAIN_LOOP,
+    HALVING_MEANS,
     MIX,
     PERMUTED,
     PIXELWISE,
     SMALL_PLANES,
     TRANSPOSED,
-    Axis,
-    Setup,
-    Tile,
+    AxisRequest,
+    ResizeSetup,
+    TileRequest,
 )
 from resamp.kernels.resize.choose import (
     ROW_COST,
@@ -121,13 +121,13 @@ class HorizontalPass(NamedTuple):
     offset_scale: int  # by how much the table's offsets grow from one element to the next
 
 
-@step
+@inline_function
 def padded_stride(size: int) -> int:
     """Round a row's bytes up to an odd number of cache lines, so rows do not share cache sets."""
     return ((size + 63) >> 6 | 1) << 6
 
 
-@shared_step
+@shared_function
 def map_to_ring(
     arena: Pointer, rows: TapTable, sign: int, row_stride: int, band_rows: int, stride: int
 ) -> Ring:
@@ -162,21 +162,21 @@ def map_to_ring(
     return Ring(lowest, highest, mask, used_rows, count)
 
 
-@step
+@inline_function
 def pack_int16_weights(rows: TapTable) -> None:
     """Rewrite integer weights for ``blend_bytes``: their unit as a float32, then each as int16."""
     for row in range(rows.outputs):
         total, words = 0.0, rows.weights_f32 + row * rows.width
         for tap in range(rows.width):
             total += rows.weights[row * rows.width + tap]
-            holding(words + 1, INT16)[tap] = int(rows.weights[row * rows.width + tap])
+            cast_pointer(words + 1, INT16)[tap] = int(rows.weights[row * rows.width + tap])
         words[0] = 1 / total
 
 
-@step
+@inline_function
 def cut_strips(
     arena: Pointer,
-    tile: Tile,
+    tile: TileRequest,
     table: TapTable,
     item_size: int,
     row_length: int,
@@ -216,12 +216,12 @@ def cut_strips(
     return StripList(strips, count, max_read, max_written)
 
 
-@step
+@inline_function
 def plan_horizontal_pass(
     arena: Pointer,
-    setup: Setup,
-    tile: Tile,
-    column: Axis,
+    setup: ResizeSetup,
+    tile: TileRequest,
+    column: AxisRequest,
     family: int,
     window: int,
     advance: int,
@@ -264,7 +264,7 @@ def plan_horizontal_pass(
     return HorizontalPass(slot, taps, group_size, windows, picks, table, offset_scale)
 
 
-@step
+@inline_function
 def store_columns(arena: Pointer, horizontal: HorizontalPass, channels: int, stride: int) -> int:
     """Store the record that a horizontal kernel takes. ``stride`` is its output's, in elements."""
     taps, group_size = horizontal.taps_address, horizontal.group_size
@@ -272,19 +272,19 @@ def store_columns(arena: Pointer, horizontal: HorizontalPass, channels: int, str
     return store_record(arena, Columns(taps, channels, stride, group_size, windows, picks))
 
 
-@step
+@inline_function
 def store_ring(arena: Pointer, taps: Pointer, ring: Ring, stride: int) -> int:
     """Store the record of a vertical pass. ``taps`` is the address of its taps."""
-    return store_record(arena, Stage(taps, ring.first_needed, ring.last_needed, ring.mask, stride))
+    return store_record(arena, RingTaps(taps, ring.first_needed, ring.last_needed, ring.mask, stride))
 
 
-@step
+@inline_function
 def plan_small_planes(
     arena: Pointer,
-    setup: Setup,
-    tile: Tile,
-    row: Axis,
-    column: Axis,
+    setup: ResizeSetup,
+    tile: TileRequest,
+    row: AxisRequest,
+    column: AxisRequest,
     planes: TapTable,
     rows: TapTable,
     horizontal: HorizontalPass,
@@ -295,7 +295,7 @@ def plan_small_planes(
     block_rows = rows_per_block(count, planes.outputs, tile.threads, 1, max_rows)
     blocks = ceil_div(count, block_rows)
     groups = ceil_div(out_length, horizontal.group_size)
-    source_prefetch = prefetch_distance(row.stride * ceil_div(row.held, blocks))
+    source_prefetch = prefetch_distance(row.stride * ceil_div(row.inputs, blocks))
     job = SmallPlanesJob(
         planes=planes.offsets,
         out_planes=planes.out_offsets,
@@ -308,7 +308,7 @@ def plan_small_planes(
         blocks=blocks,
         columns=store_columns(arena, horizontal, tile.channels, 0),
         groups=groups,
-        source_length=column.held * tile.channels,
+        source_length=column.inputs * tile.channels,
         out_length=out_length,
     )
     cost = _SMALL_PLANE_VECTOR_COST * planes.outputs * groups * (count + _SMALL_PLANE_START_ROWS)
@@ -319,8 +319,8 @@ def plan_small_planes(
 def plan(target: Target) -> Entry:
     """Build the planner. ``compiler.requests`` describes its arguments."""
 
-    @entry(Setup, Tile, Axis, "int64", int, int, real="float64")
-    def run(setup: Setup, tile: Tile, axes: Pointer, arena: Pointer, source: int, out: int) -> None:
+    @entry(ResizeSetup, TileRequest, AxisRequest, "int64", int, int, real="float64")
+    def run(setup: ResizeSetup, tile: TileRequest, axes: Pointer, arena: Pointer, source: int, out: int) -> None:
         row, real_size, channels = axes + tile.planes, setup.real_size, tile.channels
         column, lanes = row + 1, floor_div(setup.vector_bytes, real_size)
 
@@ -349,15 +349,15 @@ def plan(target: Target) -> Entry:
         layout_bytes = LANE_LAYOUT_BYTES * lanes if family == PERMUTED else _COLUMN_LAYOUT_BYTES
         if request_larger_arena(arena, tile, axes, layout_bytes):
             return
-        if try_halving(arena, setup, tile, axes, MEANS, source, out):
+        if try_halving(arena, setup, tile, axes, HALVING_MEANS, source, out):
             return
 
         # Is this a job for ``small_planes``: short float32 rows, enlarged with two taps each way?
         is_small = (route == ROWS_ONLY) & (not rows_first)
         is_small &= (family == PERMUTED) & (window <= lanes)
-        is_small &= (setup.is_real != 0) & (setup.stores == 0)
+        is_small &= (setup.source_is_real != 0) & (setup.stores == 0)
         is_small &= (lanes >= 8) & (column.length <= column.out_length)
-        is_small &= (min(row.width, row.held) == 2) & (min(column.width, column.held) == 2)
+        is_small &= (min(row.width, row.inputs) == 2) & (min(column.width, column.inputs) == 2)
         is_small &= column.outputs * channels <= _SMALL_PLANE_VECTORS * lanes
         window = lanes if is_small else window
 
@@ -380,7 +380,7 @@ def plan(target: Target) -> Entry:
             horizontal_rows = lanes if family == TRANSPOSED else _HORIZONTAL_ROWS
         bands = ceil_div(planes.outputs * row.outputs, lanes)
         wanted_strips = ceil_div(tile.threads, bands)
-        item_size, row_length = horizontal.group_size if tile.columns else 1, column.held * channels
+        item_size, row_length = horizontal.group_size if tile.columns else 1, column.inputs * channels
         strips = cut_strips(
             arena,
             tile,
@@ -419,7 +419,7 @@ def plan(target: Target) -> Entry:
             ring = map_to_ring(arena, rows, sign, row.stride, 1, band_stride)
             deep_size, early_prefetch = (ring.mask + 1) * band_stride, 0
         elif rows_first:
-            row_step = max(floor_div(row.held + (out_rows >> 1), out_rows), 1)  # inputs per output
+            row_step = max(floor_div(row.inputs + (out_rows >> 1), out_rows), 1)  # inputs per output
             early_prefetch = prefetch_distance(row.stride * row_step)
         else:
             early = identity_table(arena, horizontal_count)
@@ -460,7 +460,7 @@ def plan(target: Target) -> Entry:
             if route == ROWS_ONLY:
                 tap_count = early.width if rows_first else 0
             slot = FETCH + blend_variant(setup, tap_count, read_length, lanes)
-            fetch = require_kernel(arena, setup, BYTES if multiplier else slot)
+            fetch = require_kernel(arena, setup, BLEND_BYTES if multiplier else slot)
         if route == BOTH:
             slot = MIX + blend_variant(setup, early.width, read_length, lanes)
             mix = require_kernel(arena, setup, slot)
@@ -490,9 +490,9 @@ def plan(target: Target) -> Entry:
             stage_planes=setup.planes,
             out_planes=planes.out_offsets,
             out_stride=row.out_stride,
-            deep_at=deep_at,
-            ring_at=deep_at + deep_size,
-            spare_at=spare_at,
+            deep_ring_offset=deep_at,
+            ring_offset=deep_at + deep_size,
+            spare_offset=spare_at,
         )
 
         # Estimate the cost of one strip of one plane.
@@ -506,7 +506,7 @@ def plan(target: Target) -> Entry:
         scratch_bytes = spare_at
         if family == TRANSPOSED:  # a vector for each column that it reads or writes
             scratch_bytes += (max_read + max_written + 2 * lanes) * horizontal.offset_scale
-        loop = require_kernel(arena, setup, LOOP)
+        loop = require_kernel(arena, setup, MAIN_LOOP)
         units = plane_strips * blocks
         work = Work(loop, store_record(arena, job), units, plane_strips * cost, scratch_bytes)
         run_or_defer(arena, tile, work, source, out)

@@ -10,17 +10,17 @@ from resamp.kernels.compiler.cpu import Target
 from resamp.kernels.compiler.datatypes import Pointer
 from resamp.kernels.compiler.memory import invoke
 from resamp.kernels.compiler.requests import (
-    MOST_SINGLE_TAPS,
-    MOST_TABLE_ENTRIES,
-    NOT_PLAIN,
+    MAX_FLOAT32_TAPS,
+    MAX_TABLE_ENTRIES,
+    DECLINED,
     OUTCOME,
-    Axis,
-    Stretch,
-    Tile,
+    AxisRequest,
+    StretchSetup,
+    TileRequest,
 )
 from resamp.kernels.resize.tables import INT64, allocate, floor_div, write_words
 
-_AXIS_WORDS, _TILE_WORDS = len(Axis._fields), len(Tile._fields)
+_AXIS_WORDS, _TILE_WORDS = len(AxisRequest._fields), len(TileRequest._fields)
 _RANK, _FIRST_PACKED, _AXIS_ORDER = range(3)  # the words of ``roles``
 _MAX_LENGTH = 1 << 17  # of an axis, so that products of three lengths fit int64
 
@@ -34,14 +34,14 @@ def plan(target: Target) -> Entry:
     first index and the length of the part of the output that is made.
     """
 
-    @entry(Stretch, "int64", "int64", "int64", int, int)
+    @entry(StretchSetup, "int64", "int64", "int64", int, int)
     def run(
-        rules: Stretch, call: Pointer, roles: Pointer, arena: Pointer, source: int, out: int
+        rules: StretchSetup, call: Pointer, roles: Pointer, arena: Pointer, source: int, out: int
     ) -> None:
         rank, setup, terms, shape = roles[_RANK], rules.setup, rules.line, call + _TILE_WORDS
         sizes, strides, out_strides = shape + rank, shape + 2 * rank, shape + 3 * rank
         out_starts, out_shape = shape + 4 * rank, shape + 5 * rank
-        arena[OUTCOME] = NOT_PLAIN  # which each early return leaves
+        arena[OUTCOME] = DECLINED  # which each early return leaves
 
         # Axes must be in the order of memory, and packed where kernels take that for granted.
         k, min_stride, packed_out_stride = rank, setup.source_size, setup.out_size
@@ -85,11 +85,11 @@ def plan(target: Target) -> Entry:
                     first += pitch - (rules.round_up[0] * pitch + rules.round_up[1] >> 1)
                     if rules.product_bits:
                         real_step = (1 if rules.product_bits == 64 else -1) / (m / n)
-                if (m == 1) | (taps > MOST_SINGLE_TAPS):  # these have rules of their own
+                if (m == 1) | (taps > MAX_FLOAT32_TAPS):  # these have rules of their own
                     return
             starts_table = (k == plane_axes) | (k == plane_axes + 1)  # the rows', or the columns'
             entries = m * width * (1 if starts_table else entries)
-            if entries > MOST_TABLE_ENTRIES:  # such a job is cut in pieces
+            if entries > MAX_TABLE_ENTRIES:  # such a job is cut in pieces
                 return
             first += low * step
             whole, whole_step = floor_div(first, pitch), floor_div(step, pitch)

@@ -16,7 +16,7 @@ last pass a store stage (see ``resize.staged``). The kernel's extra argument is 
 stages' numbers.
 """
 
-from resamp.kernels.compiler.build import Entry, entry, step
+from resamp.kernels.compiler.build import Entry, entry, inline_function
 from resamp.kernels.compiler.cpu import Target
 from resamp.kernels.compiler.datatypes import Pointer
 from resamp.kernels.compiler.memory import invoke
@@ -26,7 +26,7 @@ from resamp.kernels.resize.tables import floor_div
 ROWS_ONLY, PLANES_ONLY, BOTH, NEITHER = map(int, Route)
 
 
-@step
+@inline_function
 def resize_block(
     job: SeparableJob,
     source: Pointer,
@@ -43,7 +43,7 @@ def resize_block(
     output row whose inputs are now all in the ring.
     """
     route, length = job.route, strip.source_length
-    deep, ring, spare = scratch + job.deep_at, scratch + job.ring_at, scratch + job.spare_at
+    deep, ring, spare = scratch + job.deep_ring_offset, scratch + job.ring_offset, scratch + job.spare_offset
     source += floor_div(strip.source_start, job.stage_planes) * job.source_size
     first_plane = source + job.planes.offsets[plane * job.planes.width]
     out += job.out_planes[plane] + floor_div(strip.out_start, job.stage_planes) * job.out_size

@@ -9,21 +9,21 @@ vector of columns and keeps two input rows, already resized horizontally, in reg
 It reads the input and writes the output without buffers, using masks at the rows' ends.
 """
 
-from resamp.kernels.compiler.build import Entry, entry, step
+from resamp.kernels.compiler.build import Entry, entry, inline_function
 from resamp.kernels.compiler.cpu import Target
 from resamp.kernels.compiler.datatypes import Pointer, Vector, Zeros
-from resamp.kernels.compiler.memory import load, load_first, prefetch, shifted, store, store_first
+from resamp.kernels.compiler.memory import load, load_first, prefetch, add_bytes, store, store_first
 from resamp.kernels.compiler.records import SmallPlanesJob
-from resamp.kernels.compiler.vector import multiply_add, permute_for, where
+from resamp.kernels.compiler.vector import multiply_add, make_permute, where
 from resamp.kernels.resize.tables import HUGE_OFFSET
 
 
 def units(target: Target) -> Entry:
     """Build the kernel. A unit of work is a block of output rows in one plane."""
-    lanes, permute = target.lanes("float32"), permute_for(target)
+    lanes, permute = target.lanes("float32"), make_permute(target)
     zero, indices = Zeros("float32", lanes), Zeros("int32", lanes)
 
-    @step
+    @inline_function
     def resize_row(
         row: Pointer, remaining: int, channels: int, picks: Vector, weights: tuple[Vector, Vector]
     ) -> Vector:
@@ -33,7 +33,7 @@ def units(target: Target) -> Entry:
         total = multiply_add(where(weights[0] != 0, first, 0), weights[0], zero)
         return multiply_add(where(weights[1] != 0, second, 0), weights[1], total)
 
-    @step
+    @inline_function
     def resize_columns(
         job: SmallPlanesJob, source: Pointer, out: Pointer, group: int, row: int, bottom: int
     ) -> None:
@@ -49,7 +49,7 @@ def units(target: Target) -> Entry:
         )
         counts, offsets, weights = taps.counts, taps.offsets, taps.weights
         source_ahead, out_ahead, stride = taps.source_ahead, taps.out_ahead, job.out_stride
-        source, out = source + start, shifted(out + group * columns.advance, row * stride)
+        source, out = source + start, add_bytes(out + group * columns.advance, row * stride)
         upper = lower = zero
         upper_at = lower_at = HUGE_OFFSET
         while row < bottom:
@@ -58,21 +58,21 @@ def units(target: Target) -> Entry:
                 upper, upper_at = lower, above
                 if above != lower_at:
                     upper = resize_row(
-                        shifted(source, above), remaining, channels, picks, weight_pair
+                        add_bytes(source, above), remaining, channels, picks, weight_pair
                     )
             if below != lower_at:
-                prefetch(shifted(source, below + source_ahead))
-                lower = resize_row(shifted(source, below), remaining, channels, picks, weight_pair)
+                prefetch(add_bytes(source, below + source_ahead))
+                lower = resize_row(add_bytes(source, below), remaining, channels, picks, weight_pair)
                 lower_at = below
             total = multiply_add(upper, weights[2 * row], zero)
             if counts[row] > 1:
                 total = multiply_add(lower, weights[2 * row + 1], total)
-            prefetch(shifted(out, out_ahead))
+            prefetch(add_bytes(out, out_ahead))
             if out_remaining < lanes:  # some CPUs are slow to store through a mask
                 store_first(out, out_remaining, total)
             else:
                 store(out, total)
-            row, out = row + 1, shifted(out, stride)
+            row, out = row + 1, add_bytes(out, stride)
 
     @entry(SmallPlanesJob, "float32", "float32", "uint8", "uint8", int, int)
     def run(
@@ -87,8 +87,8 @@ def units(target: Target) -> Entry:
         plane = first // job.blocks
         row = (first - plane * job.blocks) * job.block_rows
         while first < last:
-            source_plane = shifted(source, job.planes[plane])
-            out_plane = shifted(out, job.out_planes[plane])
+            source_plane = add_bytes(source, job.planes[plane])
+            out_plane = add_bytes(out, job.out_planes[plane])
             bottom = min(row + job.block_rows, job.rows)
             for group in range(job.groups):
                 resize_columns(job, source_plane, out_plane, group, row, bottom)

@@ -12,14 +12,14 @@ from typing import Any
 from numba import types
 
 from resamp.kernels.compiler import emit
-from resamp.kernels.compiler.build import Entry, entry, step
+from resamp.kernels.compiler.build import Entry, entry, inline_function
 from resamp.kernels.compiler.cpu import Target
-from resamp.kernels.compiler.datatypes import I64, LINE, Pointer, VectorType, Zeros, storage_size
-from resamp.kernels.compiler.lanes import Lanes, join, padded_count, pick, read_lanes, split
-from resamp.kernels.compiler.memory import prefetch, prefetch_far, shifted
+from resamp.kernels.compiler.datatypes import I64, CACHE_LINE_BYTES, Pointer, VectorType, Zeros, storage_size
+from resamp.kernels.compiler.lanes import Lanes, join, next_power_of_two, select_lanes, read_lanes, split
+from resamp.kernels.compiler.memory import prefetch, prefetch_l2, add_bytes
 from resamp.kernels.compiler.records import Taps
-from resamp.kernels.compiler.vector import Typed, multiply_add, operation
-from resamp.kernels.values.operations import run_stage
+from resamp.kernels.compiler.vector import TypedEmitter, multiply_add, primitive
+from resamp.kernels.values.operations import emit_stage
 from resamp.kernels.values.pixels import read_pixels, write_pixels
 from resamp.kernels.values.stage_records import StageCode
 
@@ -44,11 +44,11 @@ def _make_pass(
     def make_row_blender(lanes: int, vectors: int) -> Any:
         """Make the step that blends a row, ``vectors`` vectors of ``lanes`` pixels at a time."""
         read, write = make_operations(lanes, vectors)
-        zero, count = Zeros(real, padded_count(planes * vectors) * lanes), lanes * vectors
-        source_lines = -(-count * source_samples * storage_size(source_type) // LINE)
-        out_lines = -(-count * out_samples * storage_size(out_type) // LINE)
+        zero, count = Zeros(real, next_power_of_two(planes * vectors) * lanes), lanes * vectors
+        source_lines = -(-count * source_samples * storage_size(source_type) // CACHE_LINE_BYTES)
+        out_lines = -(-count * out_samples * storage_size(out_type) // CACHE_LINE_BYTES)
 
-        @step
+        @inline_function
         def blend_row(
             taps: Taps, index: int, out: Pointer, source: Pointer, pixels: int, stage_table: Pointer
         ) -> None:
@@ -59,13 +59,13 @@ def _make_pass(
                 at = min(start, pixels - count)  # the last vector goes over some pixels again
                 total, tap = zero, 0
                 while tap < tap_count:
-                    values = shifted(source + at * source_samples, offsets[tap])
+                    values = add_bytes(source + at * source_samples, offsets[tap])
                     total = multiply_add(read(values, stage_table), weights[tap], total)
                     for line in range(source_lines):
-                        prefetch_far(shifted(values, taps.source_ahead + line * LINE))
+                        prefetch_l2(add_bytes(values, taps.source_ahead + line * CACHE_LINE_BYTES))
                     tap += 1
                 for line in range(out_lines):
-                    prefetch(shifted(out + at * out_samples, taps.out_ahead + line * LINE))
+                    prefetch(add_bytes(out + at * out_samples, taps.out_ahead + line * CACHE_LINE_BYTES))
                 write(out + at * out_samples, total, stage_table, -1 << start - at)
                 start += count
 
@@ -91,7 +91,7 @@ def _make_pass(
                 blend_vectors(taps, first, out, source, pixels, stage_table)
             else:
                 blend_pixels(taps, first, out, source, pixels, stage_table)
-            first, out = first + 1, shifted(out, stride)
+            first, out = first + 1, add_bytes(out, stride)
 
     return blend
 
@@ -105,8 +105,8 @@ def loading(
     """
 
     def make_operations(lanes: int, vectors: int) -> tuple[Any, Any]:
-        @operation
-        def read(*_: Any) -> Typed:
+        @primitive
+        def read(*_: Any) -> TypedEmitter:
             def emitter(
                 builder: emit.Builder, pointer: emit.Value, stage_table: emit.Value
             ) -> emit.Value:
@@ -114,13 +114,13 @@ def loading(
                 for k in range(vectors):
                     start = builder.gep(pointer, [I64(k * lanes * samples)])
                     stored = read_pixels(builder, start, element, samples, lanes)
-                    loaded += [plane.cast(real) for plane in run_stage(code, stored, stage_table)]
+                    loaded += [plane.cast(real) for plane in emit_stage(code, stored, stage_table)]
                 return join(loaded).value
 
-            return VectorType(real, padded_count(planes * vectors) * lanes), emitter
+            return VectorType(real, next_power_of_two(planes * vectors) * lanes), emitter
 
-        @operation
-        def write(*_: Any) -> Typed:
+        @primitive
+        def write(*_: Any) -> TypedEmitter:
             def emitter(
                 builder: emit.Builder, pointer: emit.Value, total: emit.Value, *_: emit.Value
             ) -> None:
@@ -146,16 +146,16 @@ def storing(
     """
 
     def make_operations(lanes: int, vectors: int) -> tuple[Any, Any]:
-        @operation
-        def read(*_: Any) -> Typed:
+        @primitive
+        def read(*_: Any) -> TypedEmitter:
             def emitter(builder: emit.Builder, pointer: emit.Value, _: emit.Value) -> emit.Value:
                 starts = [builder.gep(pointer, [I64(k * lanes)]) for k in range(planes * vectors)]
                 return join([read_lanes(builder, start, real, lanes) for start in starts]).value
 
-            return VectorType(real, padded_count(planes * vectors) * lanes), emitter
+            return VectorType(real, next_power_of_two(planes * vectors) * lanes), emitter
 
-        @operation
-        def write(*_: Any) -> Typed:
+        @primitive
+        def write(*_: Any) -> TypedEmitter:
             def emitter(
                 builder: emit.Builder,
                 pointer: emit.Value,
@@ -166,10 +166,10 @@ def storing(
                 for first in range(0, vectors * lanes, lanes):
                     low, high = first * planes, (first + lanes) * planes
                     sums = [
-                        pick(Lanes(builder, total, real), range(low + k, high, planes))
+                        select_lanes(Lanes(builder, total, real), range(low + k, high, planes))
                         for k in range(planes)
                     ]
-                    results = run_stage(
+                    results = emit_stage(
                         code, sums, stage_table, builder.ashr(new_lanes, I64(first))
                     )
                     write_pixels(builder, builder.gep(pointer, [I64(first * samples)]), results)

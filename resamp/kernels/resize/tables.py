@@ -10,7 +10,7 @@ from llvmlite import ir
 from numba import types
 
 from resamp.kernels.compiler import emit
-from resamp.kernels.compiler.build import shared_step, step
+from resamp.kernels.compiler.build import shared_function, inline_function
 from resamp.kernels.compiler.datatypes import (
     F32,
     F64,
@@ -21,32 +21,32 @@ from resamp.kernels.compiler.datatypes import (
     VectorType,
     Zeros,
 )
-from resamp.kernels.compiler.memory import address_of, holding, invoke
+from resamp.kernels.compiler.memory import address_of, cast_pointer, invoke
 from resamp.kernels.compiler.records import Taps
 from resamp.kernels.compiler.requests import (
     DONE,
     EXTRA,
-    FIXED_PLACES,
+    FIXED_POINT_BITS,
     KERNEL,
     LACKS_KERNEL,
     LACKS_ROOM,
     OUTCOME,
     READY,
-    SCRATCH_AT,
+    SCRATCH_ADDRESS,
     SCRATCH_SIZE,
-    SIZE,
-    USED,
-    Axis,
-    Setup,
-    Tile,
+    ARENA_SIZE,
+    ARENA_USED,
+    AxisRequest,
+    ResizeSetup,
+    TileRequest,
 )
-from resamp.kernels.compiler.vector import Typed, operation
+from resamp.kernels.compiler.vector import TypedEmitter, primitive
 
 # Element types, for ``allocate`` and for casting pointers.
 INT64, INT32 = Zeros("int64", 1), Zeros("int32", 1)
 FLOAT64, FLOAT32 = Zeros("float64", 1), Zeros("float32", 1)
 HUGE_OFFSET = 1 << 62  # greater than any real offset: starts a minimum, or means "none yet"
-_FIXED_ONE = 1 << FIXED_PLACES  # the weight 1 in Pillow's fixed point
+_FIXED_ONE = 1 << FIXED_POINT_BITS  # the weight 1 in Pillow's fixed point
 _UNITS_PER_THREAD = 8  # units of work, so that threads can even out their load
 _PREFETCH_BYTES = 3072  # the least distance at which a prefetch hides the memory's latency
 
@@ -61,14 +61,14 @@ MAX_LANES = 16  # in the widest vector of float32
 
 def _emit_allocate(builder: emit.Builder, arena: emit.Value, size: emit.Value) -> emit.Value:
     """Emit code that takes ``size`` bytes from the arena, rounded up to whole cache lines."""
-    counter = builder.gep(arena, [I64(USED)])
+    counter = builder.gep(arena, [I64(ARENA_USED)])
     used = builder.load(counter)
     builder.store(builder.and_(builder.add(builder.add(used, size), I64(63)), I64(-64)), counter)
     return builder.gep(builder.bitcast(arena, I8.as_pointer()), [used])
 
 
-@operation
-def allocate(arena: PointerType, count: Any, like: VectorType) -> Typed:
+@primitive
+def allocate(arena: PointerType, count: Any, like: VectorType) -> TypedEmitter:
     """Take ``count`` elements of the type of ``like`` from the arena, at the start of a cache line.
 
     Nothing is checked here: a planner first makes sure that the arena is large enough.
@@ -87,14 +87,14 @@ def _emit_write_words(builder: emit.Builder, address: emit.Value, tuples: emit.V
         emit.write(builder, builder.gep(builder.bitcast(address, I64.as_pointer()), [I64(k)]), word)
 
 
-@operation
-def write_words(address: PointerType, *tuples: Any) -> Typed:
+@primitive
+def write_words(address: PointerType, *tuples: Any) -> TypedEmitter:
     """Write the fields of these tuples as consecutive 64-bit words."""
     return types.none, lambda builder, start, *values: _emit_write_words(builder, start, values)
 
 
-@operation
-def store_record(arena: PointerType, record: Any) -> Typed:
+@primitive
+def store_record(arena: PointerType, record: Any) -> TypedEmitter:
     """Copy a record into the arena, and return its address."""
 
     def emitter(builder: emit.Builder, start: emit.Value, fields: emit.Value) -> emit.Value:
@@ -105,14 +105,14 @@ def store_record(arena: PointerType, record: Any) -> Typed:
     return types.int64, emitter
 
 
-@operation
-def round_to_f32(number: Any) -> Typed:
+@primitive
+def round_to_f32(number: Any) -> TypedEmitter:
     """Round a float64 to the nearest float32, and return that as a float64."""
     return types.float64, lambda builder, value: builder.fpext(builder.fptrunc(value, F32), F64)
 
 
-@operation
-def floor_div(left: Any, right: Any) -> Typed:
+@primitive
+def floor_div(left: Any, right: Any) -> TypedEmitter:
     """Return ``left // right`` for a positive right, without the checks that compile slowly."""
 
     def emitter(builder: emit.Builder, a: emit.Value, b: emit.Value) -> emit.Value:
@@ -122,7 +122,7 @@ def floor_div(left: Any, right: Any) -> Typed:
     return types.int64, emitter
 
 
-@step
+@inline_function
 def ceil_div(count: int, divisor: int) -> int:
     return floor_div(count + divisor - 1, divisor)
 
@@ -162,37 +162,37 @@ class Work(NamedTuple):
     scratch_bytes: int  # for each thread
 
 
-@step
-def next_position(axis: Axis, whole: int, rest: int) -> tuple[int, int]:
+@inline_function
+def next_position(axis: AxisRequest, whole: int, rest: int) -> tuple[int, int]:
     """Advance a position, given as its integer part and its remainder, to the next output.
 
     No product is taken, so ratios of 60 bits stay exact.
     """
-    carry = 1 if rest + axis.rest_step >= axis.pitch else 0
-    return whole + axis.whole_step + carry, rest + axis.rest_step - carry * axis.pitch
+    carry = 1 if rest + axis.remainder_step >= axis.denominator else 0
+    return whole + axis.whole_step + carry, rest + axis.remainder_step - carry * axis.denominator
 
 
-@step
-def nearest_index(axis: Axis, index: int, chosen: int) -> int:
+@inline_function
+def nearest_index(axis: AxisRequest, index: int, chosen: int) -> int:
     """Return the input that the tile's output ``index`` copies, counted from the tile's first.
 
     ``chosen`` is the integer part of the output's position. It is used unless the axis has a table
     of inputs, or finds them with a floating-point product as some libraries do.
     """
-    output = axis.low + index
+    output = axis.first_output + index
     if address_of(axis.starts):
         chosen = axis.starts[index]
     elif axis.real_step > 0:
         chosen = int(output * axis.real_step)
     elif axis.real_step < 0:
         chosen = int(round_to_f32(round_to_f32(output + 0.0) * round_to_f32(-axis.real_step)))
-    return min(max(chosen, 0), axis.length - 1) - axis.origin
+    return min(max(chosen, 0), axis.length - 1) - axis.first_input
 
 
-@step
+@inline_function
 def compute_weights(
-    axis: Axis,
-    setup: Setup,
+    axis: AxisRequest,
+    setup: ResizeSetup,
     index: int,
     whole: int,
     rest: int,
@@ -207,16 +207,16 @@ def compute_weights(
     a ``multiplier`` are the filter's values times that, as integers. ``values`` needs room after
     them for the filter's raw values.
     """
-    is_tabulated, centre = address_of(axis.starts), rest + axis.radius - axis.pitch
+    is_tabulated, centre = address_of(axis.starts), rest + axis.radius - axis.denominator
     first = axis.starts[index] if is_tabulated else whole + 1
-    start = min(max(first, axis.origin), axis.origin + axis.held - count)
+    start = min(max(first, axis.first_input), axis.first_input + axis.inputs - count)
     unit, a = floor_div(axis.radius, setup.support), setup.cubic_coeff_a
     raw = axis.values + index * axis.width if is_tabulated else values + count
     peak, k = 1.0, 0
     if setup.overlaps:
-        peak = min(axis.pitch, 2 * axis.radius - axis.pitch) / axis.radius
+        peak = min(axis.denominator, 2 * axis.radius - axis.denominator) / axis.radius
     while k < axis.width and not is_tabulated:
-        distance = min(abs(k * axis.pitch - centre) / unit, setup.support + 0.0)
+        distance = min(abs(k * axis.denominator - centre) / unit, setup.support + 0.0)
         value = distance if setup.filter else min(1 - distance, peak)
         if setup.is_cubic:  # factored, so that the distances 1 and 2 give exactly zero
             value *= (
@@ -253,10 +253,10 @@ def compute_weights(
             value = int(value / rounding_unit + (0.5 if value > 0 else -0.5)) * rounding_unit
         values[k] = value * setup.weight_lift
         k += 1
-    return start - axis.origin
+    return start - axis.first_input
 
 
-@step
+@inline_function
 def identity_table(arena: Pointer, count: int) -> TapTable:
     """Make a table in which output i copies input i."""
     counts, offsets = allocate(arena, count, INT64), allocate(arena, count, INT64)
@@ -268,12 +268,12 @@ def identity_table(arena: Pointer, count: int) -> TapTable:
     return TapTable(count, 1, counts, offsets, weights, weights_f32, offsets)
 
 
-@shared_step
+@shared_function
 def build_table(
     arena: Pointer,
     axes: Pointer,
     count: int,
-    setup: Setup,
+    setup: ResizeSetup,
     element_size: int,
     offset_scale: int,
     keeps_zeros: int,
@@ -292,7 +292,7 @@ def build_table(
     """
     outer = identity_table(arena, 1)
     while count:
-        axis_taps = min(axes.width + (axes.width & in_pairs & keeps_zeros), axes.held)
+        axis_taps = min(axes.width + (axes.width & in_pairs & keeps_zeros), axes.inputs)
         outputs = outer.outputs * axes.outputs
         width = outer.width * (axis_taps + in_pairs * (1 - keeps_zeros))
         counts, out_offsets = allocate(arena, outputs, INT64), allocate(arena, outputs, INT64)
@@ -301,7 +301,7 @@ def build_table(
         weights_f32 = allocate(arena, outputs * width, FLOAT32)
         values = allocate(arena, axis_taps + axes.width, FLOAT64)
         stride = floor_div(axes.stride, element_size) * offset_scale if element_size else 1
-        index, whole, rest = 0, axes.whole, axes.rest
+        index, whole, rest = 0, axes.whole, axes.remainder
         while index < axes.outputs:
             values[0] = 1.0
             if axes.radius:
@@ -322,7 +322,7 @@ def build_table(
                             offsets[at] = outer.offsets[tap] + (start + k) * stride
                             weights[at] = weights_f32[at] = weight
                             if setup.fixed_order:
-                                holding(weights_f32, INT32)[at] = int(weight * _FIXED_ONE)
+                                cast_pointer(weights_f32, INT32)[at] = int(weight * _FIXED_ONE)
                             at += 1
                         k += 1
                     tap += 1
@@ -340,15 +340,15 @@ def build_table(
     return outer
 
 
-@step
+@inline_function
 def build_plain_table(
-    arena: Pointer, axes: Pointer, count: int, setup: Setup, size: int
+    arena: Pointer, axes: Pointer, count: int, setup: ResizeSetup, size: int
 ) -> TapTable:
     """Tabulate the taps that have weight, with offsets in units of ``size`` bytes."""
     return build_table(arena, axes, count, setup, size, 1, 0, 0, 0)
 
 
-@step
+@inline_function
 def store_taps(
     arena: Pointer, table: TapTable, real_size: int, source_prefetch: int, out_prefetch: int
 ) -> int:
@@ -363,13 +363,13 @@ def store_taps(
     )
 
 
-@step
+@inline_function
 def store_lane_taps(arena: Pointer, table: TapTable, weights: Pointer) -> int:
     """Do the same for weights that are laid out by lane. The offsets are then not read."""
     return store_record(arena, Taps(table.width, table.counts, table.offsets, weights, 0, 0))
 
 
-@step
+@inline_function
 def lay_out_lanes(
     arena: Pointer, table: TapTable, channels: int, lanes: int, part: int, window: int, advance: int
 ) -> LaneLayout:
@@ -379,9 +379,9 @@ def lay_out_lanes(
     ``part`` lanes lie within ``window`` input elements. Each size is tried in turn, from the
     largest.
     """
-    total, width, used_before = table.outputs * channels, table.width, arena[USED]
+    total, width, used_before = table.outputs * channels, table.width, arena[ARENA_USED]
     while True:
-        arena[USED] = used_before
+        arena[ARENA_USED] = used_before
         all_lanes = ceil_div(total, advance) * lanes
         windows = allocate(arena, floor_div(all_lanes, part), INT64)
         picks = allocate(arena, all_lanes, INT32)
@@ -413,13 +413,13 @@ def lay_out_lanes(
         advance -= 1
 
 
-@step
+@inline_function
 def prefetch_distance(stride: int) -> int:
     """Return how far ahead to prefetch, in bytes: one row, or enough short ones to hide latency."""
     return stride * (floor_div(_PREFETCH_BYTES - 1, max(abs(stride), 1)) + 1)
 
 
-@step
+@inline_function
 def rows_per_block(rows: int, others: int, threads: int, multiple: int, max_rows: int) -> int:
     """Choose how many rows make a unit of work, so that each thread has several units.
 
@@ -431,31 +431,31 @@ def rows_per_block(rows: int, others: int, threads: int, multiple: int, max_rows
     return ceil_div(rows, blocks * multiple) * multiple
 
 
-@step
-def request_larger_arena(arena: Pointer, tile: Tile, axes: Pointer, layout_bytes: int) -> bool:
+@inline_function
+def request_larger_arena(arena: Pointer, tile: TileRequest, axes: Pointer, layout_bytes: int) -> bool:
     """Ask the caller for a larger arena if the tables might not fit, and say whether it did.
 
     Otherwise the outcome is set to ready. ``layout_bytes`` is what the kernel's own layout needs
     for each horizontal tap.
     """
-    needed, outputs, taps, k = arena[USED] + JOB_BYTES + (tile.channels >> 3), 1, 1, 0
+    needed, outputs, taps, k = arena[ARENA_USED] + JOB_BYTES + (tile.channels >> 3), 1, 1, 0
     while k < tile.planes + 1 + max(tile.columns, 1):
         axis, is_row = axes + k, k == tile.planes
         if is_row | (k == tile.planes + 1):
             outputs = taps = 1
-        outputs, taps = outputs * axis.outputs, taps * min(axis.width, axis.held)
+        outputs, taps = outputs * axis.outputs, taps * min(axis.width, axis.inputs)
         tap_bytes = _BYTES_PER_ROW_TAP if is_row else _BYTES_PER_TAP
         needed += _AXIS_BYTES + 8 * axis.width + tap_bytes * (outputs + 1) * (taps + 1)
         k += 1
     needed += layout_bytes * (outputs + MAX_LANES) * (taps + 1)
     arena[OUTCOME] = READY
-    if needed > arena[SIZE]:
-        arena[OUTCOME], arena[USED] = LACKS_ROOM, needed
-    return needed > arena[SIZE]
+    if needed > arena[ARENA_SIZE]:
+        arena[OUTCOME], arena[ARENA_USED] = LACKS_ROOM, needed
+    return needed > arena[ARENA_SIZE]
 
 
-@step
-def require_kernel(arena: Pointer, setup: Setup, slot: int) -> int:
+@inline_function
+def require_kernel(arena: Pointer, setup: ResizeSetup, slot: int) -> int:
     """Return the address of a slot's kernel. If it is not loaded, ask the caller to load it."""
     address = setup.kernels[slot]  # read once: another thread may be loading it
     if not address:
@@ -463,7 +463,7 @@ def require_kernel(arena: Pointer, setup: Setup, slot: int) -> int:
     return address
 
 
-@step
+@inline_function
 def run_or_defer(arena: Pointer, tile: Any, work: Work, source: int, out: int) -> None:
     """Run a job that needs neither more threads nor more scratch, or leave it to the caller.
 
@@ -472,7 +472,7 @@ def run_or_defer(arena: Pointer, tile: Any, work: Work, source: int, out: int) -
     """
     if arena[OUTCOME] == READY:
         write_words(arena + KERNEL, work)
-        if (work.cost <= tile.most_cost) & (work.scratch_bytes <= arena[SCRATCH_SIZE]):
-            extra, scratch = arena[EXTRA], arena[SCRATCH_AT]
+        if (work.cost <= tile.max_inline_cost) & (work.scratch_bytes <= arena[SCRATCH_SIZE]):
+            extra, scratch = arena[EXTRA], arena[SCRATCH_ADDRESS]
             invoke(work.kernel, work.job, source, out, extra, scratch, 0, work.units)
             arena[OUTCOME] = DONE

@@ -17,7 +17,7 @@ from typing import Any
 from llvmlite import ir
 
 from resamp.kernels.compiler import emit
-from resamp.kernels.compiler.build import Entry, entry, shared_step, step
+from resamp.kernels.compiler.build import Entry, entry, shared_function, inline_function
 from resamp.kernels.compiler.cpu import Target
 from resamp.kernels.compiler.datatypes import (
     Pointer,
@@ -25,30 +25,30 @@ from resamp.kernels.compiler.datatypes import (
     Vector,
     VectorType,
     Zeros,
-    storage,
+    storage_type,
     storage_size,
 )
 from resamp.kernels.compiler.memory import (
-    assemble,
-    holding,
+    build_vector,
+    cast_pointer,
     load,
     prefetch,
     read_at_offsets,
-    shifted,
+    add_bytes,
     store,
 )
 from resamp.kernels.compiler.vector import (
-    Typed,
+    TypedEmitter,
     all_lanes,
     at_least,
     at_most,
     floor,
     multiply_add,
-    operation,
-    parts,
+    primitive,
+    split_vector,
     splat,
     truncate,
-    unzipped,
+    deinterleave,
     where,
 )
 from resamp.kernels.sample.displace_records import (
@@ -78,8 +78,8 @@ _DIFFERENCE_STEP = 2.0**-16  # in voxels, for the Jacobian's finite differences
 _MIN_DETERMINANT = 1e-4  # of a Jacobian; below it, Newton's step is not trusted
 
 
-@operation
-def interleave(x: VectorType, y: VectorType, z: VectorType, like: VectorType) -> Typed:
+@primitive
+def interleave(x: VectorType, y: VectorType, z: VectorType, like: VectorType) -> TypedEmitter:
     """Interleave the components as x y z x y z ..., or x y x y ... if ``like`` holds only two."""
     count = like.lanes // x.lanes
     picks = [part * x.lanes + lane for lane in range(x.lanes) for part in range(count)]
@@ -92,17 +92,17 @@ def interleave(x: VectorType, y: VectorType, z: VectorType, like: VectorType) ->
     return like, emitter
 
 
-@operation
-def repeat_lanes(vector: VectorType, like: VectorType) -> Typed:
+@primitive
+def repeat_lanes(vector: VectorType, like: VectorType) -> TypedEmitter:
     """Repeat each lane, a b ... as a a b b ..., until the vector is as long as ``like``."""
     picks = [lane * vector.lanes // like.lanes for lane in range(like.lanes)]
     return like, lambda builder, value, _: emit.shuffle(builder, value, value, picks)
 
 
-@operation
-def gather_runs(pointer: PointerType, offsets: PointerType, like: VectorType, each: Any) -> Typed:
+@primitive
+def gather_runs(pointer: PointerType, offsets: PointerType, like: VectorType, each: Any) -> TypedEmitter:
     """Load a run of elements from an offset for each lane of ``each``, so as to fill ``like``."""
-    stored = ir.VectorType(storage(pointer.element), like.lanes)
+    stored = ir.VectorType(storage_type(pointer.element), like.lanes)
     count = like.lanes // each.lanes
     # LLVM assembles a vector best from scalars, so a run of eight bytes is loaded as one.
     is_word = count * storage_size(pointer.element) == 8
@@ -112,20 +112,20 @@ def gather_runs(pointer: PointerType, offsets: PointerType, like: VectorType, ea
         builder: emit.Builder, base: emit.Value, table: emit.Value, *_: emit.Value
     ) -> emit.Value:
         runs = read_at_offsets(builder, base, table, range(each.lanes), kind)
-        joined = builder.bitcast((assemble if is_word else emit.join)(builder, runs), stored)
+        joined = builder.bitcast((build_vector if is_word else emit.join)(builder, runs), stored)
         return emit.convert(builder, joined, pointer.element, like.element)
 
     return like, emitter
 
 
-@step
+@inline_function
 def _add_row_product(terms: Pointer, p: Triple, total: Vector) -> Vector:
     """Return ``total`` plus the dot product of a matrix row's first three terms with ``p``."""
     total = multiply_add(p[1], terms[1], multiply_add(p[2], terms[2], total))
     return multiply_add(p[0], terms[0], total)
 
 
-@step
+@inline_function
 def _add_linear(matrix: Pointer, p: Triple, to: Triple) -> Triple:
     """Return ``to`` + matrix × ``p``, leaving out the matrix's translation."""
     return (
@@ -135,7 +135,7 @@ def _add_linear(matrix: Pointer, p: Triple, to: Triple) -> Triple:
     )
 
 
-@step
+@inline_function
 def _apply_affine(matrix: Pointer, p: Triple) -> Triple:
     like = p[0]
     return _add_linear(
@@ -143,24 +143,24 @@ def _apply_affine(matrix: Pointer, p: Triple) -> Triple:
     )
 
 
-@step
+@inline_function
 def _add_scaled(a: Triple, b: Triple, times: Vector | float) -> Triple:
     """Return a + b × times."""
     x, y = multiply_add(b[0], times, a[0]), multiply_add(b[1], times, a[1])
     return x, y, multiply_add(b[2], times, a[2])
 
 
-@step
+@inline_function
 def _select(mask: Vector, a: Triple, b: Triple) -> Triple:
     return where(mask, a[0], b[0]), where(mask, a[1], b[1]), where(mask, a[2], b[2])
 
 
-@step
+@inline_function
 def _dot(a: Triple, b: Triple) -> Vector:
     return a[0] * b[0] + a[1] * b[1] + a[2] * b[2]
 
 
-@step
+@inline_function
 def _cross(a: Triple, b: Triple) -> Triple:
     return a[1] * b[2] - a[2] * b[1], a[2] * b[0] - a[0] * b[2], a[0] * b[1] - a[1] * b[0]
 
@@ -168,40 +168,40 @@ def _cross(a: Triple, b: Triple) -> Triple:
 # The B-spline weights of the orders 0 to 3, at the fraction t.
 
 
-@step
+@inline_function
 def _constant_weights(t: Vector) -> tuple[Vector, ...]:
     return (splat(1, t),)
 
 
-@step
+@inline_function
 def _linear_weights(t: Vector) -> tuple[Vector, ...]:
     return splat(1, t) - t, t
 
 
-@step
+@inline_function
 def _quadratic_weights(t: Vector) -> tuple[Vector, ...]:
     u = splat(1, t) - t
     return u * u * 0.5, multiply_add(t, u, 0.5), t * t * 0.5
 
 
-@step
+@inline_function
 def _cubic_weights(t: Vector) -> tuple[Vector, ...]:
     u = splat(1, t) - t
     near, far = multiply_add(t * t, t * 0.5 - 1, 2 / 3), multiply_add(u * u, u * 0.5 - 1, 2 / 3)
     return u * u * u * (1 / 6), near, far, t * t * t * (1 / 6)
 
 
-@step
+@inline_function
 def _is_within(axis: FieldAxis, g: Vector) -> Vector:
     return (g >= axis.lowest) & (g < axis.highest)
 
 
-@step
+@inline_function
 def _is_inside(job: DisplaceJob, g: Triple) -> Vector:
     return _is_within(job.x, g[0]) & _is_within(job.y, g[1]) & _is_within(job.z, g[2])
 
 
-@step
+@inline_function
 def _outside_result(job: DisplaceJob, g: Triple) -> Triple:
     """Return what a point outside the field becomes: itself, or NaN, as the job says."""
     return g[0] + job.outside_offset, g[1] + job.outside_offset, g[2]
@@ -218,7 +218,7 @@ def _make_displace(lanes: int, rank: int, taps: int, is_planar: bool) -> tuple[A
     layers = taps if rank == 3 else 1
     tap_stride, component_stride = (1, taps) if is_planar else (rank, 1)
 
-    @step
+    @inline_function
     def locate_axis(axis: FieldAxis, g: Vector, fractions: Pointer) -> Vector:
         """Store the fractions along one axis, and return the windows' byte offsets along it."""
         position = at_most(at_least(g - (taps - 2) / 2, 0), axis.end)
@@ -226,37 +226,37 @@ def _make_displace(lanes: int, rank: int, taps: int, is_planar: bool) -> tuple[A
         store(fractions, position - first)
         return (first - axis.low) * axis.stride
 
-    @step
+    @inline_function
     def locate(job: DisplaceJob, windows: Pointer, g: Triple) -> None:
         x = locate_axis(job.x, g[0], windows + lanes)
         y = locate_axis(job.y, g[1], windows + 2 * lanes)
         offsets = x + y + locate_axis(job.z, g[2], windows + 3 * lanes)
-        store(holding(windows, no_offset), truncate(offsets, no_offset))
+        store(cast_pointer(windows, no_offset), truncate(offsets, no_offset))
 
-    @step
+    @inline_function
     def blend_rows(job: DisplaceJob, field: Pointer, windows: Pointer) -> tuple[Vector, ...]:
         """Sum one run over the rows of each window. Return a vector for each of its elements."""
         y_weights = weights_at(load(windows + 2 * lanes, zero))
         z_weights = weights_at(load(windows + 3 * lanes, zero))
         total = runs
-        prefetch(shifted(field, holding(windows, no_offset)[0] + job.prefetch_offset))
+        prefetch(add_bytes(field, cast_pointer(windows, no_offset)[0] + job.prefetch_offset))
         for k in range(layers):
             for j in range(taps):
-                row = shifted(field, k * job.z.tap_step + j * job.y.tap_step)
+                row = add_bytes(field, k * job.z.tap_step + j * job.y.tap_step)
                 weight = repeat_lanes(
                     y_weights[j] * z_weights[k] if rank == 3 else y_weights[j], runs
                 )
                 total = multiply_add(
-                    gather_runs(row, holding(windows, no_offset), runs, zero), weight, total
+                    gather_runs(row, cast_pointer(windows, no_offset), runs, zero), weight, total
                 )
-        return parts(unzipped(total, zero), zero)
+        return split_vector(deinterleave(total, zero), zero)
 
-    @step
+    @inline_function
     def displace(job: DisplaceJob, field: Pointer, windows: Pointer, g: Triple) -> Triple:
         values = (
             blend_rows(job, field, windows)
-            + blend_rows(job, shifted(field, job.run_stride), windows)
-            + blend_rows(job, shifted(field, (rank - 1) * job.run_stride), windows)
+            + blend_rows(job, add_bytes(field, job.run_stride), windows)
+            + blend_rows(job, add_bytes(field, (rank - 1) * job.run_stride), windows)
         )
         x_weights, total = weights_at(load(windows + lanes, zero)), (zero, zero, zero)
         for i in range(taps):
@@ -275,7 +275,7 @@ def _make_displace(lanes: int, rank: int, taps: int, is_planar: bool) -> tuple[A
 def _make_forward_move(displace: Any) -> Any:
     """Make the step that moves points forwards. Their windows must have been located."""
 
-    @step
+    @inline_function
     def move(job: DisplaceJob, field: Pointer, windows: Pointer, g: Triple, _: Pointer) -> Triple:
         return _select(
             _is_inside(job, g), displace(job, field, windows, g), _outside_result(job, g)
@@ -293,12 +293,12 @@ def _make_inverse_move(locate: Any, displace: Any, lanes: int) -> Any:
     """
     zero: Vector = Zeros("float64", lanes)
 
-    @shared_step
+    @shared_function
     def evaluate(job: DisplaceJob, field: Pointer, windows: Pointer, g: Triple) -> Triple:
         locate(job, windows, g)
         return displace(job, field, windows, g)
 
-    @step
+    @inline_function
     def newton_step(
         job: DisplaceJob, field: Pointer, windows: Pointer, g: Triple, image: Triple, gap: Triple
     ) -> Triple:
@@ -322,7 +322,7 @@ def _make_inverse_move(locate: Any, displace: Any, lanes: int) -> Any:
         )
         return _select(determinant > _MIN_DETERMINANT * _DIFFERENCE_STEP**3, solved, gap)
 
-    @step
+    @inline_function
     def move(
         job: DisplaceJob, field: Pointer, windows: Pointer, goal: Triple, residuals: Pointer
     ) -> Triple:
@@ -373,16 +373,16 @@ def run(
         _make_inverse_move(locate, displace, lanes) if is_inverse else _make_forward_move(displace)
     )
 
-    @step
+    @inline_function
     def load_points(points: Pointer) -> Triple:
-        g = parts(unzipped(load(points, interleaved), zero), zero)
+        g = split_vector(deinterleave(load(points, interleaved), zero), zero)
         return g[0], g[1], g[rank - 1] if rank == 3 else zero
 
-    @step
+    @inline_function
     def read_listed(job: DisplaceJob, points: Pointer, x: int, y: int, z: int) -> Triple:
         return load_points(points)
 
-    @step
+    @inline_function
     def from_matrix(job: DisplaceJob, points: Pointer, x: int, y: int, z: int) -> Triple:
         return _apply_affine(
             job.out_to_field, (load(job.lane_numbers, zero) + x, zero + y, zero + z)
@@ -390,12 +390,12 @@ def run(
 
     get_points = read_listed if is_listed else from_matrix
 
-    @step
+    @inline_function
     def write_points(job: DisplaceJob, out: Pointer, g: Triple) -> None:
         g = _apply_affine(job.field_to_points, g)
         store(out, interleave(g[0], g[1], g[2], interleaved))
 
-    @step
+    @inline_function
     def displace_aligned(
         job: DisplaceJob,
         field: Pointer,
@@ -413,21 +413,21 @@ def run(
         if not (job.follows_rows and all_lanes(_is_inside(job, first) & _is_inside(job, last))):
             return 0
         locate(job, windows, first)
-        row = shifted(field, holding(windows, INT64)[0])
+        row = add_bytes(field, cast_pointer(windows, INT64)[0])
         for k in range(0, count, lanes):
             for run in range(rank if is_planar else 1):
                 prefetch(
-                    shifted(
+                    add_bytes(
                         row + k * (1 if is_planar else rank),
                         run * job.run_stride + job.prefetch_offset,
                     )
                 )
             if is_planar:
-                a, b = row + k, shifted(row + k, job.run_stride)
+                a, b = row + k, add_bytes(row + k, job.run_stride)
                 vector = (
                     load(a, zero),
                     load(b, zero),
-                    load(shifted(a, (rank - 1) * job.run_stride), zero),
+                    load(add_bytes(a, (rank - 1) * job.run_stride), zero),
                 )
             else:
                 vector = load_points(row + k * rank)
@@ -438,7 +438,7 @@ def run(
             )
         return count
 
-    @step
+    @inline_function
     def displace_chunk(
         job: DisplaceJob,
         field: Pointer,
@@ -478,7 +478,7 @@ def run(
         _: int,
         last: int,
     ) -> None:
-        residuals, width, done = holding(box + BOX_WORDS, zero), box[BOX_WIDTH], 0
+        residuals, width, done = cast_pointer(box + BOX_WORDS, zero), box[BOX_WIDTH], 0
         for z in range(box[BOX_Z], box[BOX_Z] + box[BOX_DEPTH]):
             for y in range(box[BOX_Y], box[BOX_Y] + box[BOX_HEIGHT]):
                 # A row's last vector may write past its end, which the next row overwrites.

@@ -7,7 +7,7 @@ from __future__ import annotations
 
 from typing import NamedTuple
 
-from resamp.kernels.compiler.records import Reals, register
+from resamp.kernels.compiler.records import Reals, register_records
 
 MOST_LANES = 8  # points are written in whole vectors, so their array has this many to spare
 CHUNK_POINTS = 496  # points that are located at a time
@@ -45,7 +45,7 @@ class DisplaceJob(NamedTuple):
     field_to_points: Reals  # from the field's indices to the points that are written
 
 
-register(globals())
+register_records(globals())
 
 
 # A point's inverse counts as not found if its residual, a squared distance in the field's voxels,

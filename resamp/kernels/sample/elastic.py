@@ -7,9 +7,9 @@ are made in the same order as in ``plans.elastic``, so that both give the same b
 import math
 from typing import Any, NamedTuple
 
-from resamp.kernels.compiler.build import step
+from resamp.kernels.compiler.build import inline_function
 from resamp.kernels.compiler.datatypes import Pointer, Vector, Zeros
-from resamp.kernels.compiler.memory import holding, load, pointer_to, store
+from resamp.kernels.compiler.memory import cast_pointer, load, pointer_to, store
 from resamp.kernels.compiler.vector import convert, lane_bits, lowest_bit
 from resamp.kernels.sample.point_rows import FIXED_POINT_BIAS, FLOAT64, INT64, list_reader
 from resamp.kernels.sample.sample_records import (
@@ -37,7 +37,7 @@ def _dense_flow_reader(flow_type: str, rank: int, lanes: int) -> tuple[Any, Any]
     begin_list, vectors_at = list_reader(flow_type, "float64", rank, lanes)
     element = Zeros(flow_type, 1)
 
-    @step
+    @inline_function
     def begin(
         job: SampleJob,
         words: Pointer,
@@ -47,25 +47,25 @@ def _dense_flow_reader(flow_type: str, rank: int, lanes: int) -> tuple[Any, Any]
         count: int,
         buffer: Pointer,
     ) -> Any:
-        integers = holding(words, INT64)
+        integers = cast_pointer(words, INT64)
         first = (int(z) * integers[FLOW_NODES + 1] + int(y)) * integers[FLOW_NODES] + int(
             out_coords[0]
         )
-        vectors = pointer_to(integers[FLOW_ADDRESS], holding(words, element))
+        vectors = pointer_to(integers[FLOW_ADDRESS], cast_pointer(words, element))
         return begin_list(job, vectors, first, 0, 0, count, buffer)
 
     return begin, vectors_at
 
 
-@step
+@inline_function
 def find_cell(words: Pointer, axis: int, out_coord: float) -> tuple[int, float]:
     """Return the flow's node before an output, and the fraction of the way to the next node."""
     position = out_coord * words[FLOW_SCALES + axis]
-    cell = min(int(position), max(holding(words, INT64)[FLOW_NODES + axis] - 2, 0))
+    cell = min(int(position), max(cast_pointer(words, INT64)[FLOW_NODES + axis] - 2, 0))
     return cell, position - cell
 
 
-@step
+@inline_function
 def lerp(node: Pointer, distance: int, fraction: float) -> float:
     """Interpolate linearly between a node's value and the one ``distance`` elements further on."""
     return node[0] + (node[distance] - node[0]) * fraction
@@ -79,7 +79,7 @@ def _coarse_flow_reader(rank: int, lanes: int) -> tuple[Any, Any]:
     """
     double, pitch = Zeros("float64", lanes), MAX_BLOCK_WIDTH + lanes
 
-    @step
+    @inline_function
     def interpolate_yz(node: Pointer, yz_place: tuple[int, float, int, float]) -> float:
         """Interpolate one component between the rows and the layers of nodes."""
         y_step, y_fraction, z_step, z_fraction = yz_place
@@ -88,7 +88,7 @@ def _coarse_flow_reader(rank: int, lanes: int) -> tuple[Any, Any]:
             return near
         return near + (lerp(node + z_step, y_step, y_fraction) - near) * z_fraction
 
-    @step
+    @inline_function
     def line_between_nodes(
         node: Pointer, x_step: int, yz_place: tuple[int, float, int, float]
     ) -> tuple[float, float]:
@@ -96,7 +96,7 @@ def _coarse_flow_reader(rank: int, lanes: int) -> tuple[Any, Any]:
         first = interpolate_yz(node, yz_place)
         return first, interpolate_yz(node + x_step, yz_place) - first
 
-    @step
+    @inline_function
     def begin(
         job: SampleJob,
         words: Pointer,
@@ -106,12 +106,12 @@ def _coarse_flow_reader(rank: int, lanes: int) -> tuple[Any, Any]:
         count: int,
         buffer: Pointer,
     ) -> Any:
-        nodes, row_vectors = holding(words, INT64) + FLOW_NODES, holding(buffer, FLOAT64)
+        nodes, row_vectors = cast_pointer(words, INT64) + FLOW_NODES, cast_pointer(buffer, FLOAT64)
         (row, y_fraction), (layer, z_fraction) = find_cell(words, 1, y), find_cell(words, 2, z)
         row_length, x_step = nodes[0] * rank, rank * (nodes[0] > 1)
         y_step, z_step = row_length * (nodes[1] > 1), row_length * nodes[1] * (nodes[2] > 1)
         yz_place = y_step, y_fraction, z_step, z_fraction
-        vectors = pointer_to(holding(words, INT64)[FLOW_ADDRESS], words)
+        vectors = pointer_to(cast_pointer(words, INT64)[FLOW_ADDRESS], words)
         vectors += (layer * nodes[1] + row) * row_length
         column, scale = 0, words[FLOW_SCALES]
         while column < count:
@@ -134,7 +134,7 @@ def _coarse_flow_reader(rank: int, lanes: int) -> tuple[Any, Any]:
                 column += lowest_bit(beyond | 1 << lanes)
         return row_vectors
 
-    @step
+    @inline_function
     def points_at(row_vectors: Pointer, start: int) -> tuple[Vector, ...]:
         x, y = load(row_vectors + start, double), load(row_vectors + (pitch + start), double)
         return x, y, load(row_vectors + ((rank - 1) * pitch + start), double)
@@ -157,11 +157,11 @@ def elastic_reader(
     double, zero = Zeros("float64", lanes), Zeros(coord_type, lanes)
     shift = FIXED_POINT_BIAS if is_fixed else 0.0
 
-    @step
+    @inline_function
     def begin(
         job: SampleJob, words: Pointer, x: int, y: int, z: int, count: int, buffer: Pointer
     ) -> ElasticRow:
-        out_coords, last_row = holding(job.out_coords, FLOAT64), words + rank * (rank + 1)
+        out_coords, last_row = cast_pointer(job.out_coords, FLOAT64), words + rank * (rank + 1)
         row = out_coords[job.y_coords_at + y]
         layer = out_coords[job.y_coords_at + job.height + z] if rank == 3 else 0.0
         is_projective = (
@@ -173,12 +173,12 @@ def elastic_reader(
         vectors = begin_vectors(job, words, out_coords + x, row, layer, count, buffer)
         return ElasticRow(vectors, out_coords + x, row, layer, words, is_projective)
 
-    @step
+    @inline_function
     def apply_row(terms: Pointer, point: tuple[Vector, ...]) -> Vector:
         total = point[0] * terms[0] + point[1] * terms[1]
         return (total + point[2] * terms[2] if rank == 3 else total) + terms[rank]
 
-    @step
+    @inline_function
     def points_at(row: ElasticRow, start: int) -> tuple[Vector, ...]:
         vectors, x_coords, y, z, matrix, is_projective = row
         g, side = vectors_at(vectors, start), rank + 1

@@ -22,12 +22,12 @@ from numba import types
 from numpy.typing import NDArray
 
 from resamp.kernels.compiler import emit
-from resamp.kernels.compiler.build import Entry, entry, step
+from resamp.kernels.compiler.build import Entry, entry, inline_function
 from resamp.kernels.compiler.cpu import Target
 from resamp.kernels.compiler.datatypes import Pointer, Vector, VectorType, Zeros
-from resamp.kernels.compiler.memory import holding, load, store
+from resamp.kernels.compiler.memory import cast_pointer, load, store
 from resamp.kernels.compiler.vector import (
-    Typed,
+    TypedEmitter,
     absolute,
     all_lanes,
     at_least,
@@ -35,7 +35,7 @@ from resamp.kernels.compiler.vector import (
     convert,
     floor,
     multiply_add,
-    operation,
+    primitive,
     round_to_even,
     splat,
     truncate,
@@ -70,8 +70,8 @@ _ROUNDER = 1.5 * 2.0**52
 _ROUNDER_BITS = struct.unpack("<q", struct.pack("<d", _ROUNDER))[0]
 
 
-@operation
-def split_fixed_point(position: VectorType) -> Typed:
+@primitive
+def split_fixed_point(position: VectorType) -> TypedEmitter:
     """Split positions that have FIXED_POINT_BIAS added into their upper words and fractions."""
     whole, fraction = VectorType("uint32", position.lanes), VectorType("float32", position.lanes)
 
@@ -86,8 +86,8 @@ def split_fixed_point(position: VectorType) -> Typed:
     return types.Tuple([whole, fraction]), emitter
 
 
-@operation
-def rounded_bits(position: VectorType) -> Typed:
+@primitive
+def rounded_bits(position: VectorType) -> TypedEmitter:
     """Return _ROUNDER_BITS plus the nearest integer. NaN and huge numbers give a far-off value."""
     result = VectorType("uint64", position.lanes)
     return result, lambda builder, value: builder.bitcast(
@@ -95,18 +95,18 @@ def rounded_bits(position: VectorType) -> Typed:
     )
 
 
-@step
+@inline_function
 def clamp(vector: Vector, low: Vector | float, high: Vector | float) -> Vector:
     return at_most(at_least(vector, low), high)
 
 
-@step
+@inline_function
 def linear_weights(axis: SampleAxis, t: Vector) -> tuple[Vector, ...]:
     """Return the two weights at the fraction ``t``, the distance from the sample below."""
     return splat(1, t) - t, t
 
 
-@step
+@inline_function
 def cubic_weights(axis: SampleAxis, t: Vector) -> tuple[Vector, ...]:
     """Return Keys' cubic at the distances 1 + t, t, 1 − t and 2 − t, or the cubic B-spline.
 
@@ -125,12 +125,12 @@ def cubic_weights(axis: SampleAxis, t: Vector) -> tuple[Vector, ...]:
     return outer * u, near, far, outer * t
 
 
-@step
+@inline_function
 def tent(distance: Vector) -> Vector:
     return at_least(splat(1, distance) - distance, 0)
 
 
-@step
+@inline_function
 def four_tent_weights(axis: SampleAxis, t: Vector) -> tuple[Vector, ...]:
     """Return four weights of the linear filter, widened up to twice for antialiasing."""
     narrowing, u = 1 / axis.max_widening, splat(1, t) - t
@@ -140,7 +140,7 @@ def four_tent_weights(axis: SampleAxis, t: Vector) -> tuple[Vector, ...]:
     return a * normaliser, b * normaliser, c * normaliser, d * normaliser
 
 
-@step
+@inline_function
 def six_tent_weights(axis: SampleAxis, t: Vector) -> tuple[Vector, ...]:
     """Return six weights of the linear filter, widened up to three times for antialiasing."""
     narrowing, u = 1 / axis.max_widening, splat(1, t) - t
@@ -164,8 +164,8 @@ def _lanczos_without_zeros(squares: NDArray[np.float64]) -> NDArray[np.float64]:
     return np.sinc(distances) * np.sinc(distances / 3) / zeros
 
 
-@operation
-def lanczos(distance: VectorType) -> Typed:
+@primitive
+def lanczos(distance: VectorType) -> TypedEmitter:
     """Evaluate the Lanczos filter of three lobes, at distances up to 3.
 
     It is a fitted polynomial times factors that are exactly zero at the distances 1, 2 and 3.
@@ -185,7 +185,7 @@ def lanczos(distance: VectorType) -> Typed:
     return distance, emitter
 
 
-@step
+@inline_function
 def lanczos_weights(axis: SampleAxis, t: Vector) -> tuple[Vector, ...]:
     a, b, c = lanczos(t + 2), lanczos(t + 1), lanczos(t)
     d, e, f = lanczos(t - 1), lanczos(t - 2), lanczos(t - 3)
@@ -194,7 +194,7 @@ def lanczos_weights(axis: SampleAxis, t: Vector) -> tuple[Vector, ...]:
     return a * normaliser, b * normaliser, c / total, d / total, e * normaliser, f * normaliser
 
 
-@step
+@inline_function
 def reflect_coordinate(axis: SampleAxis, g: Vector) -> Vector:
     """Fold coordinates into the range between the two mirrors. Inf becomes NaN.
 
@@ -206,7 +206,7 @@ def reflect_coordinate(axis: SampleAxis, g: Vector) -> Vector:
     return where(g > high, splat(2 * high, g) - g, where(g < low, splat(2 * low, g) - g, g))
 
 
-@step
+@inline_function
 def reflect_index(job: SampleJob, axis: SampleAxis, index: Vector) -> Vector:
     """Return the index inside the array that any index stands for under reflection."""
     period = max(2 * (axis.length - 1 + job.mirror_gap), 1)
@@ -214,13 +214,13 @@ def reflect_index(job: SampleJob, axis: SampleAxis, index: Vector) -> Vector:
     return at_most(index, splat(period - job.mirror_gap, index) - index)
 
 
-@step
+@inline_function
 def zero_on_flat_axis(axis: SampleAxis, g: Vector) -> Vector:
     """On an axis whose scale is 0, make all but NaN zero, so that Inf × 0 does not give NaN."""
     return where(g == g, splat(0, g), g) if axis.scale == 0 else g
 
 
-@step
+@inline_function
 def is_located(job: SampleJob, axis: SampleAxis, position: Vector) -> Vector:
     """Say which positions are sampled: all but NaN, or under ITK's padding only those inside."""
     if job.padding == ITK:
@@ -228,7 +228,7 @@ def is_located(job: SampleJob, axis: SampleAxis, position: Vector) -> Vector:
     return position == position
 
 
-@step
+@inline_function
 def pad_index(job: SampleJob, axis: SampleAxis, index: Vector) -> Vector:
     """Return the index that a tap reads under the padding; one outside the array for zeros."""
     last = axis.length - 1 + axis.halo
@@ -275,7 +275,7 @@ def _make_block_loop(
         columns: int,
         rows: int,
     ) -> None:
-        edge_list, first = holding(scratch + edge_list_at, INT64), 0
+        edge_list, first = cast_pointer(scratch + edge_list_at, INT64), 0
         for block_row in range(rows):
             row = begin(
                 job, points, x, y + block_row, z, columns, scratch + (buffer_at + ROW_BYTES)
@@ -321,17 +321,17 @@ def windows(
     index_zero: Vector = Zeros(real if is_fixed else coord_type, lanes)
     signed = Zeros("int32", lanes)
 
-    @step
+    @inline_function
     def split_real(position: Vector) -> tuple[Vector, ...]:
         below = floor(position)
         return below, position - below
 
-    @step
+    @inline_function
     def split_fixed(position: Vector) -> tuple[Vector, ...]:
         upper, fraction = split_fixed_point(position + FIXED_POINT_BIAS)
         return convert(convert(upper - _FIXED_ZERO, signed), index_zero), fraction
 
-    @step
+    @inline_function
     def find_window_real(axis: SampleAxis, g: Vector) -> tuple[Vector, ...]:
         """Return the window's byte offset, the fraction, and whether the window lies inside."""
         below, t = split_real(multiply_add(g, axis.scale, axis.centre))
@@ -339,14 +339,14 @@ def windows(
         fits = (below >= low) & (below <= axis.high - taps + taps_before)
         return truncate(below - low, no_offset) * axis.stride, t, fits
 
-    @step
+    @inline_function
     def find_window_fixed(axis: SampleAxis, g: Vector) -> tuple[Vector, ...]:
         upper, t = split_fixed_point(g)
         first = upper - (_FIXED_ZERO + axis.low + taps_before)
         fits = first < max(axis.high - axis.low - taps + 1, 0)
         return convert(first, no_offset) * axis.stride, t, fits
 
-    @step
+    @inline_function
     def is_outside_real(axis: SampleAxis, g: Vector) -> Vector:
         """Say which windows lie wholly beyond this axis and its halo."""
         position = multiply_add(g, axis.scale, axis.centre)
@@ -354,14 +354,14 @@ def windows(
             position > axis.length + taps_before + axis.halo
         )
 
-    @step
+    @inline_function
     def is_outside_fixed(axis: SampleAxis, g: Vector) -> Vector:
         first = split_fixed_point(g)[0] - (_FIXED_ZERO - 1 - taps_before - axis.halo)
         return first >= axis.length + 2 * axis.halo + taps - 1
 
     is_outside = is_outside_fixed if is_fixed else is_outside_real
 
-    @step
+    @inline_function
     def are_all_outside(job: SampleJob, point: tuple[Vector, ...]) -> bool:
         """Say whether every window lies wholly on a padding that reads no sample."""
         is_far = zero != 0
@@ -373,7 +373,7 @@ def windows(
         (split_fixed, find_window_fixed) if is_fixed else (split_real, find_window_real)
     )
 
-    @step
+    @inline_function
     def fold_at_edge(
         job: SampleJob, axis: SampleAxis, position: Vector, weights: Pointer, tap_places: Pointer
     ) -> tuple[Vector, ...]:
@@ -403,7 +403,7 @@ def windows(
             coverage = splat(1, index_zero)
         return first, convert(where(located, coverage, 0.0 if job.padding == ITK else _NAN), weight)
 
-    @step
+    @inline_function
     def fold_all_axes(job: Any, buffer: Pointer, weights: Pointer) -> tuple[Vector, ...]:
         """Fold each axis that meets an edge, and return the windows' offsets and coverage."""
         offsets, coverage = no_offset, splat(1, weight)
@@ -418,7 +418,7 @@ def windows(
                     else zero_on_flat_axis(axis, g)
                 )
                 position = multiply_add(g, axis.scale, axis.centre)
-                places = holding(buffer + rank * lanes, index_zero)
+                places = cast_pointer(buffer + rank * lanes, index_zero)
                 first, axis_coverage = fold_at_edge(
                     job, axis, position, weights + k * taps * BLOCK_POINTS, places
                 )
@@ -427,12 +427,12 @@ def windows(
             offsets = offsets + axis_offset
         return offsets, coverage
 
-    @step
+    @inline_function
     def locate_interior(
         job: SampleJob, point: tuple[Vector, ...], scratch: Pointer, first_point: int
     ) -> bool:
         """Locate a vector of points as if no window met an edge, and say whether none does."""
-        weights = holding(scratch + WEIGHTS_AT, weight) + first_point
+        weights = cast_pointer(scratch + WEIGHTS_AT, weight) + first_point
         offsets, all_fit = no_offset, zero == 0
         for k in range(rank):
             axis_offset, t, fits = find_window(job.axes + k, point[k])
@@ -440,25 +440,25 @@ def windows(
             for tap in range(taps):
                 store(weights + (k * taps + tap) * BLOCK_POINTS, tap_weights[tap])
             offsets, all_fit = offsets + axis_offset, all_fit & fits
-        store(holding(scratch, no_offset) + first_point, offsets)
-        store(holding(scratch + COVERAGE_AT, weight) + first_point, splat(1, weight))
+        store(cast_pointer(scratch, no_offset) + first_point, offsets)
+        store(cast_pointer(scratch + COVERAGE_AT, weight) + first_point, splat(1, weight))
         return all_lanes(all_fit)
 
-    @step
+    @inline_function
     def locate_at_edge(
         job: SampleJob, point: tuple[Vector, ...], scratch: Pointer, first_point: int
     ) -> None:
         """Locate again a vector of points, some of whose windows meet an edge."""
         offsets, coverage = no_offset, weight
         if (may_be_nan & (job.padding != ITK)) or not are_all_outside(job, point):
-            buffer = holding(scratch + buffer_at, zero)
+            buffer = cast_pointer(scratch + buffer_at, zero)
             for k in range(rank):
                 store(buffer + k * lanes, point[k])
             offsets, coverage = fold_all_axes(
-                job, buffer, holding(scratch + WEIGHTS_AT, weight) + first_point
+                job, buffer, cast_pointer(scratch + WEIGHTS_AT, weight) + first_point
             )
-        store(holding(scratch, no_offset) + first_point, offsets)
-        store(holding(scratch + COVERAGE_AT, weight) + first_point, coverage)
+        store(cast_pointer(scratch, no_offset) + first_point, offsets)
+        store(cast_pointer(scratch + COVERAGE_AT, weight) + first_point, coverage)
 
     return _make_block_loop(
         form, point_type, coord_type, rank, lanes, buffer_at, (locate_interior, locate_at_edge)
@@ -489,7 +489,7 @@ def nearest(
     no_offset = Zeros(offset_type, lanes)
     index_zero = Zeros(index_type, lanes)
 
-    @step
+    @inline_function
     def position_and_index(job: SampleJob, axis: SampleAxis, g: Vector) -> tuple[Vector, ...]:
         """Return a coordinate's position, and the nearest index. Ties go up under ITK's padding."""
         if axis.shift:
@@ -498,7 +498,7 @@ def nearest(
             return g, convert(floor(g + 0.5), index_zero)
         return g, convert(round_to_even(g), index_zero)
 
-    @step
+    @inline_function
     def apply_padding(job: Any, buffer: Pointer) -> tuple[Vector, ...]:
         """Return the offsets and statuses of the points in the buffer, under any padding."""
         offsets, status = no_offset, no_status
@@ -520,13 +520,13 @@ def nearest(
             offsets = offsets + truncate(clamped - axis.low, no_offset) * axis.stride
         return offsets, status
 
-    @step
+    @inline_function
     def index_in_voxels(job: SampleJob, axis: SampleAxis, g: Vector) -> tuple[Vector, ...]:
         """Return the index, counted from the first in memory, and whether it is in memory."""
         index = rounded_bits(g) - (_ROUNDER_BITS + axis.low)
         return narrow_integers(index, no_offset), index < axis.high - axis.low
 
-    @step
+    @inline_function
     def index_of_any_point(job: SampleJob, axis: SampleAxis, g: Vector) -> tuple[Vector, ...]:
         index = position_and_index(job, axis, g)[1]
         clamped = clamp(index, axis.low, axis.high - 1)
@@ -534,7 +534,7 @@ def nearest(
 
     find_index = index_in_voxels if is_plain else index_of_any_point
 
-    @step
+    @inline_function
     def locate_interior(
         job: Any, point: tuple[Vector, ...], scratch: Pointer, first_point: int
     ) -> bool:
@@ -546,24 +546,24 @@ def nearest(
         for k in range(rank):
             index, fits = find_index(job, job.axes + k, point[k])
             offsets, all_fit = offsets + index * (job.axes + k).stride, all_fit & fits
-        store(holding(scratch, no_offset) + first_point, where(all_fit, offsets, 0))
+        store(cast_pointer(scratch, no_offset) + first_point, where(all_fit, offsets, 0))
         store(
-            holding(scratch + COVERAGE_AT, no_status) + first_point, where(all_fit, no_status, -1)
+            cast_pointer(scratch + COVERAGE_AT, no_status) + first_point, where(all_fit, no_status, -1)
         )
         return is_plain or all_lanes(all_fit)
 
-    @step
+    @inline_function
     def locate_at_edge(
         job: SampleJob, point: tuple[Vector, ...], scratch: Pointer, first_point: int
     ) -> None:
-        buffer, are_finite = holding(scratch + WEIGHTS_AT, zero), zero == 0
+        buffer, are_finite = cast_pointer(scratch + WEIGHTS_AT, zero), zero == 0
         for k in range(rank):
             store(buffer + k * lanes, point[k])
             are_finite = are_finite & (absolute(point[k]) < math.inf)
         if job.padding != ZEROS or not all_lanes(are_finite):
             offsets, status = apply_padding(job, buffer)
-            store(holding(scratch, no_offset) + first_point, offsets)
-            store(holding(scratch + COVERAGE_AT, no_status) + first_point, status)
+            store(cast_pointer(scratch, no_offset) + first_point, offsets)
+            store(cast_pointer(scratch + COVERAGE_AT, no_status) + first_point, status)
 
     return _make_block_loop(
         form, coord_type, coord_type, rank, lanes, WEIGHTS_AT, (locate_interior, locate_at_edge)

@@ -19,11 +19,11 @@ from resamp.kernels.compiler.datatypes import (
     I64,
     PointerType,
     VectorType,
-    storage,
+    storage_type,
     storage_size,
 )
-from resamp.kernels.compiler.memory import assemble, move
-from resamp.kernels.compiler.vector import Typed, operation
+from resamp.kernels.compiler.memory import build_vector, emit_add_bytes
+from resamp.kernels.compiler.vector import TypedEmitter, primitive
 from resamp.kernels.sample.sample_records import BLOCK_POINTS
 
 
@@ -38,8 +38,8 @@ def read_word_pairs(
     for start in range(0, lanes, 2):  # each offset serves all rows before it can be spilled
         offsets = [builder.load(builder.gep(offset_table, [I64(start + k)])) for k in (0, 1)]
         for row, row_pairs in zip(rows, pairs, strict=True):
-            loaded = [emit.read(builder, move(builder, row, offset), F64) for offset in offsets]
-            row_pairs.append(assemble(builder, loaded))
+            loaded = [emit.read(builder, emit_add_bytes(builder, row, offset), F64) for offset in offsets]
+            row_pairs.append(build_vector(builder, loaded))
     # Pairs are dealt into two registers, so that no shuffle crosses a 128-bit block.
     picks = [
         [lane - lane % 4 + lane % 2 * 2 + lane // 2 % 2 * lanes + side for lane in range(lanes)]
@@ -68,7 +68,7 @@ def _read_window_rows(
         moves = [
             builder.load(builder.gep(tap_offsets, [I64(axis * taps + k)])) for k in range(1, taps)
         ]
-        rows = rows + [move(builder, row, distance) for distance in moves for row in rows]
+        rows = rows + [emit_add_bytes(builder, row, distance) for distance in moves for row in rows]
     length, shift = size * run, builder.ashr if element.startswith("int") else builder.lshr
 
     def start(row: int, at: int) -> int:
@@ -78,7 +78,7 @@ def _read_window_rows(
     for first in range(0, len(rows), rows_at_once):
         group = range(first, first + rows_at_once)
         loads = [(row, start(row, at)) for row in group for at in range(0, length, 8)]
-        starts = [move(builder, rows[row], I64(at)) for row, at in loads]
+        starts = [emit_add_bytes(builder, rows[row], I64(at)) for row, at in loads]
         halves = dict(zip(loads, read_word_pairs(builder, starts, offsets, lanes), strict=True))
         for row in group:
             fields = []
@@ -99,8 +99,8 @@ def make_run_sums(lanes: int, rank: int, taps: int, channels: int, is_nan_safe: 
     zero = ir.Constant(reals, None)
     padded_channels = 4 if channels == 3 else channels
 
-    @operation
-    def sum_windows(source: PointerType, *_: Any) -> Typed:
+    @primitive
+    def sum_windows(source: PointerType, *_: Any) -> TypedEmitter:
         is_real = source.element == "float32"
 
         def emitter(
@@ -145,8 +145,8 @@ def make_run_sums(lanes: int, rank: int, taps: int, channels: int, is_nan_safe: 
 def make_corner_reader(lanes: int, rank: int, taps: int) -> Any:
     """Make the operation that reads every tap of a vector of windows, for voting on labels."""
 
-    @operation
-    def read_corners(labels: PointerType, source: PointerType, *_: Any) -> Typed:
+    @primitive
+    def read_corners(labels: PointerType, source: PointerType, *_: Any) -> TypedEmitter:
         """Store a vector of words for each tap of the windows, x fastest."""
 
         def emitter(builder: emit.Builder, out: emit.Value, *window: Any) -> None:
@@ -171,15 +171,15 @@ def make_pixel_writer(lanes: int, channels: int, overshoots: bool) -> Any:
         pixels = ir.Constant(words, None)
         for k in range(channels):
             part = emit.shuffle(builder, sums, sums, range(k * lanes, (k + 1) * lanes))
-            part = emit.nearest_words(builder, part)
+            part = emit.round_to_int32(builder, part)
             if overshoots:
                 part = emit.lanewise(builder, "smax", part, emit.constant(part, 0))
                 part = emit.lanewise(builder, "smin", part, emit.constant(part, 255))
             pixels = builder.or_(pixels, builder.shl(part, emit.constant(part, 8 * k)))
-        return builder.bitcast(pixels, ir.VectorType(storage("uint8"), 4 * lanes))
+        return builder.bitcast(pixels, ir.VectorType(storage_type("uint8"), 4 * lanes))
 
-    @operation
-    def store_pixels(pointer: PointerType, *_: Any) -> Typed:
+    @primitive
+    def store_pixels(pointer: PointerType, *_: Any) -> TypedEmitter:
         def emitter(
             builder: emit.Builder, address: emit.Value, sums: emit.Value, *_: emit.Value
         ) -> None:
@@ -199,8 +199,8 @@ def make_pixel_writer(lanes: int, channels: int, overshoots: bool) -> Any:
     return store_pixels
 
 
-@operation
-def narrow_integers(vector: VectorType, like: VectorType) -> Typed:
+@primitive
+def narrow_integers(vector: VectorType, like: VectorType) -> TypedEmitter:
     """Keep the low bits of each integer, as elements of the type of ``like``."""
     result = VectorType(like.element, vector.lanes)
     return result, lambda builder, value, _: builder.trunc(value, result.llvm)

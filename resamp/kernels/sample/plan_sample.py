@@ -1,11 +1,11 @@
 """The planner of a sampling job: its blocks, channel offsets, coordinates and scratch memory."""
 
-from resamp.kernels.compiler.build import Entry, entry, step
+from resamp.kernels.compiler.build import Entry, entry, inline_function
 from resamp.kernels.compiler.cpu import Target
 from resamp.kernels.compiler.datatypes import Pointer
 from resamp.kernels.compiler.memory import address_of, words_of
 from resamp.kernels.compiler.records import Votes
-from resamp.kernels.compiler.requests import LACKS_ROOM, OUTCOME, READY, SIZE, USED
+from resamp.kernels.compiler.requests import LACKS_ROOM, OUTCOME, READY, ARENA_SIZE, ARENA_USED
 from resamp.kernels.resize.tables import (
     FLOAT64,
     INT64,
@@ -49,7 +49,7 @@ _LENGTH, _STRIDE, _OUT_STRIDE, _OTHER_WORDS = range(4)
 _FIRST, _GAIN, _SHIFT, _DIVISOR, _COORD_WORDS = range(5)
 
 
-@step
+@inline_function
 def list_channel_offsets(
     arena: Pointer, others: Pointer, count: int, total: int
 ) -> tuple[Pointer, Pointer]:
@@ -67,7 +67,7 @@ def list_channel_offsets(
     return offsets, out_offsets
 
 
-@step
+@inline_function
 def fill_out_coords(out_coords: Pointer, terms: Pointer, length: int, padded_length: int) -> None:
     """Write the outputs' coordinates along one axis, repeating the last up to ``padded_length``."""
     for k in range(padded_length):
@@ -90,9 +90,9 @@ def plan(target: Target) -> Entry:
             channels *= others[k * _OTHER_WORDS + _LENGTH]
         y_coords_at = width + MAX_LANES  # x fills its last vector
         coord_count = y_coords_at + height + depth if setup.has_ticks else 0
-        needed = arena[USED] + JOB_BYTES + 8 * (coord_count + 2 * channels + rank * taps)
-        if needed > arena[SIZE]:
-            arena[OUTCOME], arena[USED] = LACKS_ROOM, needed
+        needed = arena[ARENA_USED] + JOB_BYTES + 8 * (coord_count + 2 * channels + rank * taps)
+        if needed > arena[ARENA_SIZE]:
+            arena[OUTCOME], arena[ARENA_USED] = LACKS_ROOM, needed
             return
 
         channel_offsets, out_channel_offsets = list_channel_offsets(

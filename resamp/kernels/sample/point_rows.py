@@ -7,10 +7,10 @@ With ``is_fixed``, the coordinates have ``FIXED_POINT_BIAS`` added.
 
 from typing import Any, NamedTuple
 
-from resamp.kernels.compiler.build import step
+from resamp.kernels.compiler.build import inline_function
 from resamp.kernels.compiler.datatypes import Pointer, Vector, Zeros
-from resamp.kernels.compiler.memory import holding, load, prefetch, store
-from resamp.kernels.compiler.vector import convert, multiply_add, parts, splat, unzipped
+from resamp.kernels.compiler.memory import cast_pointer, load, prefetch, store
+from resamp.kernels.compiler.vector import convert, multiply_add, split_vector, splat, deinterleave
 from resamp.kernels.sample.sample_records import BLOCK_POINTS, FIXED_REACH, SampleJob
 
 FLOAT64, INT64 = Zeros("float64", 1), Zeros("int64", 1)
@@ -44,25 +44,25 @@ def list_reader(
     zero, interleaved = Zeros(coord_type, lanes), Zeros(coord_type, lanes * rank)
     element = Zeros(point_type, 1)
 
-    @step
+    @inline_function
     def begin(
         job: SampleJob, points: Pointer, x: int, y: int, z: int, count: int, buffer: Pointer
     ) -> tuple[Pointer, int, Pointer]:
-        points, whole, tail = points + x * rank, count & -lanes, holding(buffer, element)
+        points, whole, tail = points + x * rank, count & -lanes, cast_pointer(buffer, element)
         if whole < count:  # the last vector is filled up with zeros
             store(tail, interleaved)
             for k in range((count - whole) * rank):
                 tail[k] = points[whole * rank + k]
         return points, whole, tail
 
-    @step
+    @inline_function
     def points_at(row: tuple[Pointer, int, Pointer], start: int) -> tuple[Vector, ...]:
         points, whole, tail = row
         vector_start = points + start * rank if start < whole else tail
         for axis in range(rank):
             prefetch(vector_start + (BLOCK_POINTS * rank + axis * lanes))  # the next block's
         g = load(vector_start, interleaved)
-        return parts(unzipped(g + FIXED_POINT_BIAS if is_fixed else g, zero), zero)
+        return split_vector(deinterleave(g + FIXED_POINT_BIAS if is_fixed else g, zero), zero)
 
     return begin, points_at
 
@@ -78,16 +78,16 @@ def matrix_reader(
     """
     double, rounded, zero = (Zeros(real, lanes) for real in ("float64", point_type, coord_type))
 
-    @step
+    @inline_function
     def slope_and_intercept(
         job: SampleJob, terms: Pointer, y: int, z: int
     ) -> tuple[Vector, Vector]:
-        out_coords, total = holding(job.out_coords, FLOAT64) + job.y_coords_at, terms[rank]
+        out_coords, total = cast_pointer(job.out_coords, FLOAT64) + job.y_coords_at, terms[rank]
         if rank == 3:
             total += out_coords[job.height + z] * terms[2]
         return splat(terms[0], double), splat(total + out_coords[y] * terms[1], double)
 
-    @step
+    @inline_function
     def begin(
         job: SampleJob, matrix: Pointer, x: int, y: int, z: int, count: int, buffer: Pointer
     ) -> MatrixRow:
@@ -104,14 +104,14 @@ def matrix_reader(
             slope_and_intercept(job, matrix + side, y, z),
             slope_and_intercept(job, matrix + 2 * side, y, z),
         )
-        x_coords = holding(job.out_coords, FLOAT64) + x
+        x_coords = cast_pointer(job.out_coords, FLOAT64) + x
         return MatrixRow(x_coords, lines, slope_and_intercept(job, last_row, y, z), is_projective)
 
-    @step
+    @inline_function
     def round_to_point_type(g: Vector) -> Vector:
         return convert(convert(g, rounded), zero)
 
-    @step
+    @inline_function
     def points_at(row: MatrixRow, start: int) -> tuple[Vector, ...]:
         """Return x, y and z, and then the homogeneous divisor."""
         x_coords, (a, b, c), divisor, is_projective = row
@@ -127,7 +127,7 @@ def matrix_reader(
             round_to_point_type(w),
         )
 
-    @step
+    @inline_function
     def fixed_points_at(row: MatrixRow, start: int) -> tuple[Vector, ...]:
         x_coords, (a, b, c), divisor, is_projective = row
         x = load(x_coords + start, double)
@@ -158,17 +158,17 @@ def flow_reader(
     double, zero = Zeros("float64", lanes), Zeros(coord_type, lanes)
     shift = FIXED_POINT_BIAS if is_fixed else 0.0
 
-    @step
+    @inline_function
     def begin(
         job: SampleJob, points: Pointer, x: int, y: int, z: int, count: int, buffer: Pointer
     ) -> FlowRow:
-        first, out_coords = (z * job.height + y) * job.width + x, holding(job.out_coords, FLOAT64)
+        first, out_coords = (z * job.height + y) * job.width + x, cast_pointer(job.out_coords, FLOAT64)
         y_coords = out_coords + job.y_coords_at
         layer = y_coords[job.height + z] if rank == 3 else 0.0
         vectors = begin_list(job, points, first, 0, 0, count, buffer)
         return FlowRow(vectors, out_coords + x, y_coords[y], layer)
 
-    @step
+    @inline_function
     def points_at(row: FlowRow, start: int) -> tuple[Vector, ...]:
         vectors, x_coords, y, z = row
         g = vectors_at(vectors, start)

@@ -5,7 +5,7 @@ line. It is copied to the scratch memory with its padding, filtered into a secon
 and copied back.
 """
 
-from resamp.kernels.compiler.build import Entry, entry, step
+from resamp.kernels.compiler.build import Entry, entry, inline_function
 from resamp.kernels.compiler.cpu import Target
 from resamp.kernels.compiler.datatypes import Pointer, Zeros
 from resamp.kernels.compiler.memory import load, store
@@ -22,7 +22,7 @@ def strips(target: Target, real: str) -> Entry:
     wide_lanes = _WIDE_VECTORS * lanes
     zero, wide_zero = Zeros(real, lanes), Zeros(real, wide_lanes)
 
-    @step
+    @inline_function
     def copy(out: Pointer, source: Pointer, count: int) -> None:
         at = 0
         while at + lanes <= count:

@@ -17,27 +17,27 @@ Its ``values`` are the fields of a ``PointValues``.
 
 from typing import Any
 
-from resamp.kernels.compiler.build import Entry, entry, step
+from resamp.kernels.compiler.build import Entry, entry, inline_function
 from resamp.kernels.compiler.cpu import Target
 from resamp.kernels.compiler.datatypes import Pointer, Vector, Zeros, storage_size
 from resamp.kernels.compiler.memory import (
     gather,
     gather_quads,
-    holding,
+    cast_pointer,
     invoke,
     load,
     pointer_to,
     prefetch,
-    shifted,
+    add_bytes,
     store,
-    transposed_quads,
+    load_transposed_quads,
 )
 from resamp.kernels.compiler.vector import (
     all_lanes,
     first_of_each_quad,
     multiply_add,
     splat,
-    tiled,
+    repeat_vector,
     where,
 )
 from resamp.kernels.resize.nearest import copy_in_chunks
@@ -61,7 +61,7 @@ from resamp.kernels.sample.sample_records import (
     may_spread_nan,
 )
 from resamp.kernels.sample.window_stages import PointValues, make_general_sums, make_stage_writer
-from resamp.kernels.values.stage_records import POINTS
+from resamp.kernels.values.stage_records import POINTS_ADDRESS
 
 _PREFETCH_POINTS = 32  # how many points ahead ``quads`` prefetches in a volume
 _MAX_PREFETCH_INDICES = 1e3  # how far along an axis a matrix may move the prefetch
@@ -69,7 +69,7 @@ _WORDS_PER_FIELD = 3  # the addresses of a displacement field's kernel, job and 
 BYTES_1, BYTES_2, BYTES_4, BYTES_8, BYTES_16 = (Zeros("uint8", 2**k) for k in range(5))
 
 
-@step
+@inline_function
 def scatter_as(
     out: Pointer, out_step: int, source: Pointer, size: int, count: int, like: Vector
 ) -> None:
@@ -78,7 +78,7 @@ def scatter_as(
         store(out + point * out_step, load(source + point * size, like))
 
 
-@step
+@inline_function
 def scatter(out: Pointer, out_step: int, source: Pointer, size: int, count: int) -> None:
     """Copy ``count`` contiguous elements of ``size`` bytes to a strided output."""
     if out_step == size and size * count >= 16:
@@ -96,15 +96,15 @@ def scatter(out: Pointer, out_step: int, source: Pointer, size: int, count: int)
             copy_in_chunks(out + point * out_step, source + point * size, size, BYTES_1, 1)
 
 
-@step
+@inline_function
 def apply_fields(job: SampleJob, fields: Pointer, points: Pointer, block: tuple[int, ...]) -> None:
     """List a block's points by taking them through each displacement field in turn.
 
     ``block`` is its first x, y and z, its width in points rounded up to whole vectors, and its
     rows.
     """
-    (x, y, z, pitch, rows), out_coords = block, holding(job.out_coords, FLOAT64)
-    box, field_scratch = holding(points + FIELD_BOX_AT, INT64), points + FIELD_WINDOWS_AT
+    (x, y, z, pitch, rows), out_coords = block, cast_pointer(job.out_coords, FLOAT64)
+    box, field_scratch = cast_pointer(points + FIELD_BOX_AT, INT64), points + FIELD_WINDOWS_AT
     box[BOX_X], box[BOX_Y] = int(out_coords[x]), int(out_coords[job.y_coords_at + y])
     box[BOX_Z] = int(out_coords[job.y_coords_at + job.height + z]) if job.rank == 3 else 0
     box[BOX_WIDTH], box[BOX_HEIGHT], box[BOX_DEPTH] = pitch, rows, 1
@@ -112,13 +112,13 @@ def apply_fields(job: SampleJob, fields: Pointer, points: Pointer, block: tuple[
         invoke(fields[k], fields[k + 1], fields[k + 2], points, box, field_scratch, 0, 1)
 
 
-@step
+@inline_function
 def prefetch_offset_word(job: SampleJob, scratch: Pointer) -> Pointer:
     """Point to the word of scratch memory that tells a blend kernel how far ahead to prefetch."""
-    return holding(scratch + (job.results_at - 8), INT64)
+    return cast_pointer(scratch + (job.results_at - 8), INT64)
 
 
-@step
+@inline_function
 def item_prefetch_offset(job: Any, matrix: Pointer) -> int:
     """Return the bytes from a window to what later points will read, under an item's matrix."""
     total = job.prefetch_offset
@@ -129,7 +129,7 @@ def item_prefetch_offset(job: Any, matrix: Pointer) -> int:
     return total
 
 
-@step
+@inline_function
 def prefetch_windows(
     job: SampleJob, source_ahead: Pointer, offsets: Pointer, lanes: int, size: int
 ) -> None:
@@ -140,7 +140,7 @@ def prefetch_windows(
     """
     if not job.fits_cache:
         for lane in range(0, lanes, max(min(16 // size, 8), 4)):
-            prefetch(shifted(source_ahead, offsets[lane]))
+            prefetch(add_bytes(source_ahead, offsets[lane]))
 
 
 def units(target: Target) -> Entry:
@@ -162,7 +162,7 @@ def units(target: Target) -> Entry:
     ) -> None:
         results, size, table = scratch + job.results_at, job.element_size, points
         if job.has_stages:  # The extra argument is then their table, which points to the points.
-            points = pointer_to(holding(table, INT64)[POINTS], table)
+            points = pointer_to(cast_pointer(table, INT64)[POINTS_ADDRESS], table)
         for unit in range(first, last):
             rest, x = divmod(unit, job.blocks_across)
             rest, y = divmod(rest, job.band_blocks)
@@ -179,11 +179,11 @@ def units(target: Target) -> Entry:
             pitch, direct = (columns + lanes - 1) & -lanes, columns
             item_points = points + item * job.points_size
             prefetch_offset_word(job, scratch)[0] = item_prefetch_offset(
-                job, holding(item_points, FLOAT64)
+                job, cast_pointer(item_points, FLOAT64)
             )
             if job.field_count:
                 field_points = scratch + job.fields_at
-                fields = holding(item_points + job.points_size, INT64)
+                fields = cast_pointer(item_points + job.points_size, INT64)
                 apply_fields(job, fields, field_points, (x, y, z, pitch, rows))
                 invoke(job.locate, job, field_points, scratch, 0, 0, 0, pitch * rows, 1)
             else:
@@ -216,16 +216,16 @@ def units(target: Target) -> Entry:
     return run
 
 
-@step
+@inline_function
 def add_weighted(total: Vector, values: Vector, weights: Pointer, like: Vector) -> Vector:
     """Add the values times a vector of weights, which repeats for each of their channels."""
-    return multiply_add(values, tiled(load(weights, like), values), total)
+    return multiply_add(values, repeat_vector(load(weights, like), values), total)
 
 
-@step
+@inline_function
 def add_unless_zero(total: Vector, values: Vector, weights: Pointer, like: Vector) -> Vector:
     """Do as ``add_weighted``, but let no tap of weight zero spread NaN."""
-    weight = tiled(load(weights, like), values)
+    weight = repeat_vector(load(weights, like), values)
     return multiply_add(where(weight != 0, values, 0), weight, total)
 
 
@@ -233,26 +233,26 @@ def _make_nested_sum(read: Any, add: Any, axis: int, taps: int, zero: Zeros, lik
     """Make the step that sums what ``read`` finds, over the axes from y up to ``axis``."""
     inner = _make_nested_sum(read, add, axis - 1, taps, zero, like) if axis else None
 
-    @step
+    @inline_function
     def innermost(
         source: Pointer, offsets: Pointer, weights: Pointer, tap_offsets: Pointer
     ) -> Vector:
         return read(source, offsets, zero)
 
-    @step
+    @inline_function
     def sum_along(
         source: Pointer, offsets: Pointer, weights: Pointer, tap_offsets: Pointer
     ) -> Vector:
         total = zero
         for tap in range(axis * taps, axis * taps + taps):
-            values = inner(shifted(source, tap_offsets[tap]), offsets, weights, tap_offsets)  # type: ignore[misc]
+            values = inner(add_bytes(source, tap_offsets[tap]), offsets, weights, tap_offsets)  # type: ignore[misc]
             total = add(total, values, weights + tap * BLOCK_POINTS, like)
         return total
 
     return sum_along if axis else innermost
 
 
-@step
+@inline_function
 def blend_padding(total: Vector, coverage: Vector, fill: Vector, unlocated_fill: Vector) -> Vector:
     """Add the padding's share to the sums, and fill the points that have no location.
 
@@ -294,16 +294,16 @@ def _make_blend_loop(
         last: int,
         stage_table: Pointer,
     ) -> None:
-        offsets, coverages = holding(scratch, no_offset), holding(scratch + COVERAGE_AT, zero)
-        weights, tap_offsets = holding(scratch + WEIGHTS_AT, zero), job.tap_offsets
-        buffer = holding(scratch + (job.results_at + RESULT_BYTES), zero)
-        fills = holding(job.fills, zero)
-        source_ahead = shifted(source, prefetch_offset_word(job, scratch)[0])
+        offsets, coverages = cast_pointer(scratch, no_offset), cast_pointer(scratch + COVERAGE_AT, zero)
+        weights, tap_offsets = cast_pointer(scratch + WEIGHTS_AT, zero), job.tap_offsets
+        buffer = cast_pointer(scratch + (job.results_at + RESULT_BYTES), zero)
+        fills = cast_pointer(job.fills, zero)
+        source_ahead = add_bytes(source, prefetch_offset_word(job, scratch)[0])
         out_prefetch = job.out_prefetch_offset
         while start < last:
             out_vector, coverage = out + start * channels, load(coverages + start, zero)
             prefetch_windows(job, source_ahead, offsets + start, lanes, size)
-            prefetch(shifted(out_vector, out_prefetch))
+            prefetch(add_bytes(out_vector, out_prefetch))
             is_covered, is_final = all_lanes(coverage == 1), True
             if not is_covered and all_lanes(coverage == 0):
                 total = load(fills, totals)
@@ -314,7 +314,7 @@ def _make_blend_loop(
                 is_final = is_nan_safe or all_lanes(total == total)
                 if not is_covered:
                     fill, unlocated_fill = load(fills, totals), load(fills + sum_lanes, totals)
-                    total = blend_padding(total, tiled(coverage, totals), fill, unlocated_fill)
+                    total = blend_padding(total, repeat_vector(coverage, totals), fill, unlocated_fill)
             stop = min(start + lanes, last)
             if is_final:
                 write(out_vector, total, stage_table, stop - start)
@@ -344,7 +344,7 @@ def _make_contiguous_sums(lanes: int, rank: int, taps: int, channels: int, eleme
         make_run_sums(lanes, rank, taps, channels, is_nan_safe) for is_nan_safe in (False, True)
     )
 
-    @step
+    @inline_function
     def sum_windows(
         source: Pointer,
         offsets: Pointer,
@@ -373,7 +373,7 @@ def pixels(target: Target, rank: int, taps: int, values: tuple[Any, ...], *types
     return _make_blend_loop(target, sum_windows, point, types, overshoots=taps > 2)
 
 
-@step
+@inline_function
 def add_quads(total: Vector, values: Vector, weights: Pointer, like: Vector) -> Vector:
     """Add each point's four taps times its weight, which is at the first lane of the four."""
     return multiply_add(values, first_of_each_quad(load(weights, like)), total)
@@ -394,7 +394,7 @@ def quads(target: Target, rank: int, taps: int, values: tuple[Any, ...], *types:
     zero = Zeros(types[2], lanes)
     sum_columns = _make_nested_sum(gather_quads, add_quads, rank - 1, taps, zero, zero)
 
-    @step
+    @inline_function
     def sum_windows(
         source: Pointer,
         offsets: Pointer,
@@ -405,7 +405,7 @@ def quads(target: Target, rank: int, taps: int, values: tuple[Any, ...], *types:
     ) -> Vector:
         for tap in range(taps * (rank - 1), taps * rank if rank > 2 else 0):  # planes' last rows
             prefetch(
-                shifted(
+                add_bytes(
                     source, offsets[_PREFETCH_POINTS] + tap_offsets[tap] + tap_offsets[2 * taps - 1]
                 )
             )
@@ -414,7 +414,7 @@ def quads(target: Target, rank: int, taps: int, values: tuple[Any, ...], *types:
             for point in range(4):
                 sums = sum_columns(source + first, offsets + point, weights + point, tap_offsets)
                 store(buffer + point * lanes, sums)
-            by_tap = transposed_quads(buffer, zero)
+            by_tap = load_transposed_quads(buffer, zero)
             for tap in range(first, 4):
                 tap_weights = weights + (first + tap) * BLOCK_POINTS
                 total = add_weighted(total, by_tap[tap], tap_weights, zero)
@@ -438,9 +438,9 @@ def nearest(target: Target, raw_type: str, offset_type: str) -> Entry:
     def blend(
         job: SampleJob, scratch: Pointer, source: Pointer, out: Pointer, start: int, last: int
     ) -> None:
-        offsets, statuses = holding(scratch, no_offset), holding(scratch + COVERAGE_AT, no_status)
-        fills = holding(job.fills, zero)
-        source_ahead = shifted(source, prefetch_offset_word(job, scratch)[0])
+        offsets, statuses = cast_pointer(scratch, no_offset), cast_pointer(scratch + COVERAGE_AT, no_status)
+        fills = cast_pointer(job.fills, zero)
+        source_ahead = add_bytes(source, prefetch_offset_word(job, scratch)[0])
         while start < last:
             prefetch_windows(job, source_ahead, offsets + start, lanes, size)
             status, values = load(statuses + start, no_status), splat(fills[0], zero)
@@ -464,7 +464,7 @@ def copies(target: Target, offset_type: str, chunk_size: int) -> Entry:
     no_status = Zeros("float32", lanes)
     chunk = Zeros("uint8", chunk_size)
 
-    @step
+    @inline_function
     def copy_element(out: Pointer, element: Pointer, size: int) -> None:
         if chunk_size < 16:  # then two chunks cover it
             store(out, load(element, chunk))
@@ -476,7 +476,7 @@ def copies(target: Target, offset_type: str, chunk_size: int) -> Entry:
     def blend(
         job: SampleJob, scratch: Pointer, source: Pointer, out: Pointer, first: int, last: int
     ) -> None:
-        offsets, statuses = holding(scratch, no_offset), holding(scratch + COVERAGE_AT, no_status)
+        offsets, statuses = cast_pointer(scratch, no_offset), cast_pointer(scratch + COVERAGE_AT, no_status)
         size, fills, out_step = job.element_size, job.fills, job.out_step
         for start in range(first, last, lanes):
             if start + lanes <= last and all_lanes(load(statuses + start, no_status) == 0):

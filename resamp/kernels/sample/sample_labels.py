@@ -2,10 +2,10 @@
 
 from typing import Any
 
-from resamp.kernels.compiler.build import Entry, entry, step
+from resamp.kernels.compiler.build import Entry, entry, inline_function
 from resamp.kernels.compiler.cpu import Target
 from resamp.kernels.compiler.datatypes import Pointer, Vector, Zeros, storage_size
-from resamp.kernels.compiler.memory import gather, holding, load, shifted, store
+from resamp.kernels.compiler.memory import gather, cast_pointer, load, add_bytes, store
 from resamp.kernels.compiler.records import Votes
 from resamp.kernels.compiler.vector import all_lanes, at_least, splat, where
 from resamp.kernels.resize.votes import MAX_NODATA_WEIGHT, OUTVOTED_WEIGHT, TIE_TOLERANCE
@@ -33,14 +33,14 @@ def voted(
     real: Vector = Zeros("float64", lanes)
     no_offset, element = Zeros(offset_type, 1), Zeros(raw_type, 1)
 
-    @step
+    @inline_function
     def gather_corners(
         labels: Pointer, source: Pointer, offsets: Pointer, tap_offsets: Pointer
     ) -> None:
         for corner in range(corners):
             window, rest = source, corner
             for axis in range(rank):
-                window, rest = shifted(window, tap_offsets[taps * axis + rest % taps]), rest // taps
+                window, rest = add_bytes(window, tap_offsets[taps * axis + rest % taps]), rest // taps
             store(labels + corner * lanes, gather(window, offsets, zero))
 
     read_corners = make_corner_reader(lanes, rank, taps) if in_words else gather_corners
@@ -50,11 +50,11 @@ def voted(
         inner = make_nearest_label(axis - 1) if axis >= 0 else None
         middle, tap_stride = taps // 2, lanes * taps ** max(axis, 0)
 
-        @step
+        @inline_function
         def load_label(labels: Pointer, weights: Pointer) -> Vector:
             return load(labels, zero)
 
-        @step
+        @inline_function
         def pick_nearer(labels: Pointer, weights: Pointer) -> Vector:
             upper_weights = weights + (taps * axis + middle) * BLOCK_POINTS
             is_upper = load(upper_weights, real) > load(upper_weights + -BLOCK_POINTS, real)
@@ -66,7 +66,7 @@ def voted(
 
     nearest_label = make_nearest_label(rank - 1)  # it mostly has a majority, so it is counted first
 
-    @step
+    @inline_function
     def canonicalise(votes: Votes, label: Vector) -> Vector:
         """Give equal float labels equal bits: −0.0 is 0.0, and NaN is any no-data value."""
         if votes.has_missing:
@@ -74,7 +74,7 @@ def voted(
             label = where(is_nan, splat(votes.missing_label, zero), label)
         return where(label == votes.sign_bit, zero, label)
 
-    @step
+    @inline_function
     def elect(votes: Votes, candidate: Vector, labels: Pointer, shares: Pointer) -> Vector:
         """Count the corners' and the padding's votes, ``candidate`` first. Return the winner."""
         sign = splat(votes.sign_bit, zero)
@@ -110,11 +110,11 @@ def voted(
     def blend(
         job: SampleJob, scratch: Pointer, source: Pointer, out: Pointer, start: int, last: int
     ) -> None:
-        offsets, coverages = holding(scratch, no_offset), holding(scratch + COVERAGE_AT, real)
-        weights, tap_offsets = holding(scratch + WEIGHTS_AT, real), job.tap_offsets
-        shares = holding(scratch + (job.results_at + RESULT_BYTES), real)
-        labels, fills = holding(shares + (corners + 1) * lanes, zero), holding(job.fills, element)
-        source_ahead = shifted(source, prefetch_offset_word(job, scratch)[0])
+        offsets, coverages = cast_pointer(scratch, no_offset), cast_pointer(scratch + COVERAGE_AT, real)
+        weights, tap_offsets = cast_pointer(scratch + WEIGHTS_AT, real), job.tap_offsets
+        shares = cast_pointer(scratch + (job.results_at + RESULT_BYTES), real)
+        labels, fills = cast_pointer(shares + (corners + 1) * lanes, zero), cast_pointer(job.fills, element)
+        source_ahead = add_bytes(source, prefetch_offset_word(job, scratch)[0])
         while start < last:
             prefetch_windows(job, source_ahead, offsets + start, lanes, size)
             coverage, best = load(coverages + start, real), splat(fills[0], zero)

@@ -8,7 +8,7 @@ from __future__ import annotations
 import enum
 from typing import NamedTuple
 
-from resamp.kernels.compiler.records import Bytes, Int64s, Reals, SampleAxes, Votes, register
+from resamp.kernels.compiler.records import Bytes, Int64s, Reals, SampleAxes, Votes, register_records
 from resamp.kernels.values.stage_records import StageCode
 
 BLOCK_POINTS = 496  # located at a time; not a power of two, whose rows would share cache sets
@@ -170,7 +170,7 @@ class SampleCall(NamedTuple):
     most_taps: int
     window: int  # the taps along all axes together
     fields: int
-    most_cost: int  # up to which the planner runs the job itself
+    max_inline_cost: int  # up to which the planner runs the job itself
 
 
 class PrefilterJob(NamedTuple):
@@ -194,4 +194,4 @@ def may_spread_nan(element: str, out_element: str, store: StageCode) -> bool:
     return "float" in element and ("float" in out_element or bool(store))
 
 
-register(globals())
+register_records(globals())

@@ -14,20 +14,20 @@ After that lie the offsets of the row that is being summed, or the votes.
 from typing import Any
 
 from resamp.kernels.compiler import emit
-from resamp.kernels.compiler.build import Entry, entry, step
+from resamp.kernels.compiler.build import Entry, entry, inline_function
 from resamp.kernels.compiler.cpu import Target
 from resamp.kernels.compiler.datatypes import Pointer, Vector, VectorType, Zeros
-from resamp.kernels.compiler.memory import holding, load, shifted, store
+from resamp.kernels.compiler.memory import cast_pointer, load, add_bytes, store
 from resamp.kernels.compiler.vector import (
-    Typed,
+    TypedEmitter,
     absolute,
     all_lanes,
     at_most,
     convert,
     floor,
-    operation,
+    primitive,
     splat,
-    tiled,
+    repeat_vector,
     truncate,
     where,
 )
@@ -55,30 +55,30 @@ _TAP_WEIGHTS_AT = TAP_BYTES // 2  # within a tap's entry, after its offsets
 _NAN = float("nan")
 
 
-@operation
-def square_root(vector: VectorType) -> Typed:
+@primitive
+def square_root(vector: VectorType) -> TypedEmitter:
     return vector, lambda builder, value: emit.lanewise(builder, "sqrt", value)
 
 
-@step
+@inline_function
 def keys_cubic(distance: Vector) -> Vector:
     d = at_most(distance, 2)
     near, far = (d * (CUBIC_A + 2) - 1) * d - 1, (d - 2) * (d - 2) * CUBIC_A
     return (d - 1) * where(d <= 1, near, far)
 
 
-@step
+@inline_function
 def clamped_lanczos(distance: Vector) -> Vector:
     return lanczos(at_most(distance, 3))
 
 
-@step
+@inline_function
 def tap_counts(job: SampleJob, scratch: Pointer) -> Pointer:
     """Point to the table's counts of taps, one for each axis."""
-    return holding(scratch + (job.results_at + RESULT_BYTES), INT64)
+    return cast_pointer(scratch + (job.results_at + RESULT_BYTES), INT64)
 
 
-@step
+@inline_function
 def tap_address(job: SampleJob, scratch: Pointer, axis: int, tap: int) -> Pointer:
     """Point to the table's entry for one tap along one axis."""
     return scratch + (job.results_at + RESULT_BYTES + (1 + axis * job.most_taps + tap) * TAP_BYTES)
@@ -100,13 +100,13 @@ def locate(
         "float64", "float64", rank, lanes
     )
 
-    @step
+    @inline_function
     def max_widening(
         axis: SampleAxis, matrix: Pointer, k: int, point: tuple[Vector, ...]
     ) -> Vector:
         return splat(axis.max_widening, double)
 
-    @step
+    @inline_function
     def gradient_widening(
         axis: SampleAxis, matrix: Pointer, k: int, point: tuple[Vector, ...]
     ) -> Vector:
@@ -156,19 +156,19 @@ def locate(
                 elif job.padding == ZEROS:
                     tap_weight = where((index >= 0) & (index < axis.length), tap_weight, 0)
                 indices = truncate(clamp(index, axis.low, axis.high - 1) - axis.low, no_offset)
-                store(holding(tap_address(job, scratch, k, tap), no_offset), indices * axis.stride)
+                store(cast_pointer(tap_address(job, scratch, k, tap), no_offset), indices * axis.stride)
                 store(
-                    holding(tap_address(job, scratch, k, tap) + _TAP_WEIGHTS_AT, weight), tap_weight
+                    cast_pointer(tap_address(job, scratch, k, tap) + _TAP_WEIGHTS_AT, weight), tap_weight
                 )
                 kept, tap = kept + tap_weight, tap + 1
             tap_counts(job, scratch)[k] = tap
             coverage, normaliser = coverage * (kept / total), convert((zero + 1) / total, weight)
             for each in range(tap):
-                weights = holding(tap_address(job, scratch, k, each) + _TAP_WEIGHTS_AT, weight)
+                weights = cast_pointer(tap_address(job, scratch, k, each) + _TAP_WEIGHTS_AT, weight)
                 store(weights, load(weights, weight) * normaliser)
         if job.padding == ITK:
             coverage = where(coverage == coverage, coverage, 0)
-        store(holding(scratch + COVERAGE_AT, weight), coverage)
+        store(cast_pointer(scratch + COVERAGE_AT, weight), coverage)
 
     return run
 
@@ -182,21 +182,21 @@ def blend(target: Target, rank: int, values: tuple[Any, ...], *types: str) -> En
     add = add_weighted if "int" in source_type else add_unless_zero
     read, write = make_pixel_reader(point, real, lanes), make_stage_writer(point, lanes)
 
-    @step
+    @inline_function
     def sum_row(
         job: SampleJob, scratch: Pointer, source: Pointer, offsets: Vector, stage_table: Pointer
     ) -> Vector:
         total, count = totals, tap_counts(job, scratch)[0]
         for tap in range(count):  # a pass of its own, since scalars come quicker from memory
             tap_offsets = offsets + load(
-                holding(tap_address(job, scratch, 0, tap), no_offset), no_offset
+                cast_pointer(tap_address(job, scratch, 0, tap), no_offset), no_offset
             )
-            store(holding(tap_address(job, scratch, rank, tap), no_offset), tap_offsets)
+            store(cast_pointer(tap_address(job, scratch, rank, tap), no_offset), tap_offsets)
         for tap in range(count):
             pixels = read(
-                source, holding(tap_address(job, scratch, rank, tap), no_offset), stage_table
+                source, cast_pointer(tap_address(job, scratch, rank, tap), no_offset), stage_table
             )
-            weights = holding(tap_address(job, scratch, 0, tap) + _TAP_WEIGHTS_AT, zero)
+            weights = cast_pointer(tap_address(job, scratch, 0, tap) + _TAP_WEIGHTS_AT, zero)
             total = add(total, pixels, weights, zero)
         return total
 
@@ -204,16 +204,16 @@ def blend(target: Target, rank: int, values: tuple[Any, ...], *types: str) -> En
         """Make the step that sums the windows over the axes from x up to this one."""
         inner = make_axis_sum(axis - 1) if axis > 1 else sum_row
 
-        @step
+        @inline_function
         def sum_along(
             job: SampleJob, scratch: Pointer, source: Pointer, offsets: Vector, stage_table: Pointer
         ) -> Vector:
             total = totals
             for tap in range(tap_counts(job, scratch)[axis]):
                 tap_entry = tap_address(job, scratch, axis, tap)
-                tap_offsets = offsets + load(holding(tap_entry, no_offset), no_offset)
+                tap_offsets = offsets + load(cast_pointer(tap_entry, no_offset), no_offset)
                 pixels = inner(job, scratch, source, tap_offsets, stage_table)
-                total = add(total, pixels, holding(tap_entry + _TAP_WEIGHTS_AT, zero), zero)
+                total = add(total, pixels, cast_pointer(tap_entry + _TAP_WEIGHTS_AT, zero), zero)
             return total
 
         return sum_along
@@ -230,14 +230,14 @@ def blend(target: Target, rank: int, values: tuple[Any, ...], *types: str) -> En
         last: int,
         stage_table: Pointer,
     ) -> None:
-        coverage, total = load(holding(scratch + COVERAGE_AT, zero), zero), totals
+        coverage, total = load(cast_pointer(scratch + COVERAGE_AT, zero), zero), totals
         if not all_lanes(coverage == 0):
             total = sum_window(job, scratch, source, no_offset, stage_table)
-        fills = holding(job.fills, zero)
+        fills = cast_pointer(job.fills, zero)
         fill, unlocated_fill = load(fills, totals), load(fills + sum_lanes, totals)
         write(
             out,
-            blend_padding(total, tiled(coverage, totals), fill, unlocated_fill),
+            blend_padding(total, repeat_vector(coverage, totals), fill, unlocated_fill),
             stage_table,
             last,
         )
@@ -249,12 +249,12 @@ def labels(target: Target, rank: int, raw_type: str, offset_type: str) -> Entry:
     """Build the blend kernel for labels, which counts the votes of one point at a time."""
     no_offset, real, element = Zeros(offset_type, 1), Zeros("float64", 1), Zeros(raw_type, 1)
 
-    @step
+    @inline_function
     def read_tap(
         job: SampleJob, scratch: Pointer, axis: int, tap: int, point: int
     ) -> tuple[int, float]:
         tap_entry = tap_address(job, scratch, axis, tap)
-        return holding(tap_entry, no_offset)[point], holding(tap_entry + _TAP_WEIGHTS_AT, real)[
+        return cast_pointer(tap_entry, no_offset)[point], cast_pointer(tap_entry + _TAP_WEIGHTS_AT, real)[
             point
         ]
 
@@ -262,11 +262,11 @@ def labels(target: Target, rank: int, raw_type: str, offset_type: str) -> Entry:
     def run(
         job: SampleJob, scratch: Pointer, source: Pointer, out: Pointer, _: int, last: int
     ) -> None:
-        votes, counts, fills = job.votes, tap_counts(job, scratch), holding(job.fills, element)
-        table = holding(tap_address(job, scratch, rank, 0), INT64)
+        votes, counts, fills = job.votes, tap_counts(job, scratch), cast_pointer(job.fills, element)
+        table = cast_pointer(tap_address(job, scratch, rank, 0), INT64)
         clear_votes(votes, table)
         for point in range(last):
-            coverage, best = holding(scratch + COVERAGE_AT, real)[point], fills[0]
+            coverage, best = cast_pointer(scratch + COVERAGE_AT, real)[point], fills[0]
             if coverage > 0:
                 current, run_weight = 0, 0.0  # Neighbours mostly agree, so each run casts one vote.
                 for z in range(counts[2] if rank == 3 else 1):
@@ -277,7 +277,7 @@ def labels(target: Target, rank: int, raw_type: str, offset_type: str) -> Entry:
                         row, row_weight = read_tap(job, scratch, 1, y, point)
                         for x in range(counts[0]):
                             column, column_weight = read_tap(job, scratch, 0, x, point)
-                            label = int(shifted(source, layer + row + column)[0])
+                            label = int(add_bytes(source, layer + row + column)[0])
                             if label != current:
                                 if run_weight > 0:
                                     add_vote(votes, table, current, run_weight)
@@ -288,6 +288,6 @@ def labels(target: Target, rank: int, raw_type: str, offset_type: str) -> Entry:
                 if coverage < 1:
                     add_vote(votes, table, best, 1 - coverage)
                 best = take_winner(votes, table)
-            shifted(out, point * job.out_step)[0] = best
+            add_bytes(out, point * job.out_step)[0] = best
 
     return run

@@ -10,13 +10,13 @@ from numba import types
 from numba.core import cgutils
 
 from resamp.kernels.compiler import emit
-from resamp.kernels.compiler.datatypes import I64, PointerType, VectorType, storage, storage_size
-from resamp.kernels.compiler.lanes import Lanes, join, padded_count, read_lanes, split
-from resamp.kernels.compiler.memory import assemble, move, read_at_offsets
-from resamp.kernels.compiler.vector import Typed, operation
+from resamp.kernels.compiler.datatypes import I64, PointerType, VectorType, storage_type, storage_size
+from resamp.kernels.compiler.lanes import Lanes, join, next_power_of_two, read_lanes, split
+from resamp.kernels.compiler.memory import build_vector, emit_add_bytes, read_at_offsets
+from resamp.kernels.compiler.vector import TypedEmitter, primitive
 from resamp.kernels.sample.pixel_runs import read_word_pairs
 from resamp.kernels.sample.sample_records import BLOCK_POINTS
-from resamp.kernels.values.operations import run_stage
+from resamp.kernels.values.operations import emit_stage
 from resamp.kernels.values.pixels import write_pixels
 from resamp.kernels.values.stage_records import StageCode
 
@@ -41,14 +41,14 @@ class PointValues(NamedTuple):
 
     def sums_type(self, real: str, lanes: int) -> VectorType:
         """Return the type of the sums of ``lanes`` points, padded to a power of two of planes."""
-        return VectorType(real, padded_count(self.all_planes) * lanes)
+        return VectorType(real, next_power_of_two(self.all_planes) * lanes)
 
     def apply_load(self, stored: list[Lanes], real: str, table: emit.Value) -> list[Lanes]:
         """Return the planes that the load stage makes of any number of pixels' samples."""
         return [
             plane.cast(real)
             for first in range(0, len(stored), self.samples)
-            for plane in run_stage(self.load, stored[first : first + self.samples], table)
+            for plane in emit_stage(self.load, stored[first : first + self.samples], table)
         ]
 
 
@@ -65,28 +65,28 @@ def _read_runs(
     chunks: dict[int, list[Lanes]] = {}
 
     def read_chunk(start: int) -> list[Lanes]:
-        place = move(builder, base, I64(start))
+        place = emit_add_bytes(builder, base, I64(start))
         if chunk == 8 and size < 8:
             [halves] = read_word_pairs(builder, [place], offsets, lanes)
             return [Lanes(builder, half, "uint32") for half in halves]
         word = f"uint{8 * chunk}"
-        scalars = read_at_offsets(builder, place, offsets, range(lanes), storage(word))
-        return [Lanes(builder, assemble(builder, scalars), word)]
+        scalars = read_at_offsets(builder, place, offsets, range(lanes), storage_type(word))
+        return [Lanes(builder, build_vector(builder, scalars), word)]
 
     elements = []
     for at in range(0, length, size):
         start = min(at - at % chunk, length - chunk)
         words = chunks[start] = chunks.get(start) or read_chunk(start)
         word, within = divmod(at - start, storage_size(words[0].element))
-        elements.append((words[word] >> 8 * within).wrap(f"uint{8 * size}").view(element))
+        elements.append((words[word] >> 8 * within).cast_unchecked(f"uint{8 * size}").view(element))
     return elements
 
 
 def make_pixel_reader(values: PointValues, real: str, lanes: int) -> Any:
     """Make the operation that reads one pixel for each point, through the load stage."""
 
-    @operation
-    def read_loaded(source: PointerType, *_: Any) -> Typed:
+    @primitive
+    def read_loaded(source: PointerType, *_: Any) -> TypedEmitter:
         """Return the planes of the pixel at each offset."""
 
         def emitter(
@@ -108,8 +108,8 @@ def make_general_sums(
     It takes any strides and any load stage. ``in_runs`` says that x is contiguous.
     """
 
-    @operation
-    def sum_windows(source: PointerType, *_: Any) -> Typed:
+    @primitive
+    def sum_windows(source: PointerType, *_: Any) -> TypedEmitter:
         element = source.element
 
         def emitter(
@@ -121,13 +121,13 @@ def make_general_sums(
             *rest: emit.Value,
         ) -> emit.Value:
             def move_to_tap(pointer: emit.Value, tap: emit.Value) -> emit.Value:
-                return move(builder, pointer, builder.load(builder.gep(tap_offsets, [tap])))
+                return emit_add_bytes(builder, pointer, builder.load(builder.gep(tap_offsets, [tap])))
 
             def add(total: Lanes, more: Lanes, tap: emit.Value) -> Lanes:
                 place = builder.gep(weights, [builder.mul(tap, I64(BLOCK_POINTS))])
                 weight = read_lanes(builder, place, real, lanes)
                 if "float" in element:  # a tap of weight zero must not spread NaN
-                    more = more.unless(weight.equals(0), 0)
+                    more = more.replace_where(weight.equals(0), 0)
                 return more.multiply_add(weight, total)
 
             def read_row(row: emit.Value) -> list[Lanes]:
@@ -171,8 +171,8 @@ def make_general_sums(
 def make_stage_writer(values: PointValues, lanes: int) -> Any:
     """Make the operation that puts the sums through the store stage, and writes the pixels."""
 
-    @operation
-    def write_stored(out: PointerType, total: VectorType, *_: Any) -> Typed:
+    @primitive
+    def write_stored(out: PointerType, total: VectorType, *_: Any) -> TypedEmitter:
         """Write a vector of points, of which the first ``count`` are results."""
 
         def emitter(
@@ -185,9 +185,9 @@ def make_stage_writer(values: PointValues, lanes: int) -> Any:
             planes = split(Lanes(builder, sums, total.element), values.all_planes, lanes)
             result_lanes = builder.not_(builder.shl(I64(-1), count))
             samples = [
-                sample.wrap(out.element)
+                sample.cast_unchecked(out.element)
                 for first in range(0, len(planes), values.planes)
-                for sample in run_stage(
+                for sample in emit_stage(
                     values.store, planes[first : first + values.planes], stage_table, result_lanes
                 )
             ]

@@ -6,7 +6,7 @@ The first class wins a tie, and a class whose score is NaN never wins.
 import math
 from typing import Any
 
-from resamp.kernels.compiler.build import Entry, entry, step
+from resamp.kernels.compiler.build import Entry, entry, inline_function
 from resamp.kernels.compiler.cpu import Target
 from resamp.kernels.compiler.datatypes import Pointer, Vector, Zeros, storage_size
 from resamp.kernels.compiler.memory import gather, load, store
@@ -22,7 +22,7 @@ def _make_labeller(real: str, label: str, lanes: int, is_planar: bool) -> Any:
     scores, stored = Zeros(real, lanes), Zeros(label, lanes)
     labels = Zeros(f"uint{8 * storage_size(real)}", lanes)
 
-    @step
+    @inline_function
     def label_points(job: ArgmaxJob, source: Pointer, offsets: Pointer, out: Pointer) -> None:
         best: Vector = splat(-math.inf, scores)
         chosen = splat(job.no_class, labels)

@@ -7,12 +7,12 @@ from numba import types
 from resamp.kernels.compiler import emit
 from resamp.kernels.compiler.build import Entry, entry
 from resamp.kernels.compiler.cpu import Target
-from resamp.kernels.compiler.datatypes import I64, LINE, Pointer, storage_size
+from resamp.kernels.compiler.datatypes import I64, CACHE_LINE_BYTES, Pointer, storage_size
 from resamp.kernels.compiler.emit import Builder, Value
 from resamp.kernels.compiler.lanes import read_lanes
-from resamp.kernels.compiler.memory import move, prefetch_far, shifted
-from resamp.kernels.compiler.vector import Typed, operation
-from resamp.kernels.values.operations import run_stage
+from resamp.kernels.compiler.memory import emit_add_bytes, prefetch_l2, add_bytes
+from resamp.kernels.compiler.vector import TypedEmitter, primitive
+from resamp.kernels.values.operations import emit_stage
 from resamp.kernels.values.pixels import read_pixels, write_pixels
 from resamp.kernels.values.stage_records import ConvertJob, StageCode, convert_lanes
 
@@ -40,17 +40,17 @@ def _make_converter(
         if is_source_interleaved:
             inputs = read_pixels(builder, source, element, samples, lanes)
         else:
-            starts = [move(builder, source, builder.mul(stride, I64(k))) for k in range(samples)]
+            starts = [emit_add_bytes(builder, source, builder.mul(stride, I64(k))) for k in range(samples)]
             inputs = [read_lanes(builder, start, element, lanes) for start in starts]
-        results = run_stage(code, inputs, table, new_lanes)
+        results = emit_stage(code, inputs, table, new_lanes)
         if is_out_interleaved:
             write_pixels(builder, out, results)
             return
         for k, sample in enumerate(results):
-            emit.write(builder, move(builder, out, builder.mul(out_stride, I64(k))), sample.value)
+            emit.write(builder, emit_add_bytes(builder, out, builder.mul(out_stride, I64(k))), sample.value)
 
-    @operation
-    def convert_pixels(*_: types.Type) -> Typed:
+    @primitive
+    def convert_pixels(*_: types.Type) -> TypedEmitter:
         return types.none, emitter
 
     return convert_pixels
@@ -70,7 +70,7 @@ def rows(
     """
     lanes = convert_lanes(target.lanes("float32"), samples)
     source_bytes = lanes * storage_size(element) * (samples if interleaved[0] else 1)
-    source_lines = -(-source_bytes // LINE)
+    source_lines = -(-source_bytes // CACHE_LINE_BYTES)
     convert_vector = _make_converter(code, element, samples, lanes, interleaved)
     convert_one = _make_converter(code, element, samples, 1, (False, False))
 
@@ -84,32 +84,32 @@ def rows(
         first: int,
         last: int,
     ) -> None:
-        pixel_stride, out_pixel_stride = job.source_pixel, job.out_pixel
-        sample_stride, out_sample_stride = job.source_sample, job.out_sample
+        pixel_stride, out_pixel_stride = job.source_pixel_stride, job.out_pixel_stride
+        sample_stride, out_sample_stride = job.source_sample_stride, job.out_sample_stride
         for unit in range(first, last):
             rest, piece = divmod(unit, job.pieces)
             row, out_row = source, out
             for axis in range(0, 3 * job.outer_axes, 3):
                 rest, index = divmod(rest, job.outer[axis])
-                row = shifted(row, index * job.outer[axis + 1])
-                out_row = shifted(out_row, index * job.outer[axis + 2])
+                row = add_bytes(row, index * job.outer[axis + 1])
+                out_row = add_bytes(out_row, index * job.outer[axis + 2])
             start = piece * job.piece_width
             stop = start + job.piece_width if piece + 1 < job.pieces else job.width
             while job.in_vectors and start < stop:
                 at = min(start, stop - lanes)  # the last vector overlaps the one before
                 read, written = (
-                    shifted(row, at * pixel_stride),
-                    shifted(out_row, at * out_pixel_stride),
+                    add_bytes(row, at * pixel_stride),
+                    add_bytes(out_row, at * out_pixel_stride),
                 )
                 for line in range(source_lines):
-                    prefetch_far(shifted(read, _PREFETCH_BYTES + line * LINE))
+                    prefetch_l2(add_bytes(read, _PREFETCH_BYTES + line * CACHE_LINE_BYTES))
                 new_lanes = -1 << (start - at)
                 convert_vector(read, sample_stride, written, out_sample_stride, table, new_lanes)
                 start += lanes
             while start < stop:
                 read, written = (
-                    shifted(row, start * pixel_stride),
-                    shifted(out_row, start * out_pixel_stride),
+                    add_bytes(row, start * pixel_stride),
+                    add_bytes(out_row, start * out_pixel_stride),
                 )
                 convert_one(read, sample_stride, written, out_sample_stride, table, -1)
                 start += 1

@@ -42,10 +42,10 @@ def from_srgb(encoded: Lanes, is_bounded: bool = False) -> Lanes:
         curve = _evaluate_polynomial(
             encoded, _fit_polynomial(_decode, _ENCODED_KNEE, _MAX_FITTED_ENCODED, _DECODE_DEGREE)
         )
-        curve = curve if is_bounded else curve.unless_rarely(encoded > _MAX_FITTED_ENCODED, exact)
+        curve = curve if is_bounded else curve.replace_where_rare(encoded > _MAX_FITTED_ENCODED, exact)
     else:
         curve = exact()
-    return curve.unless(encoded <= _ENCODED_KNEE, encoded * (1 / 12.92))
+    return curve.replace_where(encoded <= _ENCODED_KNEE, encoded * (1 / 12.92))
 
 
 def to_srgb(light: Lanes) -> Lanes:
@@ -58,12 +58,12 @@ def to_srgb(light: Lanes) -> Lanes:
         fitted = _fit_polynomial(
             _encode_fourth_root, _LIGHT_KNEE**0.25, _MAX_FITTED_LIGHT**0.25, _ENCODE_DEGREE
         )
-        curve = _evaluate_polynomial(light.sqrt().sqrt(), fitted).unless_rarely(
+        curve = _evaluate_polynomial(light.sqrt().sqrt(), fitted).replace_where_rare(
             light > _MAX_FITTED_LIGHT, exact
         )
     else:
         curve = exact()
-    return curve.unless(light <= _LIGHT_KNEE, light * 12.92)
+    return curve.replace_where(light <= _LIGHT_KNEE, light * 12.92)
 
 
 def _decode(encoded: Array) -> Array:
@@ -94,12 +94,12 @@ def power(base: Lanes, exponent: Operand) -> Lanes:
     Zero, infinity and NaN stay as they are.
     """
     result = _exp2(_log2(base) * exponent)
-    return base.unless((base > 0) & (base < math.inf), result)
+    return base.replace_where((base > 0) & (base < math.inf), result)
 
 
 def _evaluate_polynomial(x: Lanes, coefficients: Sequence[float]) -> Lanes:
     """Evaluate a polynomial by Horner's rule. The constant coefficient comes first."""
-    total = x.alike(coefficients[-1])
+    total = x.coerce(coefficients[-1])
     for coefficient in reversed(coefficients[:-1]):
         total = total.multiply_add(x, coefficient)
     return total
@@ -111,13 +111,13 @@ def _log2(x: Lanes) -> Lanes:
     fraction_bits, terms = layout.fraction_bits, layout.log_terms
     integer = x.element.replace("float", "int")
     bits = x.view(integer)
-    exponent = (bits - x.alike(math.sqrt(0.5)).view(integer)) >> fraction_bits
+    exponent = (bits - x.coerce(math.sqrt(0.5)).view(integer)) >> fraction_bits
     mantissa = (bits - (exponent << fraction_bits)).view(x.element)
     ratio = (mantissa - 1) / (mantissa + 1)
     series = _evaluate_polynomial(
         ratio * ratio, [2 / math.log(2) / (2 * k + 1) for k in range(terms)]
     )
-    return series.multiply_add(ratio, exponent.wrap("int32"))
+    return series.multiply_add(ratio, exponent.cast_unchecked("int32"))
 
 
 def _exp2(x: Lanes) -> Lanes:

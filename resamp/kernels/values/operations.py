@@ -14,16 +14,16 @@ import operator
 from collections.abc import Callable
 
 from resamp.kernels.compiler import emit
-from resamp.kernels.compiler.datatypes import I64, storage, storage_size
+from resamp.kernels.compiler.datatypes import I64, storage_type, storage_size
 from resamp.kernels.compiler.lanes import Lanes
 from resamp.kernels.values.curves import from_srgb, power, to_srgb
 from resamp.kernels.values.pixels import Pixels
 from resamp.kernels.values.stage_records import (
-    LEAST_VALID_WEIGHT,
+    MIN_VALID_WEIGHT,
     LUMA,
     LUMA_OF_BYTES,
-    MOST_COUNTED,
-    SATURATED,
+    SATURATED_LIMIT,
+    SATURATED_COUNT,
     StageCode,
 )
 
@@ -39,7 +39,7 @@ _XYZ_TO_SRGB = (
 _D50_WHITE = (0.96422, 1, 0.82521)
 
 
-def run_stage(
+def emit_stage(
     code: StageCode, samples: list[Lanes], table: emit.Value, new_lanes: emit.Value = None
 ) -> list[Lanes]:
     """Emit the code of a stage's operations, and return the samples that they leave.
@@ -52,7 +52,7 @@ def run_stage(
     for name, elements, first, options in code:
         numbers = []
         for word, element in enumerate(elements, first):
-            number = emit.read(builder, builder.gep(table, [I64(word)]), storage(element))
+            number = emit.read(builder, builder.gep(table, [I64(word)]), storage_type(element))
             number.set_metadata("invariant.load", builder.module.add_metadata([]))
             numbers.append(Lanes(builder, emit.broadcast(builder, number, lanes), element))
         _OPERATIONS[name](pixels, *numbers, **dict(options))
@@ -83,7 +83,7 @@ def round_to(pixels: Pixels, *, element: str) -> None:
 @_operation
 def expand_bits(pixels: Pixels, white: Lanes) -> None:
     """Turn booleans into 0 and white. Any byte but 0 is true."""
-    pixels.map_samples(lambda sample: white.unless(sample.equals(0), 0))
+    pixels.map_samples(lambda sample: white.replace_where(sample.equals(0), 0))
 
 
 @_operation
@@ -136,8 +136,8 @@ def count_saturated(pixels: Pixels, low: Lanes, high: Lanes) -> None:
             beyond = beyond & ~pixels.missing
         count = builder.add(count, builder.ctpop(builder.and_(beyond.bit_mask(), pixels.new_lanes)))
     with builder.if_then(builder.icmp_unsigned("!=", count, I64(0)), likely=False):
-        counter = builder.gep(pixels.table, [I64(SATURATED)])
-        limit = builder.load(builder.gep(pixels.table, [I64(MOST_COUNTED)]))
+        counter = builder.gep(pixels.table, [I64(SATURATED_COUNT)])
+        limit = builder.load(builder.gep(pixels.table, [I64(SATURATED_LIMIT)]))
         so_far = builder.load_atomic(counter, "monotonic", 8, typ=I64)
         with builder.if_then(builder.icmp_signed("<", so_far, limit)):
             builder.atomic_rmw("add", counter, count, "monotonic")
@@ -168,8 +168,8 @@ def weigh_missing(pixels: Pixels) -> None:
     """
     missing = pixels.missing
     assert missing is not None
-    pixels.map_samples(lambda sample: sample.unless(missing, 0))
-    pixels.samples.append(pixels.samples[0].alike(0).unless(missing, 1))
+    pixels.map_samples(lambda sample: sample.replace_where(missing, 0))
+    pixels.samples.append(pixels.samples[0].coerce(0).replace_where(missing, 1))
 
 
 @_operation
@@ -180,19 +180,19 @@ def renormalise(pixels: Pixels) -> None:
     """
     weight = 1 - pixels.samples.pop()
     pixels.map_samples(lambda sample: sample / weight)
-    pixels.missing = weight < LEAST_VALID_WEIGHT
+    pixels.missing = weight < MIN_VALID_WEIGHT
     for sample in pixels.samples:
         pixels.missing = pixels.missing | sample.is_nan()
 
 
 @_operation
-def avoid(pixels: Pixels, value: Lanes, below: Lanes, above: Lanes, *, alpha: int | None) -> None:
+def avoid_nodata(pixels: Pixels, value: Lanes, below: Lanes, above: Lanes, *, alpha: int | None) -> None:
     """Move a result that was rounded to the no-data value to the nearer of its two neighbours."""
     for k, sample in enumerate(pixels.samples):
         if k != alpha:
             exact = (pixels.unrounded or pixels.samples)[k]
-            neighbour = above.unless(exact < value, below)
-            pixels.samples[k] = sample.unless(sample.equals(value), neighbour)
+            neighbour = above.replace_where(exact < value, below)
+            pixels.samples[k] = sample.replace_where(sample.equals(value), neighbour)
 
 
 @_operation
@@ -200,7 +200,7 @@ def mark_missing(pixels: Pixels, value: Lanes, *, alpha: int | None) -> None:
     """Give no-data pixels the no-data value, and make them transparent."""
     assert pixels.missing is not None
     for k, sample in enumerate(pixels.samples):
-        pixels.samples[k] = sample.unless(pixels.missing, 0 if k == alpha else value)
+        pixels.samples[k] = sample.replace_where(pixels.missing, 0 if k == alpha else value)
 
 
 # Alpha
@@ -217,18 +217,18 @@ def premultiply(pixels: Pixels, inverse_white: Lanes, *, alpha: int) -> None:
 def unpremultiply(pixels: Pixels, inverse_white: Lanes, *, alpha: int) -> None:
     """Divide colours by their alpha. Where there is next to no alpha, they become 0."""
     opacity = pixels.samples[alpha] * inverse_white
-    gain = opacity.alike(0).unless(opacity > _MIN_OPACITY, 1 / opacity)
+    gain = opacity.coerce(0).replace_where(opacity > _MIN_OPACITY, 1 / opacity)
     pixels.map_samples(lambda sample: sample * gain, alpha)
 
 
 @_operation
 def premultiply_as_pillow(pixels: Pixels, *, alpha: int) -> None:
     """Premultiply bytes to bytes as Pillow does, rounding to the nearest."""
-    opacity = pixels.samples[alpha].wrap("uint32")
+    opacity = pixels.samples[alpha].cast_unchecked("uint32")
 
     def multiply(sample: Lanes) -> Lanes:
         product = opacity * sample + 128
-        return ((product + (product >> 8)) >> 8).wrap("uint8")  # this divides by 255
+        return ((product + (product >> 8)) >> 8).cast_unchecked("uint8")  # this divides by 255
 
     pixels.map_samples(multiply, alpha)
 
@@ -237,7 +237,7 @@ def premultiply_as_pillow(pixels: Pixels, *, alpha: int) -> None:
 def unpremultiply_as_pillow(pixels: Pixels, *, alpha: int) -> None:
     """Unpremultiply bytes to bytes as Pillow does, truncating. Transparent pixels are unchanged."""
     opacity = pixels.samples[alpha].cast("float32")
-    opacity = opacity.unless(opacity.equals(0), 255)
+    opacity = opacity.replace_where(opacity.equals(0), 255)
     # A quotient is a multiple of 1 / opacity, so subtracting just under a half makes it round down.
     pixels.map_samples(
         lambda sample: (sample.cast("float32") * 255 / opacity - 0.499).cast("uint8"), alpha
@@ -251,17 +251,17 @@ def flatten(pixels: Pixels, white: Lanes, *background: Lanes, is_premultiplied: 
     Alpha is the sample that follows the colours, and is left as it is.
     """
     opacity = pixels.samples[len(background)]
-    transparency, weight = opacity.alike(white) - opacity, white if is_premultiplied else opacity
+    transparency, weight = opacity.coerce(white) - opacity, white if is_premultiplied else opacity
     for k, shade in enumerate(background):
         pixels.samples[k] = (pixels.samples[k] * weight + transparency * shade) / white
 
 
 @_operation
-def straighten(pixels: Pixels, white: Lanes, *, alpha: int) -> None:
+def unpremultiply_stored(pixels: Pixels, white: Lanes, *, alpha: int) -> None:
     """Like ``unpremultiply``, but for stored samples: the quotient is rounded only once."""
     opacity = pixels.samples[alpha]
     pixels.map_samples(
-        lambda sample: opacity.alike(0).unless(opacity > 0, sample * white / opacity), alpha
+        lambda sample: opacity.coerce(0).replace_where(opacity > 0, sample * white / opacity), alpha
     )
 
 
@@ -298,7 +298,7 @@ def apply_gamma(
 
 
 @_operation
-def take(pixels: Pixels, *, samples: tuple[int, ...]) -> None:
+def select_samples(pixels: Pixels, *, samples: tuple[int, ...]) -> None:
     """Keep the samples at these indices, in this order. An index may repeat."""
     pixels.samples = [pixels.samples[k] for k in samples]
 
@@ -306,7 +306,7 @@ def take(pixels: Pixels, *, samples: tuple[int, ...]) -> None:
 @_operation
 def convert_cmyk(pixels: Pixels, white: Lanes) -> None:
     """Replace the first four samples, CMYK, with RGB, by the plain formula and no profile."""
-    *colours, black = (sample.alike(white) - sample for sample in pixels.samples[:4])
+    *colours, black = (sample.coerce(white) - sample for sample in pixels.samples[:4])
     pixels.samples[:4] = [colour * black / white for colour in colours]
 
 
@@ -319,7 +319,7 @@ def convert_lab(pixels: Pixels, white: Lanes) -> None:
     lightness = (pixels.samples[0] / white * 100 + 16) / 116
     a, b = (sample / (white + 1) * 256 - 128 for sample in pixels.samples[1:3])
     xyz = [
-        (f * f * f).unless(f <= 6 / 29, (f - 4 / 29) * (3 * (6 / 29) ** 2))
+        (f * f * f).replace_where(f <= 6 / 29, (f - 4 / 29) * (3 * (6 / 29) ** 2))
         for f in (lightness + a / 500, lightness, lightness - b / 200)
     ]
     for k, row in enumerate(_XYZ_TO_SRGB):
@@ -341,7 +341,7 @@ def convert_to_gray(pixels: Pixels) -> None:
     )
     total = red + green + blue
     if element == "uint8":  # the weights have 16 fraction bits; halves round up
-        pixels.samples = [((total + 32768) >> 16).wrap(element)]
+        pixels.samples = [((total + 32768) >> 16).cast_unchecked(element)]
     else:
         pixels.samples = [total.cast(element)]
 
@@ -350,14 +350,14 @@ def convert_to_gray(pixels: Pixels) -> None:
 def hide_transparent(pixels: Pixels, *, alpha: int) -> None:
     """Set the colours, which are floats, to NaN where alpha is 0."""
     is_hidden = pixels.samples[alpha].equals(0)
-    pixels.map_samples(lambda sample: sample.unless(is_hidden, float("nan")), alpha)
+    pixels.map_samples(lambda sample: sample.replace_where(is_hidden, float("nan")), alpha)
 
 
 @_operation
 def pack(pixels: Pixels, *, element: str) -> None:
     """Pack a pixel's unsigned samples into one integer, so that a colour votes as one label."""
     bits = 8 * storage_size(pixels.samples[0].element)
-    label = pixels.samples[0].wrap(element)
+    label = pixels.samples[0].cast_unchecked(element)
     for sample in pixels.samples[1:]:
         label = (label << bits) | sample
     pixels.samples = [label]
@@ -367,4 +367,4 @@ def pack(pixels: Pixels, *, element: str) -> None:
 def unpack(pixels: Pixels, *, element: str, samples: int) -> None:
     """Undo ``pack``: split one integer into ``samples`` samples of the type ``element``."""
     [label], bits = pixels.samples, 8 * storage_size(element)
-    pixels.samples = [(label >> (bits * k)).wrap(element) for k in reversed(range(samples))]
+    pixels.samples = [(label >> (bits * k)).cast_unchecked(element) for k in reversed(range(samples))]

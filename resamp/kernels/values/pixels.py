@@ -11,7 +11,7 @@ from dataclasses import dataclass
 
 from resamp.kernels.compiler import emit
 from resamp.kernels.compiler.datatypes import I64, storage_size
-from resamp.kernels.compiler.lanes import Lanes, join, pick, read_lanes
+from resamp.kernels.compiler.lanes import Lanes, join, select_lanes, read_lanes
 
 
 @dataclass
@@ -57,14 +57,14 @@ def read_pixels(
         if samples == 1 or lanes == 1:
             return runs
         joined = join(runs)
-        return [pick(joined, range(k, samples * lanes, samples)) for k in range(samples)]
+        return [select_lanes(joined, range(k, samples * lanes, samples)) for k in range(samples)]
     if samples == 3:
         packed = read_lanes(builder, pointer, element, 3 * lanes)
-        spaced = pick(packed, [3 * n + min(k, 2) for n in range(lanes) for k in range(4)])
+        spaced = select_lanes(packed, [3 * n + min(k, 2) for n in range(lanes) for k in range(4)])
         words = Lanes(builder, builder.bitcast(spaced.value, emit.vector_of(word, lanes)), word)
     else:
         words = read_lanes(builder, pointer, word, lanes)
-    return [(words >> (8 * size * k)).wrap(element) for k in range(samples)]
+    return [(words >> (8 * size * k)).cast_unchecked(element) for k in range(samples)]
 
 
 def write_pixels(builder: emit.Builder, pointer: emit.Value, samples: Sequence[Lanes]) -> None:
@@ -76,11 +76,11 @@ def write_pixels(builder: emit.Builder, pointer: emit.Value, samples: Sequence[L
         if count > 1 and lanes > 1:
             joined = join(samples)
             order = [k * lanes + n for n in range(lanes) for k in range(count)]
-            runs = [pick(joined, order[k * lanes : (k + 1) * lanes]) for k in range(count)]
+            runs = [select_lanes(joined, order[k * lanes : (k + 1) * lanes]) for k in range(count)]
         for k, run in enumerate(runs):
             emit.write(builder, builder.gep(pointer, [I64(k * lanes)]), run.value)
         return
-    fields = [sample.view(f"uint{8 * size}").wrap(word) for sample in samples]
+    fields = [sample.view(f"uint{8 * size}").cast_unchecked(word) for sample in samples]
     words = fields[0]
     for k, field in enumerate(fields[1:], 1):
         words = words | (field << (8 * size * k))

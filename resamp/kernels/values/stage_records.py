@@ -9,11 +9,11 @@ from __future__ import annotations
 
 from typing import Any, NamedTuple, TypeAlias
 
-from resamp.kernels.compiler.records import Int64s, register
+from resamp.kernels.compiler.records import Int64s, register_records
 
 # The table's first words: the address of a warp's points, how many results have saturated, and
 # the count at which counting may stop. The load stage's numbers follow, then the store stage's.
-POINTS, SATURATED, MOST_COUNTED, FIRST_NUMBER = range(4)
+POINTS_ADDRESS, SATURATED_COUNT, SATURATED_LIMIT, FIRST_NUMBER = range(4)
 
 # A stage as a kernel is compiled for it. For each operation: its name, the types of its numbers,
 # the index of its first number in the table, and its keywords.
@@ -22,7 +22,7 @@ StageCode: TypeAlias = tuple[tuple[str, tuple[str, ...], int, tuple[tuple[str, A
 # A pixel with more samples is converted alone, since a vector for each would not fit in registers.
 _MAX_SAMPLES_IN_VECTORS = 8
 # A result is valid if half of its weight is on valid inputs. The margin allows for rounding.
-LEAST_VALID_WEIGHT = 0.5 - 2e-6
+MIN_VALID_WEIGHT = 0.5 - 2e-6
 
 # ITU-R BT.601's shares of red, green and blue, and Pillow's rounding of them to 16 bits.
 LUMA = (0.299, 0.587, 0.114)
@@ -42,10 +42,10 @@ class ConvertJob(NamedTuple):
     outer: Int64s  # for each, the fastest first: its length, its stride, and the output's
     in_vectors: int  # whether the strides are those that the kernel's vectors need
     # The strides between pixels, and between the samples of a pixel.
-    source_pixel: int
-    source_sample: int
-    out_pixel: int
-    out_sample: int
+    source_pixel_stride: int
+    source_sample_stride: int
+    out_pixel_stride: int
+    out_sample_stride: int
 
 
 def convert_lanes(native_lanes: int, samples: int) -> int:
@@ -55,4 +55,4 @@ def convert_lanes(native_lanes: int, samples: int) -> int:
     return 2 * native_lanes if samples == 1 else native_lanes
 
 
-register(globals())
+register_records(globals())

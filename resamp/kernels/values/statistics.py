@@ -6,26 +6,26 @@ from typing import Any
 from numba import types
 
 from resamp.kernels.compiler import emit
-from resamp.kernels.compiler.build import Entry, entry, step
+from resamp.kernels.compiler.build import Entry, entry, inline_function
 from resamp.kernels.compiler.cpu import Target
 from resamp.kernels.compiler.datatypes import I64, Pointer, PointerType, Vector, Zeros, storage_size
 from resamp.kernels.compiler.emit import Builder, Value
 from resamp.kernels.compiler.lanes import Lanes, read_lanes
-from resamp.kernels.compiler.memory import load, prefetch_far, shifted, store
+from resamp.kernels.compiler.memory import load, prefetch_l2, add_bytes, store
 from resamp.kernels.compiler.vector import (
-    Typed,
+    TypedEmitter,
     absolute,
     at_least,
     at_most,
     lowest_bit,
     multiply_add,
-    operation,
+    primitive,
     where,
 )
 from resamp.kernels.values.statistics_records import (
     DIGIT_BITS,
     MOMENT_LANES,
-    PREFIXES,
+    MAX_PREFIXES,
     HistogramJob,
     MomentsJob,
 )
@@ -59,20 +59,20 @@ def _make_bin_finder(element: str, lanes: int, is_first: bool) -> Any:
         is_counted = (values < table_entry(0, element)) | (values > table_entry(1, element))
         shifts = Lanes(builder, emit.broadcast(builder, shift, lanes), "int64")
         keys = _sort_keys(values)
-        keys = keys >> shifts.wrap(keys.element)
-        bin_numbers = (keys & ((1 << digit_bits) - 1)).wrap("uint32").view("int32")
+        keys = keys >> shifts.cast_unchecked(keys.element)
+        bin_numbers = (keys & ((1 << digit_bits) - 1)).cast_unchecked("uint32").view("int32")
         if not is_first:
-            rows = bin_numbers.alike(-1)
-            for row in reversed(range(PREFIXES)):
-                rows = rows.unless(
+            rows = bin_numbers.coerce(-1)
+            for row in reversed(range(MAX_PREFIXES)):
+                rows = rows.replace_where(
                     (keys >> digit_bits).equals(table_entry(2 + row, keys.element)), row
                 )
             bin_numbers, is_counted = bin_numbers + (rows << digit_bits), is_counted & (rows >= 0)
         emit.write(builder, bins, bin_numbers.value)
         return is_counted.bit_mask()
 
-    @operation
-    def find_bins(bins: PointerType, *_: types.Type) -> Typed:
+    @primitive
+    def find_bins(bins: PointerType, *_: types.Type) -> TypedEmitter:
         """Store each value's bin, and return a bit for each value that is to be counted."""
         return types.int64, emitter
 
@@ -109,7 +109,7 @@ def histogram(target: Target, element: str, is_first: bool) -> Entry:
             start, stop = job.length * unit // job.parts, job.length * (unit + 1) // job.parts
             while start < stop:
                 if start + lanes <= stop:
-                    prefetch_far(shifted(source + start, _PREFETCH_BYTES))
+                    prefetch_l2(add_bytes(source + start, _PREFETCH_BYTES))
                     counted_lanes = find_bins(bins, source + start, table, job.shift)
                     start += lanes
                 else:
@@ -136,7 +136,7 @@ def moments(target: Target, element: str) -> Entry:
     zero: Vector = Zeros("float64", MOMENT_LANES)
     may_be_non_finite = "float" in element
 
-    @step
+    @inline_function
     def finite_or(values: Vector, otherwise: Vector) -> Vector:
         return (
             where(absolute(values) < math.inf, values, otherwise) if may_be_non_finite else values
@@ -158,7 +158,7 @@ def moments(target: Target, element: str) -> Entry:
             for column in range(0, width, MOMENT_LANES):
                 count, total, minimum, maximum = zero, zero, zero + math.inf, zero - math.inf
                 for row in range(top, bottom):
-                    prefetch_far(shifted(source + (row * width + column), _PREFETCH_BYTES))
+                    prefetch_l2(add_bytes(source + (row * width + column), _PREFETCH_BYTES))
                     values = load(source + (row * width + column), zero)
                     if may_be_non_finite:
                         count = where(absolute(values) < math.inf, count + 1, count)

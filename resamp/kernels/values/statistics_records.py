@@ -4,10 +4,10 @@ from __future__ import annotations
 
 from typing import NamedTuple
 
-from resamp.kernels.compiler.records import register
+from resamp.kernels.compiler.records import register_records
 
 DIGIT_BITS = 16  # the bits of a sort key that one pass counts
-PREFIXES = 4  # how many one pass follows: the neighbours on both sides of two percentiles
+MAX_PREFIXES = 4  # how many one pass follows: the neighbours on both sides of two percentiles
 MOMENT_LANES = 32  # the columns whose moments are summed together
 
 
@@ -38,4 +38,4 @@ class ArgmaxJob(NamedTuple):
     no_class: int  # the label where every score is NaN
 
 
-register(globals())
+register_records(globals())

@@ -6,11 +6,11 @@ is, or else it is deinterleaved into a plane for each channel::
     r g b r g b r g b ...  ->  r r r ...   g g g ...   b b b ...
 """
 
-from resamp.kernels.compiler.build import Entry, entry, step
+from resamp.kernels.compiler.build import Entry, entry, inline_function
 from resamp.kernels.compiler.cpu import Target
 from resamp.kernels.compiler.datatypes import Pointer, Vector, Zeros
-from resamp.kernels.compiler.memory import load, shifted, store
-from resamp.kernels.compiler.vector import multiply_add, parts, unzipped
+from resamp.kernels.compiler.memory import load, add_bytes, store
+from resamp.kernels.compiler.vector import multiply_add, split_vector, deinterleave
 from resamp.kernels.values.store_records import StoreJob
 
 
@@ -38,11 +38,11 @@ def rows(
     pixels = Zeros(working_type, group * lanes)
     plane, single = Zeros(working_type, lanes), Zeros(working_type, 1)
 
-    @step
+    @inline_function
     def divide_plainly(values: Vector, numbers: Pointer, table_size: int) -> Vector:
         return values / load(numbers, values)
 
-    @step
+    @inline_function
     def divide_by_reciprocal(values: Vector, numbers: Pointer, table_size: int) -> Vector:
         """Multiply by the reciprocal and correct by the remainder, to get the rounded quotient."""
         reciprocal = load(numbers + table_size, values)
@@ -52,23 +52,23 @@ def rows(
 
     divide = divide_by_reciprocal if uses_reciprocal else divide_plainly
 
-    @step
+    @inline_function
     def load_normalised(source: Pointer, numbers: Pointer, table_size: int, like: Vector) -> Vector:
         scaled = divide(load(source, like), numbers, table_size)
         centred = scaled - load(numbers + 2 * table_size, like)
         return divide(centred, numbers + 3 * table_size, table_size)
 
-    @step
+    @inline_function
     def load_unchanged(source: Pointer, numbers: Pointer, table_size: int, like: Vector) -> Vector:
         return load(source, like)
 
-    @step
+    @inline_function
     def store_planes(destination: Pointer, stride: int, values: Vector) -> None:
-        planes = parts(unzipped(values, plane), plane)
+        planes = split_vector(deinterleave(values, plane), plane)
         for channel in range(group):
-            store(shifted(destination, channel * stride), planes[channel])
+            store(add_bytes(destination, channel * stride), planes[channel])
 
-    @step
+    @inline_function
     def store_in_order(destination: Pointer, stride: int, values: Vector) -> None:
         store(destination, values)
 
@@ -89,21 +89,21 @@ def rows(
         source_pixel_stride, out_pixel_stride = job.source_pixel_stride, job.out_pixel_stride
         for row in range(first, last):
             for channel in range(job.channels):
-                line = shifted(
+                line = add_bytes(
                     source, row * job.source_row_stride + channel * job.source_channel_stride
                 )
-                destination = shifted(out, row * job.out_row_stride + channel * stride)
+                destination = add_bytes(out, row * job.out_row_stride + channel * stride)
                 channel_numbers = numbers + (channel // group * group * lanes + channel % group)
                 if not job.in_vectors:
                     for x in range(width):
-                        pixel = shifted(line, x * source_pixel_stride)
+                        pixel = add_bytes(line, x * source_pixel_stride)
                         one = read(pixel, channel_numbers, table_size, single)
-                        store(shifted(destination, x * out_pixel_stride), one)
+                        store(add_bytes(destination, x * out_pixel_stride), one)
                 elif channel % group == 0:
                     for start in range(0, width, lanes):
                         at = min(start, width - lanes)  # the last vector overlaps the one before
-                        pixel = shifted(line, at * source_pixel_stride)
+                        pixel = add_bytes(line, at * source_pixel_stride)
                         values = read(pixel, channel_numbers, table_size, pixels)
-                        write(shifted(destination, at * out_pixel_stride), stride, values)
+                        write(add_bytes(destination, at * out_pixel_stride), stride, values)
 
     return run

@@ -4,7 +4,7 @@ from __future__ import annotations
 
 from typing import NamedTuple
 
-from resamp.kernels.compiler.records import register
+from resamp.kernels.compiler.records import register_records
 
 
 class StoreJob(NamedTuple):
@@ -32,4 +32,4 @@ class MirrorJob(NamedTuple):
     out_stride: int
 
 
-register(globals())
+register_records(globals())
