@@ -52,7 +52,7 @@ class KernelPoints(NamedTuple):
     #   "listed"          the points themselves
     #   "mapped"          a square float64 matrix that is applied to the ticks
     #   "flow"            displacements that are added to the ticks
-    #   "fields"          the words that ``SampleJob.fields`` describes
+    #   "fields"          the words that ``SampleJob.field_count`` describes
     #   "elastic of ..."  for that kind of flow, the words of ``sample_records.FLOW_WORDS``
     form: str
     array: Array

@@ -13,7 +13,7 @@ from resamp.core.bindings import cached_by_shape
 from resamp.core.regions import Bounds
 from resamp.core.spec import SampleSpec
 from resamp.kernels.compiler.records import address, pack_records, pack_words
-from resamp.kernels.sample.sample_records import FIXED_REACH, SampleAxis, SampleCall
+from resamp.kernels.sample.sample_records import FIXED_POINT_RANGE, SampleAxis, SampleCall
 from resamp.kernels.values.stage_records import POINTS_ADDRESS
 from resamp.plans.points import KernelPoints, Ticks
 from resamp.plans.sampling_kernels import bind_sample_planner
@@ -232,7 +232,7 @@ def _describe_job(
         span_bytes += abs(stride) * shape[axes[k]]
         longest = max(longest, length + spline[1])
     needs_int64, needs_float64 = span_bytes >= _MAX_INT32_OFFSET, longest > _MAX_FLOAT32_AXIS
-    fits_fixed_point = longest < FIXED_REACH - _FIXED_POINT_MARGIN
+    fits_fixed_point = longest < FIXED_POINT_RANGE - _FIXED_POINT_MARGIN
     is_x_contiguous = strides[x] == channels * source.itemsize and shape[x] >= taps
     # These are the fields of a ``SampleKind``, in their order.
     planner = bind_sample_planner(
@@ -274,17 +274,17 @@ def _describe_job(
         width=width,
         height=height,
         depth=depth,
-        out_step=steps[0],
-        out_row_step=steps[1],
-        out_layer_step=steps[2],
+        out_x_stride=steps[0],
+        out_y_stride=steps[1],
+        out_z_stride=steps[2],
         batch=shape[0] if sampler.batched else 1,
         batch_stride=strides[0],
         out_batch_stride=out.strides[0],
         other_axes=other_axes,
         source_bytes=source.nbytes,
-        most_taps=max_taps,
-        window=max_taps**rank,
-        fields=fields,
+        max_taps=max_taps,
+        window_taps=max_taps**rank,
+        field_count=fields,
         max_inline_cost=max_inline_cost(threads),
     )
     return planner, pack_words(*call, *extra_words), pack_records(sample_axes)

@@ -70,10 +70,10 @@ def bind_sample_planner(*fields: Any) -> BoundPlanner:
     spec, blends = kind.spec, _choose_blends(kind)
     is_label = spec.mode == "label"
     setup = SampleSetup(
-        units=cache.kernel("sample.units"),
+        main_loop=cache.kernel("sample.main_loop"),
         locate=cache.kernel(*_choose_locate(kind)),
         blend=cache.kernel(*blends[0]),
-        careful_blend=cache.kernel(*blends[-1]),
+        nan_safe_blend=cache.kernel(*blends[-1]),
         rank=kind.rank,
         taps=kind.taps,
         lanes=cpu.target().lanes("float32"),
@@ -81,13 +81,13 @@ def bind_sample_planner(*fields: Any) -> BoundPlanner:
         mirror_gap=spec.padding_mode == "reflection" and not spec.align_corners,
         fills=_fills_as_sums(kind) if spec.filter.is_blending else _fill_pixels(kind),
         has_stages=kind.stages is not None,
-        has_ticks=kind.form != "listed",
-        is_mapped=kind.form not in ("listed", "flow"),
+        has_out_coords=kind.form != "listed",
+        has_matrix=kind.form not in ("listed", "flow"),
         is_widened=kind.is_widened,
         point_size=kind.rank * kind.points_dtype.itemsize,
         channels=kind.channels,
         element_size=kind.out_dtype.itemsize * kind.channels,
-        blends_vectors=blends[0][0] not in ("widened.labels", "sample.copies"),
+        blends_vectors=blends[0][0] not in ("widened.labels", "sample.nearest_any_size"),
         label_size=kind.dtype.itemsize if is_label else 0,
         votes=make_votes(kind.dtype if is_label else np.dtype(np.uint8), spec.missing_label),
     )
@@ -128,13 +128,13 @@ def _choose_blends(kind: SampleKind) -> list[Variant]:
         size = kind.dtype.itemsize * kind.channels
         if size in (1, 2, 4, 8):
             return [("sample.nearest", f"uint{8 * size}", kind.offset_type)]
-        return [("sample.copies", kind.offset_type, min(1 << size.bit_length() - 1, 16))]
+        return [("sample.nearest_any_size", kind.offset_type, min(1 << size.bit_length() - 1, 16))]
     in_words = kind.is_x_contiguous and kind.can_read_words and kind.dtype.itemsize <= 4
     if mode == "label":
         bits = bits_type_name(kind.dtype)
         if kind.is_widened:
             return [("widened.labels", rank, bits, kind.offset_type)]
-        return [("sample_labels.voted", rank, taps, bits, kind.offset_type, in_words)]
+        return [("sample_labels.by_vote", rank, taps, bits, kind.offset_type, in_words)]
 
     element, out_element = dtypes.name(kind.dtype), dtypes.name(kind.out_dtype)
     # The fields of ``kernels.sample.window_stages.PointValues``.
@@ -146,7 +146,7 @@ def _choose_blends(kind: SampleKind) -> list[Variant]:
     options = values, element, out_element, kind.sum_type, kind.offset_type
     if kind.is_widened:
         return [("widened.blend", rank, *options)]
-    general = "sample.anywhere", rank, taps, kind.is_x_contiguous, *options
+    general = "sample.general", rank, taps, kind.is_x_contiguous, *options
     if stages and stages.load:
         return [general]
     if kind.channels == 1 and taps > 2 and kind.is_x_contiguous:
@@ -203,21 +203,21 @@ def _blend_variants(dtype: np.dtype[Any], sum_type: str) -> list[Variant]:
     variants: list[Variant] = [
         ("pool.member",),
         ("plan_sample.plan",),
-        ("sample.units",),
+        ("sample.main_loop",),
         ("prefilter.strips", sum_type),
     ]
     variants += [("sample.nearest", f"uint{8 << k}", "int32") for k in range(4)]
-    variants += [("sample.copies", "int32", size) for size in (2, 4, 8, 16)]
+    variants += [("sample.nearest_any_size", "int32", size) for size in (2, 4, 8, 16)]
     is_in_words = sum_type == "float32" and not dtype.name.endswith("float16")
     for channels in ((2,), (3,), (4,)):
         variants += [("sample.pixels", 2, taps, channels, *types) for taps in (2, 4) if is_in_words]
-        variants += [("sample.anywhere", 2, 6, True, channels, *types)]
+        variants += [("sample.general", 2, 6, True, channels, *types)]
         variants += [("widened.blend", 2, channels, *types)]
     for (rank, taps), in_words in itertools.product(_VOTING_WINDOWS, (False, dtype.itemsize <= 4)):
-        variants.append(("sample_labels.voted", rank, taps, bits, "int32", in_words))
+        variants.append(("sample_labels.by_vote", rank, taps, bits, "int32", in_words))
     for rank in (2, 3):
         for taps, is_x_contiguous in itertools.product((2, 4, 6), (False, True)):
-            variants.append(("sample.anywhere", rank, taps, is_x_contiguous, (1,), *types))
+            variants.append(("sample.general", rank, taps, is_x_contiguous, (1,), *types))
         spline = (sum_type, dtype.name, sum_type, "int32")
         if is_in_words:
             variants.append(("sample.pixels", rank, 2, (1,), *types))
@@ -225,7 +225,7 @@ def _blend_variants(dtype: np.dtype[Any], sum_type: str) -> list[Variant]:
             *(("sample.quads", rank, taps, (1,), *types) for taps in (4, 6)),
             ("sample.quads", rank, 4, (1,), *spline),
             *(
-                ("sample.anywhere", rank, 4, is_x_contiguous, (1,), *spline)
+                ("sample.general", rank, 4, is_x_contiguous, (1,), *spline)
                 for is_x_contiguous in (False, True)
             ),
             ("widened.blend", rank, (1,), *types),

@@ -36,7 +36,7 @@ def resize_slots(
     if family == "nearest":
         return [
             *(if_used(1 << k <= target.vector_bytes, "nearest.pixels", 1 << k) for k in range(7)),
-            *(if_used(permutes, "nearest.shuffled", size) for size in (1, 4)),
+            *(if_used(permutes, "nearest.by_shuffle", size) for size in (1, 4)),
         ]
     if family == "label":
         bits = bits_type_name(dtype)
@@ -48,24 +48,24 @@ def resize_slots(
                 for rows in _HALVED_ROWS
             ),
         ]
-    slots = [("separable.units",), if_used(permutes and sum_type == "float32", "blend_bytes.rows")]
+    slots = [("separable.main_loop",), if_used(permutes and sum_type == "float32", "blend_bytes.rows")]
     for pair in ((name, sum_type), (sum_type, sum_type), (sum_type, out_type)):
         slots += [("blend.rows", *pair, sum_type)]
         slots += [("blend.short_rows", *pair, sum_type, count) for count in (min(4, lanes), lanes)]
-        slots += [("blend.copied", *pair, sum_type)]
+        slots += [("blend.copy_rows", *pair, sum_type)]
     if stages:
         (load, store), sizes = stages.codes, (sum_type, stages.samples, stages.planes)
-        slots[FINISH:GATHERED] = [("staged.storing", store, out_type, *sizes)] * (GATHERED - FINISH)
+        slots[FINISH:GATHERED] = [("staged.store_pass", store, out_type, *sizes)] * (GATHERED - FINISH)
         if load:
-            slots[FETCH:MIX] = [("staged.loading", load, name, *sizes)] * (MIX - FETCH)
+            slots[FETCH:MIX] = [("staged.load_pass", load, name, *sizes)] * (MIX - FETCH)
     slots += [
-        if_used(is_32_bit, "across.gathered", source, sum_type) for source in (sum_type, name)
+        if_used(is_32_bit, "across.by_gather", source, sum_type) for source in (sum_type, name)
     ]
     for source, channels in itertools.product((sum_type, name), (1, 2, 3, 4)):
         slots.append(
             if_used(
                 source == sum_type or sum_type == FIXED_POINT,
-                "across.transposed",
+                "across.by_transpose",
                 source,
                 sum_type,
                 channels,
@@ -76,9 +76,9 @@ def resize_slots(
     for window, taps in itertools.product((4, lanes, 2 * lanes), (0, 2, 4)):
         is_used = permutes and is_32_bit and (window > 4 or lanes <= 8)
         slots.append(
-            if_used(is_used, "across.permuted", sum_type, window, taps, dtype.kind in "iu")
+            if_used(is_used, "across.by_permute", sum_type, window, taps, dtype.kind in "iu")
         )
-    slots.append(if_used(name == sum_type == "float32" and lanes >= 8, "small_planes.units"))
+    slots.append(if_used(name == sum_type == "float32" and lanes >= 8, "small_planes.main_loop"))
     for channels, rows in itertools.product(range(1, MAX_HALVED_CHANNELS + 1), _HALVED_ROWS):
         slots.append(
             if_used(has_halved_means(dtype, sum_type), "halving.means", name, channels, rows)

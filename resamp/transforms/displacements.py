@@ -10,7 +10,7 @@ import numpy as np
 from resamp.core.arrays import Array, LazyArray
 from resamp.core.regions import Region, region_shape, region_size, whole
 from resamp.kernels.compiler.records import PackedRecord, address
-from resamp.kernels.sample.displace_records import MOST_LANES, SCRATCH_BYTES, DisplaceJob, FieldAxis
+from resamp.kernels.sample.displace_records import MAX_FLOAT64_LANES, SCRATCH_BYTES, DisplaceJob, FieldAxis
 from resamp.runtime.cache import kernel
 from resamp.runtime.launch import Launch
 from resamp.transforms.vectors import VectorArray
@@ -59,7 +59,7 @@ class Displacement:
         of each point, in the field's voxels. Otherwise return an empty array.
         """
         count, absent_axes = region_size(region), 3 - len(region)
-        residual_words = count + MOST_LANES if self.is_inverse else 0
+        residual_words = count + MAX_FLOAT64_LANES if self.is_inverse else 0
         box = np.empty(_BOX_WORDS + residual_words, np.int64)
         if self.start is None:
             box[:_BOX_WORDS] = 0, 0, 0, count, 1, 1
@@ -143,7 +143,7 @@ class Displacement:
         start, vector_to_index, to_next = map(
             _to_3x4, (self.start, self.vector_to_index, self.to_next)
         )
-        lanes = np.arange(MOST_LANES, dtype=np.float64)
+        lanes = np.arange(MAX_FLOAT64_LANES, dtype=np.float64)
         follows_rows = start[:, 0].tolist() == [1, 0, 0]
         ahead = _PREFETCH_ROWS * int(y.stride) + (self.taps - 1) * z.tap_step
         job = DisplaceJob(
@@ -166,7 +166,7 @@ class Displacement:
 def allocate_points(region: Region) -> Array:
     """Allocate a buffer for a region's points, with spare rows for the kernel's last vector."""
     count = region_size(region)
-    buffer = np.empty((count + MOST_LANES, len(region)))
+    buffer = np.empty((count + MAX_FLOAT64_LANES, len(region)))
     buffer[count:] = 0
     return buffer
 

@@ -14,7 +14,7 @@ import numpy as np
 from resamp.core.arrays import Array
 from resamp.core.errors import ResampError
 from resamp.core.regions import Region, slab_shape, split, whole
-from resamp.kernels.sample.displace_records import LARGEST_MISS
+from resamp.kernels.sample.displace_records import MAX_SQUARED_RESIDUAL
 from resamp.plans.points import Points
 from resamp.runtime.threads import default_threads, for_each
 from resamp.transforms.chain import ChainPoints
@@ -74,7 +74,7 @@ def check_inverses(
         squared_residuals = [step.move(buffer, slab) for step in tried.displacements]
         slab_results.append(
             [
-                (values.max(), (values > LARGEST_MISS).sum())
+                (values.max(), (values > MAX_SQUARED_RESIDUAL).sum())
                 for values in squared_residuals
                 if values.size
             ]

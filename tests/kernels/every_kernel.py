@@ -126,6 +126,6 @@ if __name__ == "__main__":
         stages()
         maps()
     missed = all_kinds() - {name for _, name, _ in cache._loaded}
-    missed -= {"small_planes.units"}  # it is for wider vectors: guarded_jobs.py runs it
+    missed -= {"small_planes.main_loop"}  # it is for wider vectors: guarded_jobs.py runs it
     print(f"{len(cache._loaded)} kernels agree, built for {cpu.target()}")
     sys.exit(f"no job for {', '.join(sorted(missed))}" if missed else 0)

@@ -47,8 +47,8 @@ def test_the_guard_pages_catch_a_stray_load():
     ("variant", "instruction"),
     [
         (("blend_bytes.rows",), "vpmaddwd"),
-        (("across.permuted", "float32", 32, 2, True), "vperm"),
-        (("nearest.shuffled", 4), "vperm"),
+        (("across.by_permute", "float32", 32, 2, True), "vperm"),
+        (("nearest.by_shuffle", 4), "vperm"),
         (("blend.rows", "uint8", "float32", "float32"), "vfmadd"),
     ],
 )

@@ -39,7 +39,7 @@ def test_3_times_2_and_3_times_2_1_have_one_length_and_their_own_picks(attribute
 @pytest.mark.parametrize("dtype", TUNED, ids=str)
 @pytest.mark.parametrize("channels", [1, 2, 3, 4])
 @pytest.mark.parametrize(
-    ("scale", "way"), [(2, "shuffled"), (3, "shuffled"), (1.7, "shuffled"), (0.03, "pixels")]
+    ("scale", "way"), [(2, "by_shuffle"), (3, "by_shuffle"), (1.7, "by_shuffle"), (0.03, "pixels")]
 )
 def test_ways_of_nearest(kernels, width, dtype, channels, scale, way):
     x, attributes = data((5, 131, channels), dtype), {"scales": [2, scale], "axes": [0, 1]}
@@ -56,13 +56,13 @@ def test_ways_of_nearest(kernels, width, dtype, channels, scale, way):
 @pytest.mark.parametrize(
     ("shape", "scales", "antialias", "ways"),  # for 128, 256 and 512 bits
     [
-        ((2, 40, 333), [1, 1.5, 1.5], 0, "permuted permuted permuted"),
-        ((40, 333, 3), [2, 2.3, 1], 0, "permuted permuted transposed"),
-        ((6, 20, 333), [1.5, 1.5, 1.5], 0, "permuted permuted permuted"),
-        ((90, 333, 3), [0.2, 0.2, 1], 1, "transposed transposed transposed"),
-        ((90, 333, 4), [0.2, 0.2, 1], 1, "pixelwise transposed transposed"),
-        ((20, 90, 333), [0.2, 0.2, 0.2], 1, "gathered transposed transposed"),
-        ((2, 90, 999), [1, 0.05, 0.05], 0, "gathered gathered gathered"),
+        ((2, 40, 333), [1, 1.5, 1.5], 0, "by_permute by_permute by_permute"),
+        ((40, 333, 3), [2, 2.3, 1], 0, "by_permute by_permute by_transpose"),
+        ((6, 20, 333), [1.5, 1.5, 1.5], 0, "by_permute by_permute by_permute"),
+        ((90, 333, 3), [0.2, 0.2, 1], 1, "by_transpose by_transpose by_transpose"),
+        ((90, 333, 4), [0.2, 0.2, 1], 1, "pixelwise by_transpose by_transpose"),
+        ((20, 90, 333), [0.2, 0.2, 0.2], 1, "by_gather by_transpose by_transpose"),
+        ((2, 90, 999), [1, 0.05, 0.05], 0, "by_gather by_gather by_gather"),
     ],
 )
 def test_ways_across_are_accurate_and_keep_their_bits_in_tiles(
@@ -100,7 +100,7 @@ def test_bytes_are_summed_as_integers_when_their_weights_allow(
         assert_accurate(result, oracle.resize(np.float64(x), **attributes), x)
 
 
-@pytest.mark.parametrize(("planes", "way"), [(33, "shuffled"), (2, "pixels")])
+@pytest.mark.parametrize(("planes", "way"), [(33, "by_shuffle"), (2, "pixels")])
 def test_many_small_planes_are_folded_into_rows(kernels, width, planes, way):
     x, attributes = data((planes, 7, 3), "float32"), {"sizes": [9, 5], "axes": [1, 2]}
     result = resamp.resize(x, **attributes)
@@ -139,13 +139,13 @@ def test_small_planes_take_one_pass_with_the_bits_of_large_ones(kernels, width, 
     x, attributes = data((3, 30, 400, channels), "float32"), given | {"axes": [1, 2]}
     x[:, ::7, ::5], x[:, 3::7, 2::5] = np.nan, np.inf
     large = resamp.resize(x, mode="linear", **attributes)
-    assert "small_planes.units" not in kernels.names()
+    assert "small_planes.main_loop" not in kernels.names()
     kernels.forget()
     tiles = plan_resize(x.shape, x.dtype, resize_spec(mode="linear", **attributes))
     for region in split(whole(large.shape), [3, 50, 37, channels]):
         small = tiles.run(x, region)
         assert not kernels.can_run() or small.tobytes() == large[region].tobytes()
-    assert ("small_planes.units" in kernels.names()) == (width != "generic")
+    assert ("small_planes.main_loop" in kernels.names()) == (width != "generic")
 
 
 @pytest.mark.parametrize("like", [None, "opencv", "torch"])
@@ -178,7 +178,7 @@ def test_pillows_bytes_are_transposed_straight_from_the_input(kernels, width, ch
     given = {"sizes": [33, 170], "axes": [0, 1], "mode": "linear", "like": "pillow"}
     kernels.launch(x, **given)
     if width != "generic":
-        assert ("across.transposed", "uint8", "fixed32", channels) in kernels
+        assert ("across.by_transpose", "uint8", "fixed32", channels) in kernels
     if kernels.can_run():
         planes = [Picture.fromarray(x[..., k]).resize((170, 33), 2) for k in range(channels)]
         np.testing.assert_array_equal(resamp.resize(x, **given), np.dstack(planes))

@@ -151,7 +151,7 @@ def test_a_volume_with_holes_agrees_with_numpy(rng, mode):
 def test_a_filter_that_mixes_has_its_stages_inside(kernels, rng, job, options):
     image = Image(noise(rng, (30, 40, 4), "u1"), "YXS", None, {"alpha": "straight"})
     JOBS[job](image, mode="linear", **options).to_numpy()
-    wanted = {"staged.loading", "staged.storing"} if job == "shrink" else {"sample.anywhere"}
+    wanted = {"staged.load_pass", "staged.store_pass"} if job == "shrink" else {"sample.general"}
     assert wanted <= kernels.names() and "convert.rows" not in kernels.names()
 
 

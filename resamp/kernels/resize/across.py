@@ -26,7 +26,7 @@ _MAX_TRANSPOSED_BYTES = 20_000  # of columns that are kept transposed, to stay i
 _BYTE_COLUMNS = 16  # columns of uint8 that are transposed at a time
 
 
-def permuted(target: Target, real: str, window: int, fixed_taps: int, all_finite: bool) -> Entry:
+def by_permute(target: Target, real: str, window: int, fixed_taps: int, all_finite: bool) -> Entry:
     """Build the kernel that permutes taps into lanes: for enlarging and mild shrinking.
 
     It takes four rows at a time. The first taps of a group of outputs lie within one short window
@@ -104,7 +104,7 @@ def permuted(target: Target, real: str, window: int, fixed_taps: int, all_finite
     return run
 
 
-def gathered(target: Target, source_type: str, real: str) -> Entry:
+def by_gather(target: Target, source_type: str, real: str) -> Entry:
     """Build the kernel that gathers its taps: for one channel, with outputs far apart.
 
     It takes four rows at a time, from the band or from the input itself. A vector holds consecutive
@@ -147,7 +147,7 @@ def gathered(target: Target, source_type: str, real: str) -> Entry:
     return run
 
 
-def transposed(target: Target, source_type: str, real: str, channels_at_once: int) -> Entry:
+def by_transpose(target: Target, source_type: str, real: str, channels_at_once: int) -> Entry:
     """Build the kernel that transposes the band: for shrinking.
 
     It takes as many rows at a time as a vector has lanes. Once transposed, a column of the band is

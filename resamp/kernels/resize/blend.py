@@ -112,7 +112,7 @@ def short_rows(target: Target, source_type: str, out_type: str, real: str, lanes
     return blend
 
 
-def copied(target: Target, source_type: str, out_type: str, real: str) -> Entry:
+def copy_rows(target: Target, source_type: str, out_type: str, real: str) -> Entry:
     """Build the kernel that copies rows and converts their type. Each output has one tap."""
     element, lanes = "int32" if real == FIXED_POINT else real, target.lanes(real)
     wide_lanes = _COPY_VECTORS * lanes

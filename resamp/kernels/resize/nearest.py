@@ -87,7 +87,7 @@ def _shuffle_types(target: Target, lane_size: int) -> tuple[Zeros, Zeros, int]:
     return Zeros("int32", target.vector_bytes // 4), FOUR_BYTES, target.vector_bytes
 
 
-def shuffled(target: Target, lane_size: int) -> Entry:
+def by_shuffle(target: Target, lane_size: int) -> Entry:
     """Build the kernel that permutes a window of the input row into each vector of output.
 
     Vectors are written ``advance`` bytes apart, so each overwrites any lanes at the end of the one

@@ -126,7 +126,7 @@ def resize_block(
         )
 
 
-def units(target: Target) -> Entry:
+def main_loop(target: Target) -> Entry:
     """Build the main loop, which makes the units of work from ``first`` up to ``last``."""
 
     @entry(SeparableJob, "uint8", "uint8", "uint8", "uint8", int, int)

@@ -18,7 +18,7 @@ from resamp.kernels.compiler.vector import multiply_add, make_permute, where
 from resamp.kernels.resize.tables import HUGE_OFFSET
 
 
-def units(target: Target) -> Entry:
+def main_loop(target: Target) -> Entry:
     """Build the kernel. A unit of work is a block of output rows in one plane."""
     lanes, permute = target.lanes("float32"), make_permute(target)
     zero, indices = Zeros("float32", lanes), Zeros("int32", lanes)

@@ -96,7 +96,7 @@ def _make_pass(
     return blend
 
 
-def loading(
+def load_pass(
     target: Target, code: StageCode, element: str, real: str, samples: int, planes: int
 ) -> Entry:
     """Build the first pass, which applies the load stage to each tap.
@@ -137,7 +137,7 @@ def loading(
     return _make_pass(target, (element, real, real), (samples, planes, planes), make_operations)
 
 
-def storing(
+def store_pass(
     target: Target, code: StageCode, element: str, real: str, samples: int, planes: int
 ) -> Entry:
     """Build the last pass, which applies the store stage to the sums.

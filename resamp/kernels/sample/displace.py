@@ -60,7 +60,7 @@ from resamp.kernels.sample.displace_records import (
     BOX_Y,
     BOX_Z,
     CHUNK_POINTS,
-    LARGEST_MISS,
+    MAX_SQUARED_RESIDUAL,
     WORDS_PER_WINDOW,
     DisplaceJob,
     FieldAxis,
@@ -346,7 +346,7 @@ def _make_inverse_move(locate: Any, displace: Any, lanes: int) -> Any:
         store(residuals, where(is_moved, residual, 0))
         point = _select(is_found, best, _outside_result(job, _select(is_moved, best, goal)))
         nowhere = splat(math.nan, zero)
-        return _select(is_moved & (residual > LARGEST_MISS), (nowhere, nowhere, point[2]), point)
+        return _select(is_moved & (residual > MAX_SQUARED_RESIDUAL), (nowhere, nowhere, point[2]), point)
 
     return move
 

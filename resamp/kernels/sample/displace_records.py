@@ -9,7 +9,7 @@ from typing import NamedTuple
 
 from resamp.kernels.compiler.records import Reals, register_records
 
-MOST_LANES = 8  # points are written in whole vectors, so their array has this many to spare
+MAX_FLOAT64_LANES = 8  # points are written in whole vectors, so their array has this many to spare
 CHUNK_POINTS = 496  # points that are located at a time
 WORDS_PER_WINDOW = 4  # in the scratch memory: a point's offset, and its fractions along x, y and z
 SCRATCH_BYTES = 8 * WORDS_PER_WINDOW * CHUNK_POINTS
@@ -50,4 +50,4 @@ register_records(globals())
 
 # A point's inverse counts as not found if its residual, a squared distance in the field's voxels,
 # is greater than this.
-LARGEST_MISS = 0.01**2
+MAX_SQUARED_RESIDUAL = 0.01**2

@@ -89,7 +89,7 @@ def plan(target: Target) -> Entry:
         for k in range(call.other_axes):
             channels *= others[k * _OTHER_WORDS + _LENGTH]
         y_coords_at = width + MAX_LANES  # x fills its last vector
-        coord_count = y_coords_at + height + depth if setup.has_ticks else 0
+        coord_count = y_coords_at + height + depth if setup.has_out_coords else 0
         needed = arena[ARENA_USED] + JOB_BYTES + 8 * (coord_count + 2 * channels + rank * taps)
         if needed > arena[ARENA_SIZE]:
             arena[OUTCOME], arena[ARENA_USED] = LACKS_ROOM, needed
@@ -111,12 +111,12 @@ def plan(target: Target) -> Entry:
             for tap in range(taps):
                 tap_offsets[k * taps + tap] = min(tap, axis.high - axis.low - 1) * axis.stride
         block_width, block_height = BLOCK_POINTS, 1
-        if setup.has_ticks:
+        if setup.has_out_coords:
             fill_out_coords(out_coords, coord_terms, width, y_coords_at)
             fill_out_coords(out_coords + y_coords_at, coord_terms + _COORD_WORDS, height, height)
             slowest = coord_terms + (rank - 1) * _COORD_WORDS
             fill_out_coords(out_coords + (y_coords_at + height), slowest, depth, depth)
-            if setup.is_mapped:
+            if setup.has_matrix:
                 prefetch_offset, prefetch_lead = 0, slowest[_GAIN] / slowest[_DIVISOR]
                 prefetch_lead *= _LAYERS_AHEAD + (taps >> 1) - 1 if rank == 3 else _ROWS_AHEAD + 0.0
             block_width = ceil_div(width, ceil_div(width, MAX_BLOCK_WIDTH) * lanes) * lanes
@@ -134,7 +134,7 @@ def plan(target: Target) -> Entry:
         group_channels = max(_MIN_GROUP_CHANNELS, ceil_div(channels * blocks, _MIN_UNITS))
         groups = ceil_div(channels, group_channels)
         points = width * height * depth
-        window_taps = call.window
+        window_taps = call.window_taps
 
         # Lay out the scratch memory: the rows of ``locate``, the results, the blend's own tables,
         # and then what the fields need.
@@ -150,15 +150,15 @@ def plan(target: Target) -> Entry:
         )
         table_bytes = (window_taps + 1 if setup.label_size else 2) * TAP_BYTES
         if setup.is_widened:
-            table_bytes = (1 + (rank + 1) * call.most_taps) * TAP_BYTES + 8 * WORDS_PER_SLOT * slots
+            table_bytes = (1 + (rank + 1) * call.max_taps) * TAP_BYTES + 8 * WORDS_PER_SLOT * slots
         results_at = (_OTHER_SCRATCH_ROWS + rank * taps) * ROW_BYTES
         fields_at = (results_at + RESULT_BYTES + table_bytes + 63) & -64
-        points_size = 8 * (rank + 1) * (rank + 1) if setup.is_mapped else points * setup.point_size
-        out_prefetch_offset = block_height * call.out_row_step or block_width * call.out_step
+        points_size = 8 * (rank + 1) * (rank + 1) if setup.has_matrix else points * setup.point_size
+        out_prefetch_offset = block_height * call.out_y_stride or block_width * call.out_x_stride
         job = SampleJob(
             locate=setup.locate,
             blend=setup.blend,
-            nan_safe_blend=setup.careful_blend,
+            nan_safe_blend=setup.nan_safe_blend,
             axes=address_of(words_of(axes)),
             rank=rank,
             padding=setup.padding,
@@ -187,9 +187,9 @@ def plan(target: Target) -> Entry:
             groups=groups,
             channel_offsets=channel_offsets,
             out_channel_offsets=out_channel_offsets,
-            out_step=call.out_step,
-            out_row_step=call.out_row_step,
-            out_layer_step=call.out_layer_step,
+            out_x_stride=call.out_x_stride,
+            out_y_stride=call.out_y_stride,
+            out_z_stride=call.out_z_stride,
             out_prefetch_offset=out_prefetch_offset,
             batch_stride=call.batch_stride,
             out_batch_stride=call.out_batch_stride,
@@ -197,15 +197,15 @@ def plan(target: Target) -> Entry:
             blends_vectors=setup.blends_vectors,
             results_at=results_at,
             votes=store_record(arena, votes),
-            most_taps=call.most_taps,
-            field_count=call.fields,
+            max_taps=call.max_taps,
+            field_count=call.field_count,
             fields_at=fields_at,
         )
         blend_cost = channels * setup.channels * ceil_div(window_taps + _POINT_EXTRA_TAPS, 2)
-        point_cost = rank + _FIELD_COST * call.fields + blend_cost
-        scratch = fields_at + (FIELD_SCRATCH_BYTES if call.fields > 0 else 0)
+        point_cost = rank + _FIELD_COST * call.field_count + blend_cost
+        scratch = fields_at + (FIELD_SCRATCH_BYTES if call.field_count > 0 else 0)
         cost = call.batch * points * point_cost
-        work = Work(setup.units, store_record(arena, job), groups * blocks, cost, scratch)
+        work = Work(setup.main_loop, store_record(arena, job), groups * blocks, cost, scratch)
         arena[OUTCOME] = READY
         run_or_defer(arena, call, work, source, out)
 

@@ -11,12 +11,12 @@ from resamp.kernels.compiler.build import inline_function
 from resamp.kernels.compiler.datatypes import Pointer, Vector, Zeros
 from resamp.kernels.compiler.memory import cast_pointer, load, prefetch, store
 from resamp.kernels.compiler.vector import convert, multiply_add, split_vector, splat, deinterleave
-from resamp.kernels.sample.sample_records import BLOCK_POINTS, FIXED_REACH, SampleJob
+from resamp.kernels.sample.sample_records import BLOCK_POINTS, FIXED_POINT_RANGE, SampleJob
 
 FLOAT64, INT64 = Zeros("float64", 1), Zeros("int64", 1)
 # Added to a position, this makes a float64 whose upper 32 bits count whole indices, and whose
 # lower 32 bits are the fraction.
-FIXED_POINT_BIAS = 3.0 * FIXED_REACH
+FIXED_POINT_BIAS = 3.0 * FIXED_POINT_RANGE
 
 
 class MatrixRow(NamedTuple):

@@ -71,29 +71,29 @@ BYTES_1, BYTES_2, BYTES_4, BYTES_8, BYTES_16 = (Zeros("uint8", 2**k) for k in ra
 
 @inline_function
 def scatter_as(
-    out: Pointer, out_step: int, source: Pointer, size: int, count: int, like: Vector
+    out: Pointer, out_stride: int, source: Pointer, size: int, count: int, like: Vector
 ) -> None:
     """Do as ``scatter``, for elements that one load of the type ``like`` moves."""
     for point in range(count):
-        store(out + point * out_step, load(source + point * size, like))
+        store(out + point * out_stride, load(source + point * size, like))
 
 
 @inline_function
-def scatter(out: Pointer, out_step: int, source: Pointer, size: int, count: int) -> None:
+def scatter(out: Pointer, out_stride: int, source: Pointer, size: int, count: int) -> None:
     """Copy ``count`` contiguous elements of ``size`` bytes to a strided output."""
-    if out_step == size and size * count >= 16:
+    if out_stride == size and size * count >= 16:
         copy_in_chunks(out, source, size * count, BYTES_16, 16)
     elif size == 1:
-        scatter_as(out, out_step, source, 1, count, BYTES_1)
+        scatter_as(out, out_stride, source, 1, count, BYTES_1)
     elif size == 2:
-        scatter_as(out, out_step, source, 2, count, BYTES_2)
+        scatter_as(out, out_stride, source, 2, count, BYTES_2)
     elif size == 4:
-        scatter_as(out, out_step, source, 4, count, BYTES_4)
+        scatter_as(out, out_stride, source, 4, count, BYTES_4)
     elif size == 8:
-        scatter_as(out, out_step, source, 8, count, BYTES_8)
+        scatter_as(out, out_stride, source, 8, count, BYTES_8)
     else:
         for point in range(count):
-            copy_in_chunks(out + point * out_step, source + point * size, size, BYTES_1, 1)
+            copy_in_chunks(out + point * out_stride, source + point * size, size, BYTES_1, 1)
 
 
 @inline_function
@@ -143,7 +143,7 @@ def prefetch_windows(
             prefetch(add_bytes(source_ahead, offsets[lane]))
 
 
-def units(target: Target) -> Entry:
+def main_loop(target: Target) -> Entry:
     """Build the main loop, which locates and blends a range of units of work.
 
     A unit is a block of points, for a group of the channels of one item of the batch.
@@ -190,8 +190,8 @@ def units(target: Target) -> Entry:
                 invoke(job.locate, job, item_points, scratch, x, y, z, columns, rows)
             # So many points of a row go straight to the output; the rest are scattered to it.
             if job.blends_vectors:
-                direct = columns & -lanes if job.out_step == size else 0
-            corner = x * job.out_step + y * job.out_row_step + z * job.out_layer_step
+                direct = columns & -lanes if job.out_x_stride == size else 0
+            corner = x * job.out_x_stride + y * job.out_y_stride + z * job.out_z_stride
             first_channel = group * job.group_channels
             for channel in range(
                 first_channel, min(first_channel + job.group_channels, job.channels)
@@ -201,7 +201,7 @@ def units(target: Target) -> Entry:
                     item * job.out_batch_stride + job.out_channel_offsets[channel] + corner
                 )
                 for start in range(0, rows * pitch, pitch):
-                    base = out_row + -start * job.out_step  # where the point 0 would go
+                    base = out_row + -start * job.out_x_stride  # where the point 0 would go
                     if direct:
                         invoke(job.blend, job, scratch, plane, base, start, start + direct, table)
                     if direct < columns:
@@ -209,9 +209,9 @@ def units(target: Target) -> Entry:
                         invoke(
                             job.blend, job, scratch, plane, results, rest, start + columns, table
                         )
-                        tail = out_row + direct * job.out_step
-                        scatter(tail, job.out_step, results + rest * size, size, columns - direct)
-                    out_row += job.out_row_step
+                        tail = out_row + direct * job.out_x_stride
+                        scatter(tail, job.out_x_stride, results + rest * size, size, columns - direct)
+                    out_row += job.out_y_stride
 
     return run
 
@@ -325,7 +325,7 @@ def _make_blend_loop(
     return blend
 
 
-def anywhere(
+def general(
     target: Target, rank: int, taps: int, in_runs: bool, values: tuple[Any, ...], *types: str
 ) -> Entry:
     """Build the general blend kernel, for any strides and any load stage.
@@ -457,7 +457,7 @@ def nearest(target: Target, raw_type: str, offset_type: str) -> Entry:
     return blend
 
 
-def copies(target: Target, offset_type: str, chunk_size: int) -> Entry:
+def nearest_any_size(target: Target, offset_type: str, chunk_size: int) -> Entry:
     """Build the nearest kernel for elements of any other size, such as RGB pixels and strings."""
     lanes = target.lanes("float32")
     no_offset = Zeros(offset_type, 1)
@@ -477,18 +477,18 @@ def copies(target: Target, offset_type: str, chunk_size: int) -> Entry:
         job: SampleJob, scratch: Pointer, source: Pointer, out: Pointer, first: int, last: int
     ) -> None:
         offsets, statuses = cast_pointer(scratch, no_offset), cast_pointer(scratch + COVERAGE_AT, no_status)
-        size, fills, out_step = job.element_size, job.fills, job.out_step
+        size, fills, out_stride = job.element_size, job.fills, job.out_x_stride
         for start in range(first, last, lanes):
             if start + lanes <= last and all_lanes(load(statuses + start, no_status) == 0):
-                out_element = out + start * out_step
+                out_element = out + start * out_stride
                 for lane in range(lanes):
                     copy_element(out_element, source + offsets[start + lane], size)
-                    out_element += out_step
+                    out_element += out_stride
                 continue
             for point in range(start, min(start + lanes, last)):
                 element = source + offsets[point]
                 if statuses[point] != 0:
                     element = fills + (size if statuses[point] > 0 else 0)
-                copy_element(out + point * out_step, element, size)
+                copy_element(out + point * out_stride, element, size)
 
     return blend

@@ -18,7 +18,7 @@ _MIN_UNIFORM_COVERAGE = 0.75  # with which a window of one label beats the paddi
 _WEIGHT_MARGIN = 1e-9  # by which the leader must beat the uncounted weight, to allow for rounding
 
 
-def voted(
+def by_vote(
     target: Target, rank: int, taps: int, raw_type: str, offset_type: str, in_words: bool
 ) -> Entry:
     """Build the kernel that takes the label with the most linear weight, the smallest on a tie.

@@ -13,7 +13,7 @@ from resamp.kernels.values.stage_records import StageCode
 
 BLOCK_POINTS = 496  # located at a time; not a power of two, whose rows would share cache sets
 MAX_BLOCK_WIDTH = 128  # points; a block of several rows rereads its inputs while they are cached
-FIXED_REACH = 1 << 19  # positions in fixed point must lie within this many indices of 0
+FIXED_POINT_RANGE = 1 << 19  # positions in fixed point must lie within this many indices of 0
 
 # The scratch memory.
 ROW_BYTES = 8 * BLOCK_POINTS  # a value for each point of a block
@@ -103,9 +103,9 @@ class SampleJob(NamedTuple):
     groups: int
     channel_offsets: Int64s
     out_channel_offsets: Int64s
-    out_step: int  # from point to point
-    out_row_step: int
-    out_layer_step: int
+    out_x_stride: int  # from point to point
+    out_y_stride: int
+    out_z_stride: int
     out_prefetch_offset: int  # from a block's results to the next one's
     batch_stride: int
     out_batch_stride: int
@@ -113,7 +113,7 @@ class SampleJob(NamedTuple):
     blends_vectors: int  # whether ``blend`` writes whole, contiguous vectors
     results_at: int  # in the scratch memory, after the rows that ``locate`` writes
     votes: Votes
-    most_taps: int  # along an axis, when antialiasing
+    max_taps: int  # along an axis, when antialiasing
     # The displacement fields that the points go through. If there are any, an approximate matrix
     # is followed by the addresses of each one's kernel, job and vectors.
     field_count: int
@@ -126,10 +126,10 @@ class SampleSetup(NamedTuple):
     The planner copies the fields that ``SampleJob`` also has, where they are explained.
     """
 
-    units: int  # the kernels' addresses
+    main_loop: int  # the kernels' addresses
     locate: int
     blend: int
-    careful_blend: int
+    nan_safe_blend: int
     rank: int
     taps: int  # along each axis of a window
     lanes: int
@@ -137,8 +137,8 @@ class SampleSetup(NamedTuple):
     mirror_gap: int
     fills: Bytes
     has_stages: int
-    has_ticks: int  # whether points are made from the outputs' coordinates, and not listed
-    is_mapped: int  # whether a matrix makes them
+    has_out_coords: int  # whether points are made from the outputs' coordinates, and not listed
+    has_matrix: int  # whether a matrix makes them
     is_widened: int  # whether the kernels are those of ``sample.widened``
     point_size: int  # the bytes of a listed point
     channels: int  # that ``blend`` makes together
@@ -159,17 +159,17 @@ class SampleCall(NamedTuple):
     width: int
     height: int
     depth: int
-    out_step: int
-    out_row_step: int
-    out_layer_step: int
+    out_x_stride: int
+    out_y_stride: int
+    out_z_stride: int
     batch: int
     batch_stride: int
     out_batch_stride: int
     other_axes: int  # how many are neither spatial, nor the batch, nor made together by ``blend``
     source_bytes: int
-    most_taps: int
-    window: int  # the taps along all axes together
-    fields: int
+    max_taps: int
+    window_taps: int  # the taps along all axes together
+    field_count: int
     max_inline_cost: int  # up to which the planner runs the job itself
 
 

@@ -81,7 +81,7 @@ def tap_counts(job: SampleJob, scratch: Pointer) -> Pointer:
 @inline_function
 def tap_address(job: SampleJob, scratch: Pointer, axis: int, tap: int) -> Pointer:
     """Point to the table's entry for one tap along one axis."""
-    return scratch + (job.results_at + RESULT_BYTES + (1 + axis * job.most_taps + tap) * TAP_BYTES)
+    return scratch + (job.results_at + RESULT_BYTES + (1 + axis * job.max_taps + tap) * TAP_BYTES)
 
 
 def locate(
@@ -146,7 +146,7 @@ def locate(
             first_distance = convert(start - position, zero)
             narrowing = convert((double + 1) / width, zero)
             total, kept, tap = zero, zero, 0
-            while tap < job.most_taps and not all_lanes(count <= tap):
+            while tap < job.max_taps and not all_lanes(count <= tap):
                 tap_weight = where(
                     count > tap, weigh(absolute(first_distance + tap) * narrowing), 0
                 )
@@ -288,6 +288,6 @@ def labels(target: Target, rank: int, raw_type: str, offset_type: str) -> Entry:
                 if coverage < 1:
                     add_vote(votes, table, best, 1 - coverage)
                 best = take_winner(votes, table)
-            add_bytes(out, point * job.out_step)[0] = best
+            add_bytes(out, point * job.out_x_stride)[0] = best
 
     return run
