@@ -286,7 +286,9 @@ def plan_ten_terabytes(folder: Path) -> None:
             seconds = time.perf_counter() - start
             for first in numbers[:: cluster.TASKS_PER_BATCH]:
                 start = time.perf_counter()
-                tasks = cluster.submit_blocks(client, sent, numbers[first : first + cluster.TASKS_PER_BATCH])
+                tasks = cluster.submit_blocks(
+                    client, sent, numbers[first : first + cluster.TASKS_PER_BATCH]
+                )
                 wait_for_tasks(machines.scheduler, len(tasks) + 1)
                 seconds += time.perf_counter() - start
                 client.cancel(tasks)  # in place of running them

@@ -32,7 +32,9 @@ def warm(*dtypes: str) -> tuple[int, str]:
     True
     """
     folder = cache.writable_folder()
-    variants = variants_for(tuple(check_choice("`dtype`", name, DTYPE_NAMES) for name in dtypes) or TUNED_TYPES)
+    variants = variants_for(
+        tuple(check_choice("`dtype`", name, DTYPE_NAMES) for name in dtypes) or TUNED_TYPES
+    )
     for done, variant in enumerate(variants, 1):
         cache.kernel(*variant)
         settings.report_progress(done, len(variants))

@@ -15,7 +15,7 @@ def command() -> None:
 
 
 @command.command(epilog=options.examples("resamp cache warm", "resamp cache warm --dtype uint8"))
-@options.one_of(
+@options.choice_flag(
     "--dtype",
     "dtype",
     "Compile for this type; may be repeated. Default: uint8, uint16, int16 and float32.",
@@ -26,11 +26,11 @@ def command() -> None:
 def warm(dtype: tuple[str, ...]) -> None:
     """Compile the kernels now, as in a container's build, so that no run has to."""
     with console.progress("compiling"), resamp.limits(notes=lambda text: None):
-        console.say("{} kernels are ready in {}".format(*resamp.cache.warm(*dtype)))
+        console.print_remark("{} kernels are ready in {}".format(*resamp.cache.warm(*dtype)))
 
 
 @command.command(epilog=options.examples("resamp cache clear"))
 @options.quiet
 def clear() -> None:
     """Delete the compiled kernels. Other files in their folder stay."""
-    console.say(f"deleted {resamp.cache.clear()} kernels")
+    console.print_remark(f"deleted {resamp.cache.clear()} kernels")

@@ -3,7 +3,7 @@
 from typing import Any
 
 from resamp_cli import options
-from resamp_cli.files_in_out import carry_out, flags_for
+from resamp_cli.files_in_out import flags_for, run_job
 
 
 @options.command(
@@ -18,4 +18,4 @@ def command(**flags: Any) -> None:
 
     Bounds are in the file's real units, after any slope and intercept.
     """
-    carry_out("clip", "clipping", flags)
+    run_job("clip", "clipping", flags)

@@ -26,7 +26,7 @@ DIFFERS = 1
     "--diff", "PICTURE", "Draw the largest error at each y and x; white is the largest of all."
 )
 @options.reading
-@options.declared("write", "overwrite", "max_memory")
+@options.library_flags("write", "overwrite", "max_memory")
 @options.printing
 def command(first: str, second: str, as_json: bool, **flags: Any) -> None:
     """Tell whether two files hold the same values, in real units.
@@ -35,7 +35,7 @@ def command(first: str, second: str, as_json: bool, **flags: Any) -> None:
     does, and 1 when some do or the shapes differ.
     """
     with console.progress("comparing"):
-        found = resamp.compare(first, second, **options.given(flags))
+        found = resamp.compare(first, second, **options.drop_unset(flags))
     if as_json:
         keys = vars(found) if found.equal or found.values else ("equal", "a", "b")
         console.show_json({key: getattr(found, key) for key in keys})

@@ -36,7 +36,7 @@ def be_quiet(is_quiet: bool) -> None:
     _state.quiet = is_quiet
 
 
-def printable(text: str) -> str:
+def escape_controls(text: str) -> str:
     """Escape control characters, since text from a file must not drive the terminal."""
     return "".join(
         letter if letter.isprintable() or letter == "\n" else ascii(letter)[1:-1] for letter in text
@@ -48,7 +48,7 @@ def show(text: str) -> None:
     _write(text, sys.stdout)
 
 
-def say(text: str) -> None:
+def print_remark(text: str) -> None:
     """Print a remark on stderr, unless the command is to be quiet."""
     if not _state.quiet:
         _write(text, sys.stderr)
@@ -58,10 +58,10 @@ def note(text: str) -> None:
     """Print one of the library's notes as a remark, once."""
     if text not in _state.said:
         _state.said.add(text)
-        say(as_flags(text))
+        print_remark(as_flags(text))
 
 
-def complain(text: str) -> None:
+def print_problem(text: str) -> None:
     """Print a warning or an error on stderr, even if the command is to be quiet."""
     _write(f"resamp: {text}", sys.stderr)
 
@@ -70,7 +70,7 @@ def warn(message: str) -> None:
     """Print one of the library's warnings, once."""
     if message not in _state.said:
         _state.said.add(message)
-        complain(f"warning: {as_flags(message)}")
+        print_problem(f"warning: {as_flags(message)}")
 
 
 def as_flags(text: str) -> str:
@@ -88,7 +88,7 @@ def as_flags(text: str) -> str:
     return re.sub(r"(?<![\w/])`([a-z_]+)(?:=([^`]*))?`(?!\.?\w|/)", flag, text)
 
 
-def explain(error: Exception) -> str:
+def describe_error(error: Exception) -> str:
     """Describe the cause of a failure, as the user should read it."""
     if isinstance(error, resamp.ResampError):
         return as_flags(str(error))
@@ -110,7 +110,7 @@ def _write(text: str, stream: Any) -> None:
     if stream is None:
         return
     encoding = getattr(stream, "encoding", None) or "utf-8"
-    text = printable(text)
+    text = escape_controls(text)
     if "utf" not in encoding.lower():
         text = text.replace("×", "x").replace("→", "->").replace("µ", "u")
         text = text.encode(encoding, "backslashreplace").decode(encoding)
@@ -134,19 +134,19 @@ def _send(text: str, stream: Any) -> None:
 def show_json(value: Any) -> None:
     import json
 
-    show(json.dumps(_plain(value), indent=2))
+    show(json.dumps(_to_json_types(value), indent=2))
 
 
-def _plain(value: Any) -> Any:
+def _to_json_types(value: Any) -> Any:
     """Convert a value to the types that JSON has. A number that is not finite becomes None."""
     if hasattr(value, "tolist"):
         value = value.tolist()
     if hasattr(value, "__dataclass_fields__"):
         value = vars(value)
     if isinstance(value, Mapping):
-        return {str(key): _plain(item) for key, item in value.items()}
+        return {str(key): _to_json_types(item) for key, item in value.items()}
     if isinstance(value, list | tuple):
-        return [_plain(item) for item in value]
+        return [_to_json_types(item) for item in value]
     if value is None or isinstance(value, str | int):
         return value
     if hasattr(value, "__float__"):

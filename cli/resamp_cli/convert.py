@@ -3,7 +3,7 @@
 from typing import Any
 
 from resamp_cli import options
-from resamp_cli.files_in_out import carry_out, flags_for
+from resamp_cli.files_in_out import flags_for, run_job
 
 
 @options.command(
@@ -20,4 +20,4 @@ def command(**flags: Any) -> None:
     It is resize without a size, and never filters. The metadata are kept, and the geometry
     follows the pixels.
     """
-    carry_out("convert", "converting", flags)
+    run_job("convert", "converting", flags)

@@ -24,7 +24,7 @@ from resamp_cli import console, options
 )
 @options.input_shape
 @options.no_limits
-@options.declared("write", "overwrite")
+@options.library_flags("write", "overwrite")
 @options.printing
 def command(model: str, out: str, as_json: bool, **flags: Any) -> None:
     """Rewrite each node that has a portability note, so that runtimes agree on it.
@@ -43,6 +43,6 @@ def command(model: str, out: str, as_json: bool, **flags: Any) -> None:
             console.show(f"node {each['node']!r} ({each['operator']}) is left as it was: {reason}")
         noted = len(report["changed"]) + len(report["left"])
         done = f"{len(report['changed'])} of {noted} noted nodes rewritten"
-        console.say(f"{out}: {done if noted else 'no node has a portability note'}")
+        console.print_remark(f"{out}: {done if noted else 'no node has a portability note'}")
     if report["left"]:
         raise click.exceptions.Exit(1)

@@ -3,7 +3,7 @@
 from typing import Any
 
 from resamp_cli import options
-from resamp_cli.files_in_out import carry_out, flags_for
+from resamp_cli.files_in_out import flags_for, run_job
 
 
 @options.command(
@@ -23,4 +23,4 @@ def command(**flags: Any) -> None:
     as antsApplyTransforms does; without -t, the headers alone align the two images. --rotate
     and --deskew go by the voxel size, and --matrix by pixels; the three may be given together.
     """
-    carry_out("warp", "warping", flags)
+    run_job("warp", "warping", flags)

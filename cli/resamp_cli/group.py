@@ -55,7 +55,7 @@ class Commands(click.Group):
             with _without_logging():
                 return super().invoke(ctx)
         except KeyboardInterrupt:
-            console.complain("interrupted")
+            console.print_problem("interrupted")
             ctx.exit(INTERRUPTED)
         except BrokenPipeError:
             ctx.exit(BROKEN_PIPE)
@@ -76,7 +76,7 @@ class Commands(click.Group):
             except Exception as error:
                 if os.environ.get("RESAMP_TRACEBACK"):
                     raise
-                console.complain(f"error: {console.explain(error)}")
+                console.print_problem(f"error: {console.describe_error(error)}")
                 status = FAILED
         sys.exit(status if isinstance(status, int) else 0)
 

@@ -20,7 +20,7 @@ MATCHES_SHOWN = 5
 @click.argument("result", metavar="OUT", type=options.PATH)
 @options.reading
 @options.value("--result-layout", "AXES", "Name OUT's axes, such as CYX or NCHW.")
-@options.declared("write", "threads")
+@options.library_flags("write", "threads")
 @options.printing
 def command(as_json: bool, **flags: Any) -> None:
     """Find out which resize made OUT from IN.
@@ -55,7 +55,7 @@ def _show(report: Any) -> None:
     for miss in report.misses:
         console.show(f"-  {_title(miss)}\n   {shlex.join(miss.flags)}")
     if report.misses and not report.matches:
-        for line in _afterwards(report.misses[0]):
+        for line in _describe_later_steps(report.misses[0]):
             console.show(f"Allowing for this: {line}")
 
 
@@ -77,10 +77,10 @@ def _details(match: Any, is_best: bool) -> list[str]:
     for flag, values in match.unsettled.items():
         listed = "on or off" if isinstance(values[0], bool) else ", ".join(map(str, values))
         lines.append(f"this input cannot tell apart {flag} {listed}")
-    return lines + _afterwards(match)
+    return lines + _describe_later_steps(match)
 
 
-def _afterwards(match: Any) -> list[str]:
+def _describe_later_steps(match: Any) -> list[str]:
     """Describe what was done after the resize and is not in the match's flags."""
     is_left_to_do = match.swapped_channels and "bgr" not in match.flags
     lines = ["then red and blue are swapped (RGB/BGR)"] if is_left_to_do else []

@@ -17,7 +17,7 @@ LONGEST_TEXT = 160
     "resamp info preprocess.onnx --input-shape 480,640,3",
 )
 @click.argument("path", type=options.PATH, metavar="FILE")
-@options.declared("open")
+@options.library_flags("open")
 @options.input_shape
 @options.for_models
 @options.printing
@@ -26,7 +26,7 @@ def command(path: str, as_json: bool, **flags: Any) -> None:
 
     The shape is in array order, as the axes say. Spacing and origin are x first.
     """
-    facts = resamp.info(options.piped(path), **flags)
+    facts = resamp.info(options.path_or_stream(path), **flags)
     if as_json:
         return console.show_json(facts)
     if "opsets" in facts:
@@ -37,7 +37,9 @@ def command(path: str, as_json: bool, **flags: Any) -> None:
     for number, level in enumerate(facts.pop("levels", ())):
         spacing = f", spacing {console.value_text(level['spacing'])}" if "spacing" in level else ""
         facts[f"level {number}"] = console.shape_text(level["shape"]) + spacing
-    console.show_fields({name: _shortened(value) for name, value in options.given(facts).items()})
+    console.show_fields(
+        {name: _shorten(value) for name, value in options.drop_unset(facts).items()}
+    )
 
 
 def _show_series(facts: dict[str, Any]) -> None:
@@ -45,7 +47,7 @@ def _show_series(facts: dict[str, Any]) -> None:
     for each in listed:
         if "shape" in each:
             each["shape"] = console.shape_text(each["shape"])
-    console.show_fields(options.given(facts))
+    console.show_fields(options.drop_unset(facts))
     console.show_table([list(listed[0]), *([*map(str, each.values())] for each in listed)])
 
 
@@ -65,6 +67,6 @@ def _shape(value: dict[str, Any]) -> str:
     return console.value_text(["..."] if value["shape"] is None else value["shape"]) * is_tensor
 
 
-def _shortened(value: Any) -> str:
+def _shorten(value: Any) -> str:
     text = console.value_text(value)
     return text if len(text) <= LONGEST_TEXT else text[:LONGEST_TEXT] + "… (--json has it all)"

@@ -56,7 +56,7 @@ def examples(*lines: str) -> str:
     return "\b\nExamples:\n" + "\n".join(f"  {line}" for line in lines)
 
 
-def piped(name: str, stream: str = "stdin") -> Any:
+def path_or_stream(name: str, stream: str = "stdin") -> Any:
     """Return the path as it is, or for "-" the standard stream."""
     if name != "-":
         return name
@@ -66,7 +66,7 @@ def piped(name: str, stream: str = "stdin") -> Any:
     return file.buffer
 
 
-def together(*decorators: Decorator) -> Decorator:
+def combine_decorators(*decorators: Decorator) -> Decorator:
     """Combine decorators into one, in the order in which they would be written."""
 
     def decorate(command: Any) -> Any:
@@ -77,12 +77,14 @@ def together(*decorators: Decorator) -> Decorator:
     return decorate
 
 
-def declared(function: str, *names: str, without: tuple[str, ...] = ()) -> Decorator:
+def library_flags(function: str, *names: str, without: tuple[str, ...] = ()) -> Decorator:
     """Declare the flags for these keywords of one of the library's functions, or for all of
     them.
     """
     table = resamp.OPTIONS[function]
-    return together(*(_flag_for(table[name]) for name in names or table if name not in without))
+    return combine_decorators(
+        *(_flag_for(table[name]) for name in names or table if name not in without)
+    )
 
 
 def _flag_for(option: Any) -> Decorator:
@@ -111,7 +113,7 @@ def path(flags: str, metavar: str, help: str, *names: str, **more: Any) -> Decor
     return value(flags, metavar, help, *names, type=PATH, **more)
 
 
-def one_of(
+def choice_flag(
     flag: str, keyword: str, help: str, metavar: str | None = None, **more: Any
 ) -> Decorator:
     """Declare a flag that takes one of the words in ``resamp.CHOICES[keyword]``."""
@@ -124,12 +126,12 @@ def switch(flags: str, help: str, *names: str, **more: Any) -> Decorator:
     return value(flags, None, help, *names, is_flag=True, default=unset, **more)
 
 
-def given(keywords: dict[str, Any]) -> dict[str, Any]:
+def drop_unset(keywords: dict[str, Any]) -> dict[str, Any]:
     """Drop the flags that were left out, so that the library's defaults hold."""
     return {name: value for name, value in keywords.items() if value not in (None, ())}
 
 
-reading = declared("open", without=("level",))
+reading = library_flags("open", without=("level",))
 quiet = switch(
     "-q --quiet",
     "Print only results, warnings and errors.",
@@ -137,7 +139,7 @@ quiet = switch(
     callback=lambda ctx, option, value: console.be_quiet(value),
     section=GENERAL,
 )
-printing = together(
+printing = combine_decorators(
     switch("--json", "Print the result as JSON.", "as_json", section=GENERAL), quiet
 )
 input_shape = value(
@@ -154,8 +156,8 @@ no_limits = switch(
     "unlimited",
     section="Models",
 )
-for_models = together(
-    one_of(
+for_models = combine_decorators(
+    choice_flag(
         "--like",
         "model_like",
         "Take a model's output lengths and nearest indices as that runtime does.",

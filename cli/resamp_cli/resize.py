@@ -4,7 +4,7 @@ from typing import Any
 
 import resamp
 from resamp_cli import options
-from resamp_cli.files_in_out import carry_out, flags_for
+from resamp_cli.files_in_out import flags_for, run_job
 
 
 @options.command(
@@ -31,5 +31,5 @@ def command(config: str | None, **flags: Any) -> None:
     you name others. The type and the metadata are kept, and spacing and origin follow the pixels.
     """
     if config is not None:
-        flags = resamp.Recipe.from_config(config).keywords | options.given(flags)
-    carry_out("resize", "resizing", flags)
+        flags = resamp.Recipe.from_config(config).keywords | options.drop_unset(flags)
+    run_job("resize", "resizing", flags)

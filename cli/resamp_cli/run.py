@@ -42,7 +42,7 @@ CHECKING = "Checking a model"
     "Where the model has a picture's channels, if its shapes do not tell.",
     type=click.Choice(("first", "last"), case_sensitive=False),
 )
-@options.one_of("--color", "color", "Give pictures as RGB, as gray, or as a palette's codes.")
+@options.choice_flag("--color", "color", "Give pictures as RGB, as gray, or as a palette's codes.")
 @options.switch(
     "--rescale",
     "Give pictures to a float input as 0..1, and with an integer --dtype map 0..1 back.",
@@ -76,11 +76,11 @@ CHECKING = "Checking a model"
 )
 @options.switch("--profile", "Print each node's time, and what ran it.", section=CHECKING)
 @options.for_models
-@options.declared("convert", "dtype")
+@options.library_flags("convert", "dtype")
 @options.reading
-@options.declared("batch")
-@options.declared("write", "overwrite", "quality", "compression", "keep_private", "format")
-@options.declared("write", "threads", "dry_run")
+@options.library_flags("batch")
+@options.library_flags("write", "overwrite", "quality", "compression", "keep_private", "format")
+@options.library_flags("write", "threads", "dry_run")
 @options.printing
 def command(as_json: bool, further: tuple[str, ...], **flags: Any) -> None:
     """Run an ONNX model. The operators that resample, and Clip, use resamp's kernels.
@@ -93,7 +93,7 @@ def command(as_json: bool, further: tuple[str, ...], **flags: Any) -> None:
     if further and flags["out_dir"] is None:
         raise click.UsageError(f"{further[0]} needs -i or -o before it, or else --out-dir DIR")
     flags["inputs"] += further
-    flags["files_from"] = flags["files_from"] and options.piped(flags["files_from"])
+    flags["files_from"] = flags["files_from"] and options.path_or_stream(flags["files_from"])
     with console.progress("running"):
         report = resamp.run_files(**flags)
     if flags["out_dir"] is not None:

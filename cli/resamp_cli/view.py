@@ -3,7 +3,7 @@
 from typing import Any
 
 from resamp_cli import options
-from resamp_cli.files_in_out import carry_out, flags_for
+from resamp_cli.files_in_out import flags_for, run_job
 
 
 @options.command(
@@ -20,4 +20,4 @@ def command(**flags: Any) -> None:
     the right side on the left, and are marked. Channels are added up in their own colours. Only
     the planes, or the level of a pyramid, that the picture needs are read.
     """
-    carry_out("view", "drawing", flags)
+    run_job("view", "drawing", flags)

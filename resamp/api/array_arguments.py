@@ -54,7 +54,7 @@ def as_array(name: str, value: Any, method: str) -> Array:
         raise ResampError(f"{name} cannot be read as an array: {error}") from None
 
 
-def on_dask(out: Any) -> Any:
+def dask_functions(out: Any) -> Any:
     """Import the array functions for Dask, after refusing ``out``, which a lazy result
     cannot fill.
     """
@@ -65,7 +65,7 @@ def on_dask(out: Any) -> Any:
     return dask_arrays
 
 
-def checked_out(out: Any, shape: tuple[int, ...], dtype: dtypes.DType, *inputs: Array) -> Array:
+def check_out_array(out: Any, shape: tuple[int, ...], dtype: dtypes.DType, *inputs: Array) -> Array:
     """Check that ``out`` can take the result, and return it as an array on the same memory."""
     if not isinstance(out, np.ndarray):
         if not hasattr(out, "data_ptr"):
@@ -129,12 +129,12 @@ def as_fill(fill: Any, dtype: dtypes.DType, is_stored: bool = True) -> float | t
     With ``is_stored``, it goes into an array of this type, which must be able to hold it.
     """
     if is_sequence(fill):
-        fills = tuple(_fill_number(each, dtype, is_stored) for each in fill)
+        fills = tuple(_check_fill_number(each, dtype, is_stored) for each in fill)
         return fills[0] if len(fills) == 1 else fills
-    return _fill_number(fill, dtype, is_stored)
+    return _check_fill_number(fill, dtype, is_stored)
 
 
-def _fill_number(fill: Any, dtype: dtypes.DType, is_stored: bool) -> float:
+def _check_fill_number(fill: Any, dtype: dtypes.DType, is_stored: bool) -> float:
     # A whole number stays one, since a 64-bit label may have no float.
     is_whole = isinstance(fill, int | np.integer) and -(2**63) <= fill < 2**64
     number = int(fill) if is_whole else check_real_number("`fill`", fill)
@@ -145,7 +145,7 @@ def _fill_number(fill: Any, dtype: dtypes.DType, is_stored: bool) -> float:
     return number
 
 
-def as_key(values: Any) -> tuple[Any, Any] | None:
+def as_cache_key(values: Any) -> tuple[Any, Any] | None:
     """Make a cache key of a list of numbers: the numbers and their types.
 
     The types count, since a float32 scale gives other lengths than the Python float that equals it.
@@ -161,9 +161,11 @@ def as_key(values: Any) -> tuple[Any, Any] | None:
     return tuple(values), tuple(map(type, values))
 
 
-def bind(function: Callable[..., T], *arguments: Any, by_shape: bool = False) -> T:
+def call_cached(function: Callable[..., T], *arguments: Any, by_shape: bool = False) -> T:
     """Call a function through the cache of bindings, or directly if an argument is unhashable."""
     try:
-        return (bindings.cached_call_by_shape if by_shape else bindings.cached_call)(function, *arguments)
+        return (bindings.cached_call_by_shape if by_shape else bindings.cached_call)(
+            function, *arguments
+        )
     except TypeError:
         return function(*arguments)

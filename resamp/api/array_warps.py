@@ -8,14 +8,14 @@ from numpy.typing import ArrayLike
 
 from resamp.api.array_arguments import (
     as_array,
+    as_cache_key,
     as_fill,
-    as_key,
-    bind,
-    checked_out,
+    call_cached,
+    check_out_array,
+    dask_functions,
     find_spatial_axes,
     is_dask,
     is_image,
-    on_dask,
     whole_numbers,
 )
 from resamp.core import dtypes
@@ -101,12 +101,17 @@ def warp(
         threads = parse_threads("threads", threads)
     square = to_square_matrix(as_array("`matrix`", matrix, "warp"), check_flag("forward", forward))
     is_lazy = type(x) is not np.ndarray and is_dask(x)
-    x = on_dask(out).check_array(x) if is_lazy else as_array("x", x, "warp")
+    x = dask_functions(out).check_array(x) if is_lazy else as_array("x", x, "warp")
     fill = tuple(fill) if isinstance(fill, list | np.ndarray) and np.ndim(fill) else fill
     # The fill's text is part of the key, since −0.0 equals 0.0.
-    spec = bind(_bind_warp, x.dtype, mode, padding_mode, fill, antialias, repr(fill))
-    axes, shape = bind(
-        _warp_shape, x.shape, len(square) - 1, as_key(sizes), as_key(axes), by_shape=True
+    spec = call_cached(_bind_warp, x.dtype, mode, padding_mode, fill, antialias, repr(fill))
+    axes, shape = call_cached(
+        _warp_shape,
+        x.shape,
+        len(square) - 1,
+        as_cache_key(sizes),
+        as_cache_key(axes),
+        by_shape=True,
     )
     check_invertible(square, shape[::-1])
     points: Points = MatrixPoints(square, shape, bool(antialias))
@@ -118,9 +123,9 @@ def warp(
         points = ElasticPoints(square, shape, vectors.copy() if is_lazy else vectors)
     plan = plan_warp(x.shape, x.dtype, axes, points, spec)
     if is_lazy:
-        return on_dask(out).warp(x, plan, axes)
+        return dask_functions(out).warp(x, plan, axes)
     if out is not None:
-        out = checked_out(out, plan.out_shape, plan.out_dtype, x)
+        out = check_out_array(out, plan.out_shape, plan.out_dtype, x)
     if isinstance(plan, WarpPlan):
         return plan.run_whole(x, out, threads)
     return plan.run(x, whole(plan.out_shape), out, threads)
@@ -211,7 +216,7 @@ def grid_sample(
             x, grid = as_array("x", x, "warp"), as_array("grid", grid, "warp")
         elif not is_dask(x):
             x = np.asanyarray(x)
-    spec = bind(_bind_sampling, x.dtype, mode, padding_mode, align_corners, fill, repr(fill))
+    spec = call_cached(_bind_sampling, x.dtype, mode, padding_mode, align_corners, fill, repr(fill))
     if isinstance(spec.fill, tuple):
         shape = grid_sample_shape(x.shape, np.shape(grid))
         check_fill_count(len(spec.fill), shape[1])
@@ -221,14 +226,14 @@ def grid_sample(
             for k, each in enumerate(spec.fill)
         ]
         if is_lazy:
-            return on_dask(out).da.concatenate(channels, 1)
-        made = None if out is None else checked_out(out, shape, channels[0].dtype, x, grid)
+            return dask_functions(out).da.concatenate(channels, 1)
+        made = None if out is None else check_out_array(out, shape, channels[0].dtype, x, grid)
         return np.concatenate(channels, 1, made)
     if is_lazy:
-        return on_dask(out).grid_sample(x, grid, spec)
+        return dask_functions(out).grid_sample(x, grid, spec)
     sampler = bind_grid_sampler(spec, x.shape, x.dtype, grid.shape, grid.dtype)
     if out is not None:
-        out = checked_out(out, sampler.out_shape, sampler.dtype, x, grid)
+        out = check_out_array(out, sampler.out_shape, sampler.dtype, x, grid)
     return sampler.sample_grid(x, grid, out, threads)
 
 
@@ -266,10 +271,16 @@ def affine_grid(
     array([[-0.5,  0. ],
            [ 0.5,  0. ]])
     """
-    threads, align_corners = parse_threads("threads", threads), check_flag("align_corners", align_corners)
-    matrices, lengths = as_array("theta", theta, "warp"), check_list("size", size, check_whole_number) or ()
+    threads, align_corners = (
+        parse_threads("threads", threads),
+        check_flag("align_corners", align_corners),
+    )
+    matrices, lengths = (
+        as_array("theta", theta, "warp"),
+        check_list("size", size, check_whole_number) or (),
+    )
     if matrices.dtype.kind == "i" and not hasattr(theta, "dtype"):
         matrices = matrices.astype(np.float64)
     shape, dtype = affine_grid_shape(matrices, lengths), dtypes.native_dtype(matrices.dtype)
-    grid = None if out is None else checked_out(out, shape, dtype, matrices)
+    grid = None if out is None else check_out_array(out, shape, dtype, matrices)
     return make_affine_grid(matrices, lengths, align_corners, grid, threads)

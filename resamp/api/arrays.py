@@ -6,12 +6,12 @@ import numpy as np
 
 from resamp.api.array_arguments import (
     as_array,
-    as_key,
-    bind,
-    checked_out,
+    as_cache_key,
+    call_cached,
+    check_out_array,
     class_axis,
+    dask_functions,
     is_dask,
-    on_dask,
 )
 from resamp.core import dtypes
 from resamp.core.arrays import Array
@@ -113,17 +113,24 @@ def resize(
         threads = parse_threads("threads", threads)
     # Sizes change from call to call, so plain ones are left out of what is bound.
     is_plain = type(sizes) in _LISTS and {*map(type, sizes)} == _INT and min(sizes) > 0
-    lists = as_key(roi), as_key(scales), len(sizes) if is_plain else as_key(sizes), as_key(axes)
+    lists = (
+        as_cache_key(roi),
+        as_cache_key(scales),
+        len(sizes) if is_plain else as_cache_key(sizes),
+        as_cache_key(axes),
+    )
     sizes = sizes if is_plain else None
     if type(x) is not np.ndarray:
         if is_dask(x):
-            return _resize_lazily(x, _spec(attributes, lists, sizes), nodata, argmax, like, out)
+            return _resize_lazily(
+                x, _spec_from_key(attributes, lists, sizes), nodata, argmax, like, out
+            )
         x = as_array("x", x, "resize")
-    bound = bind(_bind_resize, x.dtype, x.ndim, attributes, lists)
+    bound = call_cached(_bind_resize, x.dtype, x.ndim, attributes, lists)
     grid = bound.rule.grid(x.shape, sizes)
     if nodata is None and argmax is None and not bound.spec.convention.clamps_to_input_range:
         if out is not None:
-            out = checked_out(out, grid.out_shape, bound.dtype, x)
+            out = check_out_array(out, grid.out_shape, bound.dtype, x)
         return bound.run(x, grid, out, threads)
     spec = bound.spec._replace(sizes=tuple(sizes)) if sizes else bound.spec
     result = _plan_in_steps(
@@ -132,11 +139,13 @@ def resize(
     from resamp.pipeline.tiler import compute_whole
 
     if out is not None:
-        out = checked_out(out, result.shape, result.dtype, x)
+        out = check_out_array(out, result.shape, result.dtype, x)
     return compute_whole(result, out)
 
 
-def _spec(attributes: tuple[Any, ...], lists: tuple[Any, ...], sizes: Any = None) -> ResizeSpec:
+def _spec_from_key(
+    attributes: tuple[Any, ...], lists: tuple[Any, ...], sizes: Any = None
+) -> ResizeSpec:
     """Build a resize's attributes from the parts of its cache key.
 
     Plain sizes are only counted in the key, so where they are not given, ones stand in for them.
@@ -150,7 +159,7 @@ def _spec(attributes: tuple[Any, ...], lists: tuple[Any, ...], sizes: Any = None
 def _bind_resize(
     dtype: dtypes.DType, rank: int, attributes: tuple[Any, ...], lists: tuple[Any, ...]
 ) -> ArrayResize:
-    return ArrayResize(_spec(attributes, lists), dtype, rank)
+    return ArrayResize(_spec_from_key(attributes, lists), dtype, rank)
 
 
 def _resize_lazily(
@@ -159,9 +168,15 @@ def _resize_lazily(
     """Resize a Dask array, after refusing what needs more than one operator."""
     clamps_to_input_range = spec.convention.clamps_to_input_range and spec.filter.overshoots
     if nodata is not None or argmax is not None or clamps_to_input_range:
-        name = "nodata" if nodata is not None else f"like={like!r}" if clamps_to_input_range else "argmax"
+        name = (
+            "nodata"
+            if nodata is not None
+            else f"like={like!r}"
+            if clamps_to_input_range
+            else "argmax"
+        )
         raise ResampError(f"`{name}` takes no Dask array: use resamp.open(x).resize(...)")
-    return on_dask(out).resize(x, spec)
+    return dask_functions(out).resize(x, spec)
 
 
 def _plan_in_steps(
@@ -227,9 +242,9 @@ def clip(
     """
     threads = parse_threads("threads", threads)
     if is_dask(x):
-        return on_dask(out).clip(x, min, max)
+        return dask_functions(out).clip(x, min, max)
     is_in_place, x = out is x, as_array("x", x, "clip")
     plan = plan_clip(x.shape, x.dtype, min, max)
     if out is not None:
-        out = checked_out(out, x.shape, plan.out_dtype, *([] if is_in_place else [x]))
+        out = check_out_array(out, x.shape, plan.out_dtype, *([] if is_in_place else [x]))
     return plan.run(x, whole(x.shape), out, threads)

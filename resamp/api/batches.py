@@ -5,10 +5,15 @@ from collections.abc import Iterable, Mapping
 from typing import Any
 
 from resamp.api import writing
-from resamp.api.image import FilePath, Numbers, keywords_of
-from resamp.api.many_files import Batch, NeedsRoom, for_files, most_workers
+from resamp.api.image import FilePath, Numbers, given_keywords
+from resamp.api.many_files import (
+    BatchResult,
+    TooLargeToShareMemory,
+    count_workers,
+    run_on_each_file,
+)
 from resamp.api.opening import open_history
-from resamp.api.report import Written
+from resamp.api.report import WriteReport
 from resamp.core import settings
 from resamp.core.arguments import require_one_of
 from resamp.core.errors import ResampError
@@ -71,7 +76,7 @@ def batch(
     emit_onnx: None = None,
     dry_run: bool = False,
     threads: int | None = None,
-) -> Batch:
+) -> BatchResult:
     """Apply one operation to many files in parallel, as a command with ``--out-dir`` does.
 
     A bad file does not stop the rest. A path among the keywords may hold the placeholders
@@ -118,7 +123,7 @@ def batch(
     >>> len(done.results), list(done.failed)
     (1, ['absent.png'])
     """
-    given = keywords_of(locals())
+    given = given_keywords(locals())
     ways = {"resize": resize, "warp": warp, "clip": clip, "convert": convert, "view": view}
     way = require_one_of(ways, "what to do")
     if emit_onnx is not None:
@@ -127,20 +132,22 @@ def batch(
     output = {key: given.get(key) for key in OutputOptions.declared if key not in _OF_THE_BATCH}
     plain, resuming = OutputOptions(output), OutputOptions(output | {"resume": True})
     threads = parse_threads("threads", threads)
-    room = machine.available_bytes() // (2 * most_workers(threads))
+    room = machine.available_bytes() // (2 * count_workers(threads))
 
-    def carry_out(entry: trees.BatchEntry, out: str, is_alone: bool) -> Written:
-        history = open_history(entry.path, entry.read_options).then(job.operation_for(entry), None)
+    def carry_out(entry: trees.BatchEntry, out: str, is_alone: bool) -> WriteReport:
+        history = open_history(entry.path, entry.read_options).with_call(
+            job.operation_for(entry), None
+        )
         # Pictures are held whole, so those too large to be held side by side take turns.
         if not is_alone and 3 * (history.start.data.nbytes + history.data.nbytes) > room:
-            raise NeedsRoom
+            raise TooLargeToShareMemory
         resumes = skip_existing and "resume" in format_for(out)[1].options
         return writing.write(history, out, resuming if resumes else plain)
 
     with settings.override(max_memory=max_memory, threads=threads):
         job = _Job(way, ways[way] or {}, trust_paths)
         format = "png" if format is None and way == "view" else format
-        return for_files(
+        return run_on_each_file(
             carry_out,
             sources,
             os.fspath(out_dir),

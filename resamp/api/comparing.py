@@ -11,7 +11,7 @@ import numpy as np
 from resamp.api import differences as comparing
 from resamp.api.differences import Comparison
 from resamp.api.image import Data, FilePath, Image, history_of
-from resamp.api.tensor_files import holds_tensors, stored_tensor
+from resamp.api.tensor_files import is_tensor_file, open_tensor_file
 from resamp.core.errors import ResampError, warn
 from resamp.core.plan import path_of, paths_of, source_of
 from resamp.core.raster import Raster
@@ -80,7 +80,7 @@ def compare(
     # Where only one has series, the choice is for that one.
     has = [_has_series(a), _has_series(b)]
     first, second = (
-        _raster(
+        _open_raster(
             x,
             series=series if own or not any(has) else None,
             layout=layout,
@@ -91,19 +91,19 @@ def compare(
     )
     picture = None
     if diff is not None:
-        inputs = [*_files(a, first), *_files(b, second)]
+        inputs = [*_files_read_by(a, first), *_files_read_by(b, second)]
         picture = Destination(WriteOptions(os.fspath(diff), overwrite), inputs)
     with override(max_memory=max_memory):
         if world:
             second = comparing.reorient_like(first, second)
-        second, errors = comparing.aligned(first, second), None
+        second, errors = comparing.align_axes(first, second), None
         if picture and first.shape == second.shape:
             require_memory(16 * first.length("Y") * first.length("X"), "the picture of differences")
             errors = np.zeros((first.length("Y"), first.length("X")), np.float32)
-        found = comparing.difference(first, second, atol, rtol, errors)
+        found = comparing.compare_values(first, second, atol, rtol, errors)
     if picture and errors is not None:
-        picture.write(picture.fit(comparing.picture_of(errors)))
-    if found.values and (apart := comparing.displacement(first, second)):
+        picture.write(picture.fit(comparing.draw_errors(errors)))
+    if found.values and (apart := comparing.measure_displacement(first, second)):
         warn(f"the headers put the two images up to {apart:.3g} voxels apart")
     return found
 
@@ -150,7 +150,7 @@ def identify(
     from resamp.identification.jpeg import read_saved_jpeg
     from resamp.identification.ranking import rank_conventions
 
-    lazy = _raster(result, layout=result_layout, trust_paths=trust_paths)
+    lazy = _open_raster(result, layout=result_layout, trust_paths=trust_paths)
     made = replace(lazy, data=load(lazy.data))
     is_saved = not (isinstance(result, Image) and history_of(result).calls)
     stored, jpeg = source_of(lazy.data), None
@@ -159,7 +159,7 @@ def identify(
 
     def attempt(turns: bool) -> tuple[Raster, Identification]:
         reading: dict[str, Any] = {"series": series, "layout": layout}
-        image = _raster(source, auto_orient=turns, trust_paths=trust_paths, **reading)
+        image = _open_raster(source, auto_orient=turns, trust_paths=trust_paths, **reading)
         image = replace(image, data=load(image.data))
         words = format_flags(reading | {"auto_orient": None if turns else False})
         return image, rank_conventions(image, made, parse_threads("threads", threads), words, jpeg)
@@ -179,14 +179,14 @@ def _has_series(value: Data) -> bool:
     return is_path(value) and name_of(value).lower().endswith((".npz", ".pb"))
 
 
-def _raster(value: Data, **reading: Any) -> Raster:
+def _open_raster(value: Data, **reading: Any) -> Raster:
     """Open a file, an image or an array. A file may also be the .npz or .pb that ``run`` writes."""
-    if holds_tensors(value):
-        return stored_tensor(value, **reading)
+    if is_tensor_file(value):
+        return open_tensor_file(value, **reading)
     return as_raster(value, **reading)
 
 
-def _files(given: Data, image: Raster) -> list[str]:
+def _files_read_by(given: Data, image: Raster) -> list[str]:
     """List the files that an argument reads, which the picture of differences must not replace."""
     named = [name_of(given)] if is_path(given) else []
     named += history_of(given).inputs if isinstance(given, Image) else []

@@ -5,7 +5,7 @@ from collections.abc import Sequence
 from typing import Any
 
 from resamp.api.models import infer_shapes, parse_input_shapes
-from resamp.api.tensor_files import holds_tensors, stored_tensor
+from resamp.api.tensor_files import is_tensor_file, open_tensor_file
 from resamp.core import description, levels
 from resamp.core.errors import ResampError
 from resamp.formats.common.series import SeveralSeries
@@ -56,7 +56,7 @@ def info(
     >>> facts["format"], facts["axes"], facts["shape"]
     ('NIfTI', 'ZYX', [40, 80, 72])
     """
-    path, is_tensor = name_of(source), holds_tensors(source)
+    path, is_tensor = name_of(source), is_tensor_file(source)
     if is_path(source) and not is_tensor and detect_format(path) is None and _is_model(path):
         if (series, layout, auto_orient, level) != (None,) * 4:
             raise ResampError(
@@ -70,7 +70,7 @@ def info(
         "trust_paths": trust_paths,
     }
     try:
-        image = (stored_tensor if is_tensor else open_source)(source, **reading)
+        image = (open_tensor_file if is_tensor else open_source)(source, **reading)
     except SeveralSeries as several:
         found = detect_format(path) if is_path(source) else None
         return {"path": path, "format": found and found.name, "series": several.series}

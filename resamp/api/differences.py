@@ -11,7 +11,7 @@ from resamp.core.description import image_facts
 from resamp.core.dtypes import apply_scaling
 from resamp.core.errors import ResampError
 from resamp.core.raster import UNSCALED, Geometry, Raster
-from resamp.core.regions import Region, slab_shape, split, relative_to
+from resamp.core.regions import Region, relative_to, slab_shape, split
 from resamp.core.units import METRES_PER_UNIT
 from resamp.formats.common.layout import arrange_axes, squeeze_axes
 from resamp.pipeline.planning import apply_steps
@@ -20,9 +20,9 @@ from resamp.steps.orient import Orient
 from resamp.transforms.vectors import ArrayCache
 from resamp.transforms.worlds import index_map_between
 
-PIECE = 1 << 17
+VALUES_PER_PIECE = 1 << 17
 # In voxels. Headers hold float32, and a quaternion loses more.
-SAME_PLACE = 0.01
+POSITION_TOLERANCE = 0.01
 
 
 @dataclass
@@ -44,13 +44,13 @@ class Comparison:
         return self.equal
 
 
-def picture_of(errors: Array) -> Raster:
+def draw_errors(errors: Array) -> Raster:
     """Draw errors as a picture: black where the images agree, and white where they differ most."""
     peak = errors[np.isfinite(errors)].max(initial=0) or 1
     return Raster(np.ceil(np.minimum(errors / peak, 1) * 255).astype(np.uint8), "YX")
 
 
-def aligned(a: Raster, b: Raster) -> Raster:
+def align_axes(a: Raster, b: Raster) -> Raster:
     """Put B's axes in A's order, if both images have the same axes with the same lengths.
 
     Where one file's axes are only a guess, B is left alone if the shapes agree as they are.
@@ -79,7 +79,7 @@ def reorient_like(a: Raster, b: Raster) -> Raster:
     in_a = replace(b, geometry=Geometry(index_map_between(b, a), space="RAS"))
     turned = apply_steps([Orient("RAS")], in_a)
     is_same_size = all(a.length(axis) == turned.length(axis) for axis in "XYZ")
-    if not is_same_size or displacement(
+    if not is_same_size or measure_displacement(
         replace(a, geometry=Geometry(np.eye(4), space="RAS")), turned
     ):
         raise ResampError(
@@ -89,7 +89,9 @@ def reorient_like(a: Raster, b: Raster) -> Raster:
     return replace(turned, geometry=a.geometry)
 
 
-def difference(a: Raster, b: Raster, atol: float, rtol: float, errors: Array | None) -> Comparison:
+def compare_values(
+    a: Raster, b: Raster, atol: float, rtol: float, errors: Array | None
+) -> Comparison:
     """Compare two images' values. They differ where |a − b| > atol + rtol × |b|.
 
     NaN equals NaN, and is infinitely far from any number. ``errors`` receives the largest error at
@@ -107,20 +109,20 @@ def difference(a: Raster, b: Raster, atol: float, rtol: float, errors: Array | N
     reserve = getattr(b.data, "overhead", 0)
     for region, block in iter_blocks(a.data, copies=copies, reserve=reserve):
         other = read_region(b.data, region)
-        for piece in split(region, slab_shape(block.shape, PIECE)):
+        for piece in split(region, slab_shape(block.shape, VALUES_PER_PIECE)):
             part: Any = (..., *relative_to(piece, region))
             with np.errstate(all="ignore"):
-                first, second = _real(block[part], a), _real(other[part], b)
-                error = _error(first, second)
+                first, second = _real_values(block[part], a), _real_values(other[part], b)
+                error = _absolute_error(first, second)
                 allowed = atol + (
                     rtol and rtol * np.abs(second.astype(np.result_type(second, 1.0)))
                 )
                 result.differing += int(np.count_nonzero((error > allowed) | np.isinf(error)))
-                _record(result, error, piece, plane, errors)
+                _record_errors(result, error, piece, plane, errors)
     return replace(result, equal=not result.differing)
 
 
-def displacement(a: Raster, b: Raster) -> float | None:
+def measure_displacement(a: Raster, b: Raster) -> float | None:
     """Measure how far apart two headers put the same voxel at most, in A's smallest voxel sides.
 
     Return None if they agree, or if either has no geometry to go by.
@@ -133,14 +135,14 @@ def displacement(a: Raster, b: Raster) -> float | None:
     corners = np.vstack([np.indices((2, 2, 2)).reshape(3, -1) * ends[:, None], np.ones(8)])
     apart = (a.geometry.affine - factor * b.geometry.affine)[:3] @ corners
     voxels = float(np.linalg.norm(apart, axis=0).max()) / (min(a.geometry.spacing) or 1)
-    return voxels if voxels > SAME_PLACE else None
+    return voxels if voxels > POSITION_TOLERANCE else None
 
 
-def _real(values: Array, image: Raster) -> Array:
+def _real_values(values: Array, image: Raster) -> Array:
     return values if image.scaling == UNSCALED else apply_scaling(image.scaling, values)
 
 
-def _error(a: Array, b: Array) -> Array:
+def _absolute_error(a: Array, b: Array) -> Array:
     """Compute |a − b| as float64, with 0 where both are NaN and infinity where one is."""
     if np.result_type(a, b).kind in "iu":
         # Exact beyond 2^53: the difference always fits the unsigned type.
@@ -153,7 +155,9 @@ def _error(a: Array, b: Array) -> Array:
     return np.where(is_same, 0, np.where(np.isnan(error), np.inf, error))
 
 
-def _record(result: Comparison, error: Array, piece: Region, plane: list[int], errors: Any) -> None:
+def _record_errors(
+    result: Comparison, error: Array, piece: Region, plane: list[int], errors: Any
+) -> None:
     """Add one piece's errors to the result's statistics, and to the picture of errors."""
     worst = np.unravel_index(error.argmax(), error.shape)
     if error[worst] > result.max_error:

@@ -23,7 +23,7 @@ from resamp.steps.label_maps import with_label_guess
 Stamp = tuple[int, int] | None
 
 
-class Call(NamedTuple):
+class PlannedCall(NamedTuple):
     """One call of a method such as ``resize``: its steps, and those steps planned for this
     image.
     """
@@ -37,7 +37,7 @@ class History(NamedTuple):
 
     # As it was opened or given. Its data may be another library's array.
     source: Raster
-    calls: tuple[Call, ...] = ()
+    calls: tuple[PlannedCall, ...] = ()
     # The name that it was opened by, and the absolute path of that file.
     name: str | None = None
     path: str | None = None
@@ -46,7 +46,7 @@ class History(NamedTuple):
     # For a palette picture that was loaded: its colours, which still know their codes.
     colours: Data | None = None
 
-    def then(self, operation: Operation, threads: int | None) -> History:
+    def with_call(self, operation: Operation, threads: int | None) -> History:
         """Return this history with one more call, which is checked and planned now."""
         if self.calls:
             if any(step.reads_values for step in operation.steps):
@@ -55,18 +55,18 @@ class History(NamedTuple):
             source, is_outline = as_raster(last.outline()), last.is_outline
         else:
             source, is_outline = snapshot_raster(self.with_label_guess()), False
-        call = Call(operation, Pipeline(operation.steps, source, threads, is_outline))
+        call = PlannedCall(operation, Pipeline(operation.steps, source, threads, is_outline))
         files = [
             each for each in (path_of(source.data), *operation.files) if each not in self.inputs
         ]
-        inputs = stamps(files) | dict(self.inputs) if any(files) else self.inputs
+        inputs = stamp_files(files) | dict(self.inputs) if any(files) else self.inputs
         return History(self.source, (*self.calls, call), self.name, self.path, inputs)
 
-    def replayed(self, source: Raster, calls: Iterable[Call] | None = None) -> History:
+    def replay(self, source: Raster, calls: Iterable[PlannedCall] | None = None) -> History:
         """Apply the same calls, or the given ones, to another source image."""
         history = History(source)
         for operation, pipeline in self.calls if calls is None else calls:
-            history = history.then(operation, pipeline.threads)
+            history = history.with_call(operation, pipeline.threads)
         return history
 
     def with_dtype(self, dtype: np.dtype[np.generic]) -> History:
@@ -82,7 +82,7 @@ class History(NamedTuple):
             result.metadata = old.outline().with_real_values(result.data).metadata
             if missing is not None:
                 result.metadata["nodata"] = missing
-        return self._replace(calls=(*self.calls[:-1], Call(operation, new)))
+        return self._replace(calls=(*self.calls[:-1], PlannedCall(operation, new)))
 
     @property
     def data(self) -> Data:
@@ -139,7 +139,7 @@ class History(NamedTuple):
     def refuse_changed_inputs(self) -> None:
         """Refuse to go on if a file that is read lazily has changed since it was opened."""
         for path, then in self.inputs.items():
-            if then != _stamp(_status(path)):
+            if then != _stamp_of(_try_stat(path)):
                 raise ResampError(f"{path} has changed or gone since it was opened: open it again")
 
 
@@ -153,18 +153,18 @@ def measure_all(histories: Sequence[History]) -> None:
         before = pipelines
 
 
-def _status(path: str) -> os.stat_result | None:
+def _try_stat(path: str) -> os.stat_result | None:
     try:
         return os.stat(path)
     except (OSError, ValueError):
         return None
 
 
-def _stamp(status: os.stat_result | None) -> Stamp:
+def _stamp_of(status: os.stat_result | None) -> Stamp:
     is_file = status and stat.S_ISREG(status.st_mode)
     return (status.st_size, status.st_mtime_ns) if status and is_file else None
 
 
-def stamps(paths: Iterable[str]) -> dict[str, Stamp]:
+def stamp_files(paths: Iterable[str]) -> dict[str, Stamp]:
     """Record the size and the time of each path that exists, by its absolute path."""
-    return {os.path.abspath(path): _stamp(found) for path in paths if (found := _status(path))}
+    return {os.path.abspath(path): _stamp_of(found) for path in paths if (found := _try_stat(path))}

@@ -13,7 +13,7 @@ from numpy.typing import ArrayLike, DTypeLike
 
 from resamp.api import mappings
 from resamp.api.history import History
-from resamp.api.report import Written
+from resamp.api.report import WriteReport
 from resamp.core import description
 from resamp.core.arrays import Array, LazyArray
 from resamp.core.errors import ResampError, suppress_warnings
@@ -283,7 +283,9 @@ class Image(HasRaster):
         >>> resamp.open("examples/photo.png").resize("300x", mode="cubic").shape
         (200, 300, 3)
         """
-        return self._then(assemble_resize(ResizeOptions(keywords_of(locals(), "threads"))), threads)
+        return self._with_call(
+            assemble_resize(ResizeOptions(given_keywords(locals(), "threads"))), threads
+        )
 
     def convert(
         self,
@@ -362,7 +364,9 @@ class Image(HasRaster):
         >>> resamp.open("examples/photo.png").convert(crop="100x80+10+20", to_layout="CYX").shape
         (3, 80, 100)
         """
-        return self._then(assemble_steps(ResizeOptions(keywords_of(locals(), "threads"))), threads)
+        return self._with_call(
+            assemble_steps(ResizeOptions(given_keywords(locals(), "threads"))), threads
+        )
 
     def warp(
         self,
@@ -452,10 +456,10 @@ class Image(HasRaster):
         >>> brain.warp(reference="examples/reference.nii.gz", transforms=steps).shape
         (64, 96, 80)
         """
-        options = WarpOptions(keywords_of(locals(), "threads"))
+        options = WarpOptions(given_keywords(locals(), "threads"))
         from resamp.steps.warp_assembly import assemble_warp
 
-        return self._then(assemble_warp(options), threads)
+        return self._with_call(assemble_warp(options), threads)
 
     def clip(
         self,
@@ -498,7 +502,9 @@ class Image(HasRaster):
         >>> resamp.Image(np.int16([[-900, 40, 900]]), "YX").clip(window=(40, 400)).to_numpy()
         array([[-160,   40,  240]], dtype=int16)
         """
-        return self._then(assemble_clip(ClipOptions(keywords_of(locals(), "threads"))), threads)
+        return self._with_call(
+            assemble_clip(ClipOptions(given_keywords(locals(), "threads"))), threads
+        )
 
     def view(
         self,
@@ -541,10 +547,10 @@ class Image(HasRaster):
         >>> resamp.open("examples/ct.nii.gz").view(window=(40, 400), size="900x300").shape
         (300, 900, 3)
         """
-        options = ViewOptions(keywords_of(locals(), "threads"))
+        options = ViewOptions(given_keywords(locals(), "threads"))
         from resamp.viewing.step import assemble_view
 
-        return self._then(assemble_view(options), threads)
+        return self._with_call(assemble_view(options), threads)
 
     def write(
         self,
@@ -565,7 +571,7 @@ class Image(HasRaster):
         emit_onnx: FilePath | None = None,
         dry_run: bool = False,
         threads: int | None = None,
-    ) -> Written:
+    ) -> WriteReport:
         """Compute the image in tiles, and save it in the format that the path's suffix names.
 
         The file appears whole or not at all. What the format cannot hold is refused before the
@@ -617,7 +623,7 @@ class Image(HasRaster):
         >>> report["output"]["shape"]
         [200, 300, 3]
         """
-        options = OutputOptions(keywords_of(locals(), "path"))
+        options = OutputOptions(given_keywords(locals(), "path"))
         from resamp.api import writing
 
         return writing.write(self._history, path, options)
@@ -636,7 +642,7 @@ class Image(HasRaster):
         dtype('uint8')
         """
         data = self._values()
-        return writable(load(data)) if isinstance(data, LazyArray) else data
+        return ensure_writable(load(data)) if isinstance(data, LazyArray) else data
 
     def to_dask(self) -> Any:
         """Wrap the stored values in a lazy Dask array.
@@ -740,7 +746,7 @@ class Image(HasRaster):
         self._history.refuse_changed_inputs()
         writing.check_model_path(os.fspath(path), self._history.inputs, overwrite=True)
         with atomic_file(path) as file:
-            file.write(writing.model_bytes(self._history))
+            file.write(writing.serialise_model(self._history))
 
     def __len__(self) -> int:
         if not self.shape:
@@ -794,8 +800,8 @@ class Image(HasRaster):
         history.measure()
         return history.data if history.calls else as_raster(history.source).data
 
-    def _then(self, operation: Operation, threads: int | None) -> Image:
-        return image_of(self._history.then(operation, parse_threads("threads", threads)))
+    def _with_call(self, operation: Operation, threads: int | None) -> Image:
+        return image_of(self._history.with_call(operation, parse_threads("threads", threads)))
 
 
 def image_of(history: History) -> Image:
@@ -809,13 +815,13 @@ def history_of(image: Image) -> History:
     return image._history
 
 
-def writable(values: Array) -> Array:
+def ensure_writable(values: Array) -> Array:
     """Return the array itself if it is writable and in C order, and otherwise such a copy."""
     flags = values.flags
     return values if flags.c_contiguous and flags.writeable else np.array(values, order="C")
 
 
-def keywords_of(arguments: dict[str, Any], *without: str) -> dict[str, Any]:
+def given_keywords(arguments: dict[str, Any], *without: str) -> dict[str, Any]:
     """Collect the arguments that are not None from a function's ``locals()``, but for those
     named.
     """

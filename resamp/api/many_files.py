@@ -7,8 +7,8 @@ from collections.abc import Callable, Iterable, Iterator, Mapping
 from functools import cache, partial
 from typing import Any, NamedTuple
 
-from resamp.api.report import Written
-from resamp.api.side_by_side import Done, Work, in_processes, on_threads
+from resamp.api.parallel import OnFinished, Work, run_in_processes, run_on_threads
+from resamp.api.report import WriteReport
 from resamp.core import settings
 from resamp.core.errors import ResampError, edit_warnings
 from resamp.formats.common.series import cache_headers
@@ -27,26 +27,26 @@ from resamp.formats.io.folders import JOURNAL_NAME, follow_link, is_url
 from resamp.runtime.threads import default_threads
 
 # From so many files on, processes repay the time that they take to start.
-_MANY = 24
+_LEAST_FILES_FOR_PROCESSES = 24
 
 
-class NeedsRoom(Exception):
+class TooLargeToShareMemory(Exception):
     """Raised by the work on a file that is too large to be held beside others, so that it is run
     alone.
     """
 
 
-class Batch(NamedTuple):
+class BatchResult(NamedTuple):
     """What became of each input of a batch. The lists keep the order of the inputs."""
 
-    results: list[Written]
+    results: list[WriteReport]
     skipped: list[str]
     failed: dict[str, Exception]
     # With ``recursive``: the files that are no image, and no part of one.
     passed_over: list[str]
 
 
-def most_workers(threads: int | None) -> int:
+def count_workers(threads: int | None) -> int:
     """Choose how many files are worked on at once.
 
     Unless the threads are given, it is one more than the CPUs, which fills the waits for the disk.
@@ -55,7 +55,7 @@ def most_workers(threads: int | None) -> int:
     return cpus + 1 if threads is None and cpus > 1 else cpus
 
 
-def for_files(
+def run_on_each_file(
     work: Callable[[trees.BatchEntry, str, bool], Any],
     sources: Iterable[str | os.PathLike[str]],
     out_dir: str | os.PathLike[str],
@@ -70,7 +70,7 @@ def for_files(
     is_serial: bool = False,
     reading: Mapping[str, Any] = {},
     further_inputs: Callable[[trees.BatchEntry], Iterable[str]] = lambda entry: (),
-) -> Batch:
+) -> BatchResult:
     """Run ``work`` on each input, and collect the results and the failures.
 
     ``work`` takes an input, the path of its output, and whether it has the machine to itself.
@@ -89,8 +89,8 @@ def for_files(
         found = find_inputs(named, os.fspath(out_dir), recursive, reading)
         entries = {entry.name: entry for entry in found.images}
         outputs, outcomes = _name_outputs(entries, os.fspath(out_dir), template, suffix)
-    _refuse_landing_on_inputs(entries, outputs)
-    outcomes |= _clashes(outputs)
+    _refuse_replacing_inputs(entries, outputs)
+    outcomes |= _find_clashes(outputs)
     skipped = {
         source: out
         for source, out in outputs.items()
@@ -113,42 +113,48 @@ def for_files(
             return error
 
     def done(source: str, outcome: Any) -> None:
-        if isinstance(outcome, NeedsRoom):
+        if isinstance(outcome, TooLargeToShareMemory):
             return large.append(source)
         outcomes[source] = outcome
         if report:
             report(len(outcomes), len(attempted))
 
     folders = {os.path.dirname(outputs[source].rstrip(os.sep)) for source in pending}
-    with share_ledger(ledger), cache_headers(), _making(folders):
+    with share_ledger(ledger), cache_headers(), _create_output_folders(folders):
         if not is_serial:
             paths = {source: outputs[source] for source in pending}
-            _run_side_by_side(partial(attempt, is_alone=False), paths, done, threads)
+            _run_in_parallel(partial(attempt, is_alone=False), paths, done, threads)
         alone = pending if is_serial else large
-        on_threads(partial(attempt, is_alone=True), alone, done, 1, threads or default_threads())
+        run_on_threads(
+            partial(attempt, is_alone=True), alone, done, 1, threads or default_threads()
+        )
     failed = {s: outcomes[s] for s in attempted if isinstance(outcomes[s], Exception)}
     results = [outcomes[source] for source in attempted if source not in failed]
-    return Batch(results, list(skipped), failed, found.passed_over)
+    return BatchResult(results, list(skipped), failed, found.passed_over)
 
 
-def _run_side_by_side(
-    work: Work, outputs: Mapping[str, str], done: Done, threads: int | None
+def _run_in_parallel(
+    work: Work, outputs: Mapping[str, str], done: OnFinished, threads: int | None
 ) -> None:
     """Work on the files in parallel: in forked processes if there are many, and otherwise on
     threads.
     """
     cpus, sources = threads or default_threads(), list(outputs)
-    if cpus > 1 and len(sources) >= _MANY and _may_use_processes(outputs.values()):
+    if (
+        cpus > 1
+        and len(sources) >= _LEAST_FILES_FOR_PROCESSES
+        and _may_use_processes(outputs.values())
+    ):
         # The first file loads the modules and the kernels, which the processes then inherit.
-        on_threads(work, sources[:1], done, 1, cpus)
+        run_on_threads(work, sources[:1], done, 1, cpus)
         # Processes do not see each other's claims. Only outputs of one stem can share a side file.
         groups = defaultdict(list)
         for source in sources[1:]:
             folder, name = os.path.split(outputs[source].rstrip(os.sep))
             groups[folder, split_suffix(name)[0].casefold()].append(source)
-        return in_processes(work, list(groups.values()), done, min(cpus, len(groups)))
-    workers = max(1, min(most_workers(threads), len(sources)))
-    on_threads(work, sources, done, workers, max(1, cpus // workers))
+        return run_in_processes(work, list(groups.values()), done, min(cpus, len(groups)))
+    workers = max(1, min(count_workers(threads), len(sources)))
+    run_on_threads(work, sources, done, workers, max(1, cpus // workers))
 
 
 def _may_use_processes(outputs: Iterable[str]) -> bool:
@@ -192,7 +198,7 @@ def _is_finished(out: str) -> bool:
     return os.path.exists(out) and not os.path.exists(os.path.join(out, JOURNAL_NAME))
 
 
-def _clashes(outputs: Mapping[str, str]) -> Iterator[tuple[str, ResampError]]:
+def _find_clashes(outputs: Mapping[str, str]) -> Iterator[tuple[str, ResampError]]:
     """Yield each input that shares its output with another, together with its error."""
     by_output = defaultdict(list)
     for source, out in outputs.items():
@@ -207,7 +213,7 @@ def _clashes(outputs: Mapping[str, str]) -> Iterator[tuple[str, ResampError]]:
             yield source, ResampError(message)
 
 
-def _refuse_landing_on_inputs(
+def _refuse_replacing_inputs(
     entries: Mapping[str, trees.BatchEntry], outputs: Mapping[str, str]
 ) -> None:
     """Refuse the batch if an output would replace another input, or lie inside one."""
@@ -218,7 +224,9 @@ def _refuse_landing_on_inputs(
         folder, name = os.path.split(follow_link(path))
         return os.path.join(real_folder(folder), name)
 
-    whole = (e for e in entries.values() if not (e.read_options.get("is_shallow") or is_url(e.path)))
+    whole = (
+        e for e in entries.values() if not (e.read_options.get("is_shallow") or is_url(e.path))
+    )
     inputs = {real_path(entry.path): entry.name for entry in whole}
 
     @cache
@@ -239,7 +247,7 @@ def _refuse_landing_on_inputs(
 
 
 @contextlib.contextmanager
-def _making(folders: Iterable[str]) -> Iterator[None]:
+def _create_output_folders(folders: Iterable[str]) -> Iterator[None]:
     """Make the folders for a block. Those that are new, and still empty after it, are removed
     again.
     """

@@ -9,7 +9,7 @@ from typing import Any
 import numpy as np
 from numpy.typing import ArrayLike
 
-from resamp.api.array_arguments import as_array, as_fill, bind, class_axis, find_spatial_axes
+from resamp.api.array_arguments import as_array, as_fill, call_cached, class_axis, find_spatial_axes
 from resamp.core.arguments import check_choice
 from resamp.core.arrays import Array
 from resamp.core.description import shape_text
@@ -78,7 +78,7 @@ class Mapping:
         >>> resamp.Recipe(scale=2).mapping((10, 10)).points([[0, 3]])
         array([[0.5, 6.5]])
         """
-        return self._moved(self._coordinates("points", xy, len(self._letters)))
+        return self._move_points(self._coordinates("points", xy, len(self._letters)))
 
     def boxes(self, xyxy: ArrayLike) -> Array:
         """Find the boxes of the output that hold these boxes of the input.
@@ -102,7 +102,7 @@ class Mapping:
         rank = len(self._letters)
         ends = self._coordinates("boxes", xyxy, 2 * rank)
         picks = list(itertools.product(*((k, rank + k) for k in range(rank))))
-        corners = self._moved(ends[..., picks] - 0.5) + 0.5
+        corners = self._move_points(ends[..., picks] - 0.5) + 0.5
         return np.concatenate([corners.min(axis=-2), corners.max(axis=-2)], axis=-1)
 
     def apply(
@@ -157,7 +157,10 @@ class Mapping:
                 f"x is {shape_text(x.shape)}, but this mapping takes "
                 f"{shape_text(self._lengths(0))}: give that size, or name its spatial `axes`"
             )
-        mode, fill = bind(check_choice, "mode", mode, MODES), as_fill(fill, x.dtype, argmax is None)
+        mode, fill = (
+            call_cached(check_choice, "mode", mode, MODES),
+            as_fill(fill, x.dtype, argmax is None),
+        )
         if argmax is None and x.dtype.kind in "iu":
             _refuse_saturation(fill, x.dtype)
         how = following.ChainResampling(dict(zip(letters, found, strict=True)), mode, fill, argmax)
@@ -190,7 +193,7 @@ class Mapping:
             )
         return numbers.astype(np.float64)
 
-    def _moved(self, points: Array) -> Array:
+    def _move_points(self, points: Array) -> Array:
         """Take points of the input, x first, to the output."""
         letters = "".join(sorted(self._letters, reverse=True))
         forward = extract_submatrix(self._chain.inverse().matrix(), letters)

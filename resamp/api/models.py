@@ -24,7 +24,11 @@ _FOR_MANY = ("name", "files_from", "out_dir", "recursive", "format", "skip_exist
 
 
 def load_model(
-    model: ModelSource, *, like: str | None = None, threads: int | None = None, unlimited: bool = False
+    model: ModelSource,
+    *,
+    like: str | None = None,
+    threads: int | None = None,
+    unlimited: bool = False,
 ) -> Model:
     """Check and prepare an ONNX model once, for many runs.
 
@@ -268,11 +272,11 @@ def run_files(
     from resamp.graph.loading.source import read_model
     from resamp.graph.running.model import Model
 
-    for_files = {"inputs": inputs or None, "outputs": outputs or None, "against": against}
-    for_files |= keywords
+    run_on_each_file = {"inputs": inputs or None, "outputs": outputs or None, "against": against}
+    run_on_each_file |= keywords
     if test_data is None and against is None and (rtol is not None or atol is not None):
         raise ResampError("`rtol` and `atol` apply only to `test_data` and `against`")
-    for name, value in for_files.items():
+    for name, value in run_on_each_file.items():
         if test_data is not None and (value or (name, value) == ("auto_orient", False)):
             raise ResampError(f"`{name}` does not apply to `test_data`, which has its own files")
     # A model whose shapes fit only with another runtime's lengths has a node that differs.
@@ -352,8 +356,8 @@ def _run_each(
     **many: Any,
 ) -> dict[str, Any]:
     """Run a model once for each input that has no name. Those with a name serve every run."""
-    from resamp.api.many_files import for_files
-    from resamp.api.report import Written
+    from resamp.api.many_files import run_on_each_file
+    from resamp.api.report import WriteReport
     from resamp.formats.files.naming import fill_placeholders
     from resamp.formats.files.registry import suffix_for
     from resamp.formats.files.trees import BatchEntry
@@ -364,7 +368,11 @@ def _run_each(
     for flag, value in (for_one | {"against": keywords.get("comparison")}).items():
         if value:
             raise ResampError(f"`{flag}` is for one run: it excludes `out_dir`")
-    shared = [each for each in map(os.fspath, inputs) if split_input_argument(each, loaded.graph.inputs)[0]]
+    shared = [
+        each
+        for each in map(os.fspath, inputs)
+        if split_input_argument(each, loaded.graph.inputs)[0]
+    ]
     sources = [each for each in map(os.fspath, inputs) if each not in shared]
     if not sources and many.get("files_from") is None:
         raise ResampError("`out_dir` runs the model on each input that has no NAME=: give some")
@@ -378,14 +386,16 @@ def _run_each(
     def further_inputs(entry: BatchEntry) -> list[str]:
         return [split_input_argument(each, loaded.graph.inputs)[1] for each in named_for(entry)]
 
-    def work(entry: BatchEntry, out: str, is_alone: bool) -> Written:
+    def work(entry: BatchEntry, out: str, is_alone: bool) -> WriteReport:
         own = keywords | dict(entry.read_options)
         report = _run_once(loaded, model, [entry.path, *named_for(entry)], [("", out)], own)
-        return Written({"input": entry.path, "output": out, **report}, f"{entry.name} → {out}", {})
+        return WriteReport(
+            {"input": entry.path, "output": out, **report}, f"{entry.name} → {out}", {}
+        )
 
     many["suffix"] = suffix if suffix in (".npz", ".pb") else suffix_for(suffix)
     overwrite = keywords.get("overwrite", False)
     # A model's tensors may be large, and its nodes use the threads.
     with override(notes=lambda text: None):
         many |= {"overwrite": overwrite, "reading": reading, "further_inputs": further_inputs}
-        return for_files(work, sources, **many, threads=threads, is_serial=True)._asdict()
+        return run_on_each_file(work, sources, **many, threads=threads, is_serial=True)._asdict()

@@ -7,8 +7,16 @@ from typing import Any
 
 from numpy.typing import ArrayLike
 
-from resamp.api.history import History, stamps
-from resamp.api.image import FilePath, Image, Numbers, history_of, image_of, keywords_of, writable
+from resamp.api.history import History, stamp_files
+from resamp.api.image import (
+    FilePath,
+    Image,
+    Numbers,
+    ensure_writable,
+    given_keywords,
+    history_of,
+    image_of,
+)
 from resamp.core.arguments import check_choice
 from resamp.core.errors import ResampError
 from resamp.core.filters import MODES
@@ -65,7 +73,7 @@ def open(
     >>> cells.axes, cells.shape, cells.metadata["channel_names"]
     ('ZCYX', (16, 2, 128, 160), ['nuclei', 'membranes'])
     """
-    return image_of(open_history(source, InputOptions(keywords_of(locals(), "source")).given))
+    return image_of(open_history(source, InputOptions(given_keywords(locals(), "source")).given))
 
 
 def open_history(source: Source, reading: Mapping[str, Any]) -> History:
@@ -87,7 +95,7 @@ def open_history(source: Source, reading: Mapping[str, Any]) -> History:
         return History(image)
     name = name_of(source)
     path = name if is_url(name) else os.path.abspath(name)
-    return History(image, (), name, path, stamps([name]))
+    return History(image, (), name, path, stamp_files([name]))
 
 
 def _open_all_series(source: Source, reading: Mapping[str, Any]) -> Raster:
@@ -139,13 +147,13 @@ def read(
     >>> resamp.read("examples/photo.png").data.shape
     (512, 768, 3)
     """
-    history = open_history(path, InputOptions(keywords_of(locals(), "path")).given)
+    history = open_history(path, InputOptions(given_keywords(locals(), "path")).given)
     image = history.source
     colours = (palettes.load_codes(image, load) or image).data
     data = load(colours)
     with suppress(ValueError):  # Nothing else will read the decoded pixels, so they need no copy.
         data.flags.writeable = True
-    loaded = Raster(writable(data), image.axes, image.geometry, image.metadata)
+    loaded = Raster(ensure_writable(data), image.axes, image.geometry, image.metadata)
     known = None if colours is image.data else colours
     return image_of(History(loaded, (), history.name, history.path, colours=known))
 
@@ -189,7 +197,7 @@ def write(
     >>> resamp.open("black.png").axes
     'YX'
     """
-    options = OutputOptions(keywords_of(locals(), "path", "image", "mode"))
+    options = OutputOptions(given_keywords(locals(), "path", "image", "mode"))
     from resamp.api import writing
 
     history = history_of(image) if isinstance(image, Image) else History(as_raster(image))

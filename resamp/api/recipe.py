@@ -9,8 +9,16 @@ import numpy as np
 from numpy.typing import ArrayLike, DTypeLike
 
 from resamp.api import mappings
-from resamp.api.array_arguments import as_array, bind, whole_numbers
-from resamp.api.image import Data, FilePath, Image, Numbers, history_of, keywords_of, writable
+from resamp.api.array_arguments import as_array, call_cached, whole_numbers
+from resamp.api.image import (
+    Data,
+    FilePath,
+    Image,
+    Numbers,
+    ensure_writable,
+    given_keywords,
+    history_of,
+)
 from resamp.api.opening import open_history
 from resamp.core.arrays import Array
 from resamp.core.description import shape_text
@@ -36,7 +44,7 @@ if TYPE_CHECKING:
 
 _MOST_SAMPLES = 4
 # The height and the width of a picture that has nothing special about its size.
-_TYPICAL = {"Y": 487, "X": 641}
+_TYPICAL_LENGTHS = {"Y": 487, "X": 641}
 
 
 class Recipe:
@@ -106,7 +114,7 @@ class Recipe:
         dtype: DTypeLike | None = None,
         threads: int | None = None,
     ) -> None:
-        keywords = keywords_of(locals())
+        keywords = given_keywords(locals())
         self._threads = parse_threads("threads", keywords.pop("threads", None))
         self._options = options = ResizeOptions(keywords)
         self._keywords = copy.deepcopy({name: keywords[name] for name in options.given})
@@ -157,8 +165,8 @@ class Recipe:
         """
         steps = self._steps
         if not (crop is flip is rotate is matrix is None):
-            assembly = _reframed(self._assembly, crop, flip)
-            steps = assembly.steps(_turn_for(assembly, rotate, matrix))
+            assembly = _with_crop_and_flip(self._assembly, crop, flip)
+            steps = assembly.steps(_make_warp_step(assembly, rotate, matrix))
         source = _source_of(picture)
         pipeline = Pipeline(steps, source, self._threads)
         if pipeline.is_outline:
@@ -171,7 +179,7 @@ class Recipe:
             and np.may_share_memory(result, source.data)
         ):
             return np.array(result, order="C")
-        return writable(result)
+        return ensure_writable(result)
 
     def mapping(
         self,
@@ -200,8 +208,8 @@ class Recipe:
         >>> resamp.Recipe("50x50").mapping((100, 100), flip="x").boxes([[0, 0, 20, 40]])
         array([[40.,  0., 50., 20.]])
         """
-        assembly = _reframed(self._geometry, crop, flip)
-        steps = assembly.unfused_steps(_turn_for(assembly, rotate, matrix))
+        assembly = _with_crop_and_flip(self._geometry, crop, flip)
+        steps = assembly.unfused_steps(_make_warp_step(assembly, rotate, matrix))
         if isinstance(picture, tuple | list) and np.ndim(picture[:1]) == 1:
             if self._options.crop_to is NONZERO and crop is None:
                 raise ResampError(
@@ -244,7 +252,9 @@ class Recipe:
         """The keywords that were given, so that ``Recipe(**recipe.keywords)`` does the same."""
         return copy.deepcopy(self._keywords)
 
-    def to_onnx(self, path: FilePath, model: "ModelSource | None" = None, batch: bool = False) -> None:
+    def to_onnx(
+        self, path: FilePath, model: "ModelSource | None" = None, batch: bool = False
+    ) -> None:
         """Write the recipe as an ONNX model whose ``input`` is H×W×3 uint8, of any size.
 
         Parameters
@@ -274,7 +284,7 @@ class Recipe:
         if batch and options.to_layout and "Q" not in options.to_layout:
             keywords: dict[str, Any] = self._keywords | {"to_layout": f"Q{options.to_layout}"}
             steps = Recipe(**keywords)._steps
-        pipeline = Pipeline(steps, _example(options.crop or (), batch), None)
+        pipeline = Pipeline(steps, _example_input(options.crop or (), batch), None)
         save_preparation(export_model(list(pipeline.applied_stages()), any_size=True), model, path)
 
     def __repr__(self) -> str:
@@ -288,7 +298,7 @@ class Recipe:
         Recipe.__init__(self, **keywords)
 
 
-def _reframed(assembly: Assembly, crop: Any, flip: Any) -> Assembly:
+def _with_crop_and_flip(assembly: Assembly, crop: Any, flip: Any) -> Assembly:
     """Put a call's crop and flip in place of the recipe's own."""
     if crop is None and flip is None:
         return assembly
@@ -301,7 +311,7 @@ def _reframed(assembly: Assembly, crop: Any, flip: Any) -> Assembly:
     return Assembly(first, spans, letters, *assembly[3:])
 
 
-def _turn_for(assembly: Assembly, rotate: Any, matrix: Any) -> Step | None:
+def _make_warp_step(assembly: Assembly, rotate: Any, matrix: Any) -> Step | None:
     """Make the step for a call's matrix and rotation. Return None if they move nothing."""
     if rotate is None and matrix is None:
         return None
@@ -309,7 +319,7 @@ def _turn_for(assembly: Assembly, rotate: Any, matrix: Any) -> Step | None:
     from resamp.steps.single_pass import MatrixAndRotation
 
     option, how = "matrix" if rotate is None else "rotate", assembly.interpolation
-    antialias = bind(_check_for_warp, how, option)
+    antialias = call_cached(_check_for_warp, how, option)
     if any(step.reads_values for step in assembly.first):
         raise ResampError(f"`{option}` acts before the crop, so `crop_to` has no box: give `crop`")
     angles = () if rotate is None else parse_rotation("rotate", rotate)
@@ -333,12 +343,15 @@ def _blank_picture(given: Sequence[Any]) -> Raster:
     return Raster(np.ndarray(shape, np.uint8, b"\0", strides=(0, 0, 0)), "YXS")
 
 
-def _example(crop: Spans, is_batch: bool) -> Raster:
+def _example_input(crop: Spans, is_batch: bool) -> Raster:
     """Make a blank RGB picture with room for the crop, or a batch of two, to export a model
     from.
     """
     spans = dict(crop)
-    sides = [n + sum(abs(end or 0) for end in spans.get(axis, ())) for axis, n in _TYPICAL.items()]
+    sides = [
+        n + sum(abs(end or 0) for end in spans.get(axis, ()))
+        for axis, n in _TYPICAL_LENGTHS.items()
+    ]
     shape, axes = ((2, *sides, 3), "QYXS") if is_batch else ((*sides, 3), "YXS")
     return Raster(np.broadcast_to(np.uint8(0), shape), axes)
 

@@ -11,7 +11,7 @@ from resamp.pipeline.planning import Pipeline
 from resamp.pipeline.step import PixelStep
 
 
-class Written(dict[str, Any]):
+class WriteReport(dict[str, Any]):
     """The report of a write. As a dictionary it is what ``--json`` prints, and as text the line of
     success.
     """
@@ -32,12 +32,14 @@ def modes_of(history: History) -> list[str]:
     return list(filter(None, modes))
 
 
-def write_report(
+def make_report(
     history: History, path: str, fitted: FittedImage, is_dry_run: bool, pyramid_mode: str | None
-) -> Written:
+) -> WriteReport:
     """Describe a finished or a dry write. ``fitted`` is the image as its format stores it."""
     source, stored, name = history.start, fitted.image, history.name
-    operator, attributes = _operation(history.calls[-1].pipeline) if history.calls else (None, {})
+    operator, attributes = (
+        _operator_and_attributes(history.calls[-1].pipeline) if history.calls else (None, {})
+    )
     stages = [stage for call in history.calls for stage in call.pipeline.stages]
     notes = list(dict.fromkeys(note for stage in stages for note in stage.notes))
     if "to_layout" in attributes and _long_axes(history.outline()) != _long_axes(stored):
@@ -46,7 +48,9 @@ def write_report(
     if images := fitted.storage.get("images"):
         storage["images"] = images
     is_label_mode = source.is_label_map and "label" in (pyramid_mode, *modes_of(history))
-    remark = _remark(source, fitted, attributes if operator == "Clip" else {}, is_label_mode)
+    remark = _closing_remarks(
+        source, fitted, attributes if operator == "Clip" else {}, is_label_mode
+    )
     summary = description.summary_text(stored)
     facts = {
         "input": {"path": name, **description.image_facts(source)},
@@ -64,10 +68,10 @@ def write_report(
         **{f"  {key}": value for key, value in attributes.items()},
         **({"also": ", ".join(notes)} if notes else {}),
     }
-    return Written(facts, f"{path}: {description.array_text(source)} → {summary}{remark}", plan)
+    return WriteReport(facts, f"{path}: {description.array_text(source)} → {summary}{remark}", plan)
 
 
-def _operation(pipeline: Pipeline) -> tuple[str | None, dict[str, Any]]:
+def _operator_and_attributes(pipeline: Pipeline) -> tuple[str | None, dict[str, Any]]:
     """Find the ONNX operator at the heart of a call, and the attributes of all its steps."""
     operator: str | None = None
     attributes: dict[str, Any] = {}
@@ -80,7 +84,9 @@ def _operation(pipeline: Pipeline) -> tuple[str | None, dict[str, Any]]:
     return operator, attributes
 
 
-def _remark(source: Raster, fitted: FittedImage, bounds: dict[str, Any], is_label_mode: bool) -> str:
+def _closing_remarks(
+    source: Raster, fitted: FittedImage, bounds: dict[str, Any], is_label_mode: bool
+) -> str:
     """Write the end of the line of success: what was guessed, clipped, left out or written
     besides.
     """

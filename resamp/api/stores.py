@@ -5,7 +5,7 @@ labels.
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager
 
-from resamp.api.history import Call, History, measure_all
+from resamp.api.history import History, PlannedCall, measure_all
 from resamp.api.report import modes_of
 from resamp.core import settings
 from resamp.core.errors import Interrupted, ResampError, edit_warnings, suppress_warnings, warn
@@ -18,7 +18,7 @@ from resamp.formats.fields.losses import loss_warning
 from resamp.formats.files.destination import Destination
 from resamp.formats.zarr import groups, labels, ome, series_xml, staging
 from resamp.formats.zarr.acquisition import FileSeriesSet
-from resamp.formats.zarr.collection import ImageSetPlaceholder, StoreImageSet, ImageSet
+from resamp.formats.zarr.collection import ImageSet, ImageSetPlaceholder, StoreImageSet
 from resamp.formats.zarr.layout import StoreContents, StoreImage
 from resamp.pipeline import budget, machine
 from resamp.plans.batch import BatchPlan
@@ -38,7 +38,7 @@ def fit_store(
     """
     if is_labels and any(FILTERS[mode].is_blending for mode in modes_of(history)):
         with suppress_warnings():  # A declared label map is not blended, unless the steps say so.
-            declared = history.replayed(history.start.with_metadata(labels=True))
+            declared = history.replay(history.start.with_metadata(labels=True))
         history = history._replace(calls=declared.calls)
     if is_labels and isinstance(data := history.start.data, ImageSetPlaceholder):
         raise ResampError(
@@ -56,10 +56,12 @@ def _fit_whole(history: History, fit: Fit, is_labels: bool) -> tuple[History, Fi
     """Plan one image with its labels, or every image of the set that the source stands for."""
     source = history.start
     collection: ImageSet
-    with _each_warning_once():
+    with _drop_repeated_warnings():
         if isinstance(data := source.data, ImageSetPlaceholder):
             collection = data.collection
-            images = {path: collection.open(path, **data.read_options) for path in collection.images}
+            images = {
+                path: collection.open(path, **data.read_options) for path in collection.images
+            }
         elif location := source.metadata.get("collection"):
             collection = StoreImageSet(location, groups.attributes_at(location) or {})
             images = dict.fromkeys(collection.images, source)
@@ -68,7 +70,7 @@ def _fit_whole(history: History, fit: Fit, is_labels: bool) -> tuple[History, Fi
             images = {path: collection.open(path) for path in collection.images}
         else:
             return _with_labels(*fit(history))
-        first, fitted = _all_images(collection, images, history, fit)
+        first, fitted = _plan_all_images(collection, images, history, fit)
     return first._replace(name=history.name), fitted
 
 
@@ -87,7 +89,7 @@ def _without_private(fitted: FittedImage) -> FittedImage:
 
 
 @contextmanager
-def _each_warning_once() -> Iterator[None]:
+def _drop_repeated_warnings() -> Iterator[None]:
     """Inside the block, drop any warning that repeats an earlier one."""
     told: set[str] = set()
 
@@ -100,7 +102,7 @@ def _each_warning_once() -> Iterator[None]:
         yield
 
 
-def _all_images(
+def _plan_all_images(
     collection: ImageSet, images: dict[str, Raster], steps: History, fit: Fit
 ) -> tuple[History, FittedImage]:
     """Apply the calls of ``steps`` to each image, and gather the results in one store's
@@ -108,15 +110,18 @@ def _all_images(
     """
     histories, jobs = {}, {}
     for path, image in images.items():
-        with _naming(collection.display_name(path)), suppress_warnings():  # The steps have given their warnings.
-            histories[path] = steps.replayed(with_label_guess(image, collection.location))
+        with (
+            _prefix_errors(collection.display_name(path)),
+            suppress_warnings(),
+        ):  # The steps have given their warnings.
+            histories[path] = steps.replay(with_label_guess(image, collection.location))
     # Under a budget, a step that passes over an image's values does not hold on to them.
     limit = budget.user_limit() or machine.resident_bytes() + machine.available_bytes() // 2
     with settings.override(max_memory=limit):
         if collection.shares_statistics:
             measure_all(list(histories.values()))
         for path, history in histories.items():
-            with _naming(collection.display_name(path)):
+            with _prefix_errors(collection.display_name(path)):
                 jobs[path] = _with_labels(*fit(history))
     history, first = next(iter(jobs.values()))
     version = first.layout.version
@@ -134,11 +139,11 @@ def _all_images(
     for message in dict.fromkeys(loss_warning("Zarr", fitted) for _, fitted in jobs.values()):
         if message and message not in told:
             warn(message)
-    return history, _holding(first._replace(notes=[*first.notes, *notes]), contents)
+    return history, _with_contents(first._replace(notes=[*first.notes, *notes]), contents)
 
 
 @contextmanager
-def _naming(place: str) -> Iterator[None]:
+def _prefix_errors(place: str) -> Iterator[None]:
     """Put an image's name before the message of any refusal inside the block."""
     try:
         yield
@@ -161,7 +166,7 @@ def _ome_xml(collection: ImageSet, pairs: dict[str, tuple[Raster, Raster]]) -> d
     return {series_xml.FILE: xml} if xml else {}
 
 
-def _holding(fitted: FittedImage, contents: StoreContents) -> FittedImage:
+def _with_contents(fitted: FittedImage, contents: StoreContents) -> FittedImage:
     """Replace a planned store's contents, and update what the report says of them."""
     storage = {**fitted.storage, "tasks": contents.task_count}
     if len(contents.parts) > 1:
@@ -177,7 +182,7 @@ def _with_labels(history: History, fitted: FittedImage) -> tuple[History, Fitted
     names = []
     for name in fitted.image.metadata.label_images or ():
         try:
-            part = _followed(source, name, history, contents.parts[""])
+            part = _resample_labels(source, name, history, contents.parts[""])
         except Interrupted:
             raise
         except ResampError as error:
@@ -189,20 +194,22 @@ def _with_labels(history: History, fitted: FittedImage) -> tuple[History, Fitted
         names.append(name)
     if names:
         attrs = groups.attributes_at(source.metadata["zarr"]["group"], "labels") or {}
-        contents.groups["labels"] = ome.convert_group_attributes(attrs, contents.version, labels=names)
-    return history, _holding(fitted._replace(kept={*fitted.kept, "label_images"}), contents)
+        contents.groups["labels"] = ome.convert_group_attributes(
+            attrs, contents.version, labels=names
+        )
+    return history, _with_contents(fitted._replace(kept={*fitted.kept, "label_images"}), contents)
 
 
-def _followed(source: Raster, name: str, steps: History, image: StoreImage) -> StoreImage:
+def _resample_labels(source: Raster, name: str, steps: History, image: StoreImage) -> StoreImage:
     """Take the label image of this name to the grid that the steps take its image to."""
     codes, repeated = labels.open_on_image_grid(source, name)
     # The pipeline's own steps hold the image's foreground, which need not be the labels'.
     calls = [
-        Call(operation._replace(steps=tuple(pipeline.steps)).for_labels(), pipeline)
+        PlannedCall(operation._replace(steps=tuple(pipeline.steps)).for_labels(), pipeline)
         for operation, pipeline in steps.calls
     ]
     with suppress_warnings():
-        result = steps.replayed(codes, calls).result()
+        result = steps.replay(codes, calls).result()
     # Labels that hold for all times or channels stay one, unless each of those has its own warp.
     for link in links_of(result.data):
         plan = link.plan

@@ -7,7 +7,7 @@ import os
 from collections.abc import Callable
 from typing import IO, Any
 
-from resamp.api.report import Written
+from resamp.api.report import WriteReport
 from resamp.core.errors import ResampError
 from resamp.formats.files.registry import format_for, suffix_for
 from resamp.formats.files.sources import is_path, name_of
@@ -17,8 +17,8 @@ Target = str | os.PathLike[str] | IO[bytes]
 
 
 def write(
-    save: Callable[[str, bool], Written], path: Any, format: str | None, is_dry_run: bool
-) -> Written:
+    save: Callable[[str, bool], WriteReport], path: Any, format: str | None, is_dry_run: bool
+) -> WriteReport:
     """Save an image to a path, or by way of a temporary file to a stream.
 
     ``save`` writes to a path, with or without side files. Writers seek back and forth in their

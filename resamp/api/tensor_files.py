@@ -10,7 +10,7 @@ from resamp.formats.files.registry import detect_format
 from resamp.formats.files.sources import as_raster, is_path, name_of
 
 
-def holds_tensors(source: Any) -> bool:
+def is_tensor_file(source: Any) -> bool:
     """Whether this is a .npz file, or a .pb file of tensors, which no format can read."""
     if not (is_path(source) and os.path.isfile(source)):
         return False
@@ -18,10 +18,12 @@ def holds_tensors(source: Any) -> bool:
         return suffix == ".npz" and zipfile.is_zipfile(source)
     from resamp.graph.files import tensor_files
 
-    return detect_format(name_of(source)) is None and bool(tensor_files.read_pb_tensors(Path(source)))
+    return detect_format(name_of(source)) is None and bool(
+        tensor_files.read_pb_tensors(Path(source))
+    )
 
 
-def stored_tensor(
+def open_tensor_file(
     source: Any, series: int | str | None = None, layout: str | None = None, **others: Any
 ) -> Raster:
     """Open one array of a .npz or .pb file as an image.

@@ -7,7 +7,7 @@ from functools import partial
 
 from resamp.api import streams
 from resamp.api.history import History
-from resamp.api.report import Written, modes_of, write_report
+from resamp.api.report import WriteReport, make_report, modes_of
 from resamp.core import settings
 from resamp.core.errors import ResampError, warn
 from resamp.core.filters import FILTERS
@@ -25,7 +25,7 @@ from resamp.steps.codes import as_label_codes
 
 def write(
     history: History, target: streams.Target, options: OutputOptions, mode: str | None = None
-) -> Written:
+) -> WriteReport:
     """Write an image to a path or a stream, and report on it.
 
     ``mode`` is the filter for a pyramid's levels, where that is not to follow from the steps.
@@ -39,7 +39,7 @@ def write(
 
 def _write_path(
     history: History, options: OutputOptions, mode: str, path: str, has_side_files: bool
-) -> Written:
+) -> WriteReport:
     """Check the destination, convert the image for its format, and write it within the limits."""
     if options.pyramid and options.levels is None:
         raise ResampError("`pyramid` chooses what `levels` halves: give that too")
@@ -48,7 +48,9 @@ def _write_path(
     overwrite = options.overwrite is not False or dry_run
     read_path = path_of(history.outline().data)
     inputs = [*history.inputs, *filter(None, [read_path])]
-    if host := zarr.parent_image_of(path):  # Its labels are no part of an image that is read meanwhile.
+    if host := zarr.parent_image_of(
+        path
+    ):  # Its labels are no part of an image that is read meanwhile.
         inputs = [each for each in inputs if local_path(each) != local_path(host)]
     own = {name: options.given[name] for name in options.given.keys() & WriteOptions._fields}
     own |= {"overwrite": overwrite, "mode": mode, "has_side_files": has_side_files}
@@ -60,7 +62,10 @@ def _write_path(
     # Temporary copies go beside the output: the system's folder for them is often in memory.
     scratch = settings.current().scratch or disk.nearest_folder(os.path.dirname(path))
     limits = {"max_memory": options.max_memory, "scheduler": options.scheduler}
-    with settings.override(threads=options.threads, scratch=scratch, **limits), ExitStack() as stack:
+    with (
+        settings.override(threads=options.threads, scratch=scratch, **limits),
+        ExitStack() as stack,
+    ):
         fit = partial(_fit, destination)
         if destination.format is zarr.FORMAT:
             from resamp.api import stores
@@ -69,14 +74,14 @@ def _write_path(
         else:
             history, fitted = fit(history)
         if model_path is not None:
-            model = model_bytes(history)
+            model = serialise_model(history)
             if not dry_run:  # The model appears only if the image does.
                 file = stack.enter_context(atomic_file(model_path, overwrite))
                 file.write(model)
                 file.flush()
         if not dry_run:
             destination.write(fitted)
-    return write_report(
+    return make_report(
         history, path, fitted, dry_run, None if options.levels in (None, 1) else mode
     )
 
@@ -121,7 +126,7 @@ def check_model_path(path: str, others: Iterable[str], overwrite: bool) -> None:
     check_target(path, overwrite)
 
 
-def model_bytes(history: History) -> bytes:
+def serialise_model(history: History) -> bytes:
     """Export all of an image's steps as one serialised ONNX model."""
     if not history.calls:
         raise ResampError("the image has no steps to put in a model: resize, warp or clip it first")

@@ -8,7 +8,7 @@ from typing import Any
 import numpy as np
 from numpy.typing import DTypeLike, NDArray
 
-from resamp.core.regions import Region, region_shape, overlap, whole, relative_to
+from resamp.core.regions import Region, overlap, region_shape, relative_to, whole
 
 Array = NDArray[Any]
 

@@ -12,7 +12,7 @@ from fractions import Fraction
 from typing import Any
 
 from resamp.core.errors import ResampError
-from resamp.core.spec import FULL_ROI, AxisMap, ResizeSpec, LengthAndScale, to_integer_line
+from resamp.core.spec import FULL_ROI, AxisMap, LengthAndScale, ResizeSpec, to_integer_line
 
 # ONNX holds lengths as int64.
 LONGEST_AXIS = 2**63 - 1
@@ -94,7 +94,9 @@ def scaled_length(length: int, scale: Fraction) -> LengthAndScale:
     return math.floor(length * scale), scale
 
 
-def fitted_lengths(lengths: Sequence[int], sizes: Sequence[int], policy: str) -> list[LengthAndScale]:
+def fitted_lengths(
+    lengths: Sequence[int], sizes: Sequence[int], policy: str
+) -> list[LengthAndScale]:
     """Apply ONNX's rule for keeping the aspect ratio: one scale for all, and halves round up."""
     size, side_length = limiting_side(lengths, sizes, policy)
     ratio = Fraction(size, side_length)

@@ -62,17 +62,25 @@ def level_facts(image: Raster, overviews: Iterable[Level]) -> list[dict[str, Any
         # A palette's levels are of its codes, which lack the last axis.
         entries.append({"shape": [*level.shape, *image.shape[len(level.shape) :]]})
         if spacing:
-            steps = level_index_map(level, image.axes[: len(level.shape)]).diagonal()[: len(spacing)]
+            steps = level_index_map(level, image.axes[: len(level.shape)]).diagonal()[
+                : len(spacing)
+            ]
             entries[0]["spacing"], entries[-1]["spacing"] = spacing, (steps * spacing).tolist()
     return entries
 
 
 def metadata_facts(metadata: Metadata) -> dict[str, Any]:
     """Describe the metadata: the values of short fields, and the others' titles under "also"."""
-    shown = {field.key: _to_json_value(value) for field, value in declared_fields(metadata) if field.shown}
+    shown = {
+        field.key: _to_json_value(value)
+        for field, value in declared_fields(metadata)
+        if field.shown
+    }
     if metadata.durations:
         shown["duration_ms"] = float(sum(metadata.durations))
-    titles = [field.title for field, _ in declared_fields(metadata) if field.title and not field.shown]
+    titles = [
+        field.title for field, _ in declared_fields(metadata) if field.title and not field.shown
+    ]
     return shown | {"also": titles} if titles else shown
 
 

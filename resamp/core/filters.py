@@ -84,7 +84,10 @@ def _cardinal_spline(distance: Any, a: float) -> Any:
     while bit >= 1:
         is_set = t >= bit
         t, power, bit = t - is_set * bit, power * power * (1 + is_set * (BSPLINE_POLE - 1)), bit / 2
-    main_lobe, side_lobe = 1 + t - (2 + 3 * BSPLINE_POLE) * t * t, 3 * power * t * (1 - (1 + BSPLINE_POLE) * t)
+    main_lobe, side_lobe = (
+        1 + t - (2 + 3 * BSPLINE_POLE) * t * t,
+        3 * power * t * (1 - (1 + BSPLINE_POLE) * t),
+    )
     return (1 - t) * ((distance < 1) * main_lobe + (distance >= 1) * side_lobe)
 
 
@@ -93,8 +96,18 @@ FILTERS = {
     for each in (
         Filter("nearest", None, is_blending=False, onnx="nearest", sampling_taps=1),
         Filter("linear", _tent, onnx="linear", sampling_taps=2, is_compiled=True),
-        Filter("cubic", _keys_cubic, 2, overshoots=True, onnx="cubic", sampling_taps=4, is_compiled=True),
-        Filter("label", _tent, is_blending=False, onnx="nearest", sampling_taps=2, is_compiled=True),
+        Filter(
+            "cubic",
+            _keys_cubic,
+            2,
+            overshoots=True,
+            onnx="cubic",
+            sampling_taps=4,
+            is_compiled=True,
+        ),
+        Filter(
+            "label", _tent, is_blending=False, onnx="nearest", sampling_taps=2, is_compiled=True
+        ),
         Filter("area", _tent, is_compiled=True, overlaps=True),
         Filter("lanczos", _lanczos, 3, overshoots=True, sampling_taps=6, is_compiled=True),
         # Truncated at these supports, it keeps the documented accuracy on three axes for any input.

@@ -185,7 +185,9 @@ def moved_axes(matrix: Array) -> str:
     return "".join(a for a, k in _MATRIX_INDEX.items() if differs[k].any() or differs[:, k].any())
 
 
-def _compose_lines(earlier: Mapping[str, AxisLine], later: Mapping[str, AxisLine]) -> Mapping[str, AxisLine]:
+def _compose_lines(
+    earlier: Mapping[str, AxisLine], later: Mapping[str, AxisLine]
+) -> Mapping[str, AxisLine]:
     """Compose two steps' lines into a map from the later one's output to the earlier's input."""
     if not earlier:
         return later
@@ -199,7 +201,9 @@ def _compose_lines(earlier: Mapping[str, AxisLine], later: Mapping[str, AxisLine
     return lines
 
 
-def _outputs_within(line: AxisLine, outputs: range, part: range, open_ends: tuple[bool, bool]) -> range:
+def _outputs_within(
+    line: AxisLine, outputs: range, part: range, open_ends: tuple[bool, bool]
+) -> range:
     """Return the outputs whose positions lie within the outer pixel edges of a part of the input.
 
     ``open_ends`` says whether the part extends without limit at its low end and at its high end.
@@ -221,4 +225,6 @@ def _outputs_within(line: AxisLine, outputs: range, part: range, open_ends: tupl
 
 def in_lowest_terms(line: AxisLine) -> AxisLine:
     common = math.gcd(line.first, line.step, line.denominator)
-    return AxisLine(line.source, line.first // common, line.step // common, line.denominator // common)
+    return AxisLine(
+        line.source, line.first // common, line.step // common, line.denominator // common
+    )

@@ -72,8 +72,12 @@ def open_overview(image: Raster, level: Level) -> Raster:
     smaller = (
         each._replace(
             steps=tuple(np.divide(each.steps, level.steps).tolist()),
-            first_centres=tuple((np.subtract(each.first_centres, level.first_centres) / level.steps).tolist()),
+            first_centres=tuple(
+                (np.subtract(each.first_centres, level.first_centres) / level.steps).tolist()
+            ),
         )
         for each in levels[levels.index(level) + 1 :]
     )
-    return attach_overviews(image.resampled(level.open(), level_index_map(level, image.axes)), smaller)
+    return attach_overviews(
+        image.resampled(level.open(), level_index_map(level, image.axes)), smaller
+    )

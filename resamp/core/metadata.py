@@ -446,7 +446,9 @@ class Metadata(dict[str, Any]):
         "the resolution", shown=True, regrid=_regrid_resolution, describes_grid=True
     )
     # A resolution with no unit, where the pixels are not square.
-    aspect = MetadataField("the pixels' aspect ratio", regrid=_regrid_resolution, describes_grid=True)
+    aspect = MetadataField(
+        "the pixels' aspect ratio", regrid=_regrid_resolution, describes_grid=True
+    )
     durations = MetadataField("frame timing", per="T", regrid=_regrid_durations)
     loop = InvariantField[int](shown=True)
     description = InvariantField[str]("the description", shown=True)
@@ -484,7 +486,9 @@ class Metadata(dict[str, Any]):
     calibration = InvariantField[dict[str, Any]](
         "ImageJ's calibration curve", revalue=_keep_if_unscaled
     )
-    planes = MetadataField("plane times and stage positions", regrid=_regrid_planes, describes_file=True)
+    planes = MetadataField(
+        "plane times and stage positions", regrid=_regrid_planes, describes_file=True
+    )
     annotations = InvariantField[dict[str, Any]]("OME instrument data and annotations")
     store_attributes = MetadataField[dict[str, Any]]("the store's own attributes")
     label_images = InvariantField[list[str]]("the label images", shown=True, describes_file=True)
@@ -516,10 +520,16 @@ class Metadata(dict[str, Any]):
         "the frequency, phase and slice axes", regrid=_regrid_encoding_axes
     )
     slice_timing = MetadataField("slice timing", regrid=_regrid_slice_timing)
-    b_values = MetadataField[list[float]]("the b-values", depends_on="T", per="T", describes_file=True)
+    b_values = MetadataField[list[float]](
+        "the b-values", depends_on="T", per="T", describes_file=True
+    )
     # For each volume, the components of its diffusion gradient along the image's x, y and z.
     gradients = MetadataField(
-        "the diffusion gradients", depends_on="T", per="T", regrid=_regrid_gradients, describes_file=True
+        "the diffusion gradients",
+        depends_on="T",
+        per="T",
+        regrid=_regrid_gradients,
+        describes_file=True,
     )
     bids = MetadataField(
         "the BIDS fields", regrid=_regrid_bids, revalue=_revalue_bids, describes_file=True
@@ -538,7 +548,9 @@ def declared_fields(metadata: Mapping[str, Any]) -> list[tuple[MetadataField[Any
     return [(FIELDS[key], metadata[key]) for key in keys]
 
 
-def regrid_metadata(metadata: Metadata, grid: Regrid, reference: Metadata | None = None) -> Metadata:
+def regrid_metadata(
+    metadata: Metadata, grid: Regrid, reference: Metadata | None = None
+) -> Metadata:
     """Return the metadata for a new grid: each field is updated by its rule, kept, or dropped.
 
     ``reference`` is the metadata of the image whose grid the new one is, if any. The fields that
@@ -570,7 +582,11 @@ def regrid_metadata(metadata: Metadata, grid: Regrid, reference: Metadata | None
                 _record_dropped(result, new.dropped)
                 if not new.value:
                     del result[field.key]
-    result.update((field.key, value) for field, value in declared_fields(reference or {}) if field.describes_grid)
+    result.update(
+        (field.key, value)
+        for field, value in declared_fields(reference or {})
+        if field.describes_grid
+    )
     if "time_step" in metadata and grid.window_slice("T").start:
         result.setdefault("time_origin", _regrid_time_origin(0.0, grid))
     if "exif" in metadata or "xmp" in metadata:

@@ -12,7 +12,13 @@ from numpy.typing import ArrayLike
 
 from resamp.core.arrays import Array, LazyArray
 from resamp.core.dtypes import full_range
-from resamp.core.metadata import Metadata, ValueChange, drop_mismatched_lists, regrid_metadata, revalue_metadata
+from resamp.core.metadata import (
+    Metadata,
+    ValueChange,
+    drop_mismatched_lists,
+    regrid_metadata,
+    revalue_metadata,
+)
 from resamp.core.regrid import Regrid
 
 # The slope and intercept of an image whose stored values are its real ones.
@@ -132,7 +138,9 @@ class Raster:
         result = self.with_data(data)
         grid = Regrid(self.lengths, result.lengths, index_map, starts=starts)
         result.geometry = geometry
-        result.metadata = regrid_metadata(drop_mismatched_lists(result.metadata, grid.before), grid, reference)
+        result.metadata = regrid_metadata(
+            drop_mismatched_lists(result.metadata, grid.before), grid, reference
+        )
         return result
 
     def with_data(self, data: Array | LazyArray) -> Raster:

@@ -12,7 +12,7 @@ import numpy as np
 from numpy.typing import NDArray
 
 from resamp.core.arguments import check_choice, check_flag, check_list, check_whole_number
-from resamp.core.choices import COORDINATE_MODES, NEAREST_MODES, PADDING_MODES, ASPECT_POLICIES
+from resamp.core.choices import ASPECT_POLICIES, COORDINATE_MODES, NEAREST_MODES, PADDING_MODES
 from resamp.core.dtypes import DType, accumulator_type
 from resamp.core.errors import ResampError
 from resamp.core.filters import FILTERS, MODES, SAMPLING_MODES, Filter
@@ -87,7 +87,9 @@ class Convention(NamedTuple):
     scaled_length: Callable[[int, Fraction], LengthAndScale] | None = None
     # Computes them from the input lengths, the sizes, and a keep_aspect_ratio_policy other than
     # stretch.
-    fitted_lengths: Callable[[Sequence[int], Sequence[int], str], list[LengthAndScale]] | None = None
+    fitted_lengths: Callable[[Sequence[int], Sequence[int], str], list[LengthAndScale]] | None = (
+        None
+    )
     # Makes final changes to the coordinate maps, such as leaving an axis alone.
     adjust_maps: Callable[[Sequence[AxisMap], ResizeSpec], Sequence[AxisMap]] | None = None
     # The coordinate modes in which ``adjust_maps`` changes nothing when sizes are given.
@@ -223,8 +225,12 @@ def _split_axis_modes(axis_modes: Mapping[int, str]) -> tuple[str, tuple[tuple[i
 
     The main mode is the most demanding: one that overshoots, or else blends, or else has most taps.
     """
-    filters = {axis: FILTERS[check_choice("mode", mode, MODES)] for axis, mode in axis_modes.items()}
-    main = max(filters.values(), key=lambda each: (each.overshoots, each.is_blending, each.sampling_taps))
+    filters = {
+        axis: FILTERS[check_choice("mode", mode, MODES)] for axis, mode in axis_modes.items()
+    }
+    main = max(
+        filters.values(), key=lambda each: (each.overshoots, each.is_blending, each.sampling_taps)
+    )
     if main.is_blending and FILTERS["label"] in filters.values():
         raise ResampError(f"label mode cannot be mixed with {main.name}: only with nearest")
     return main.name, tuple((axis, each.name) for axis, each in filters.items() if each != main)

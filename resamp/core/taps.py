@@ -175,7 +175,11 @@ def nearest_indices(
 
 def unnormalised_taps(axis: AxisMap, spec: ResizeSpec, low: int, high: int) -> AxisTaps:
     """Compute taps whose weights are the filter's own values, not yet scaled to sum to 1."""
-    (p, q), radius, count = distance_scale(axis, spec), filter_radius(axis, spec), tap_count(axis, spec)
+    (p, q), radius, count = (
+        distance_scale(axis, spec),
+        filter_radius(axis, spec),
+        tap_count(axis, spec),
+    )
     headroom = max((radius + 1) * p, q)
     whole, remainder, denominator = _positions(axis, low, high, headroom)
     offsets = np.arange(1 - radius, radius + 1)

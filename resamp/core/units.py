@@ -73,7 +73,9 @@ def unify_units(spellings: Sequence[object]) -> tuple[str | None, list[float], s
     units = list(map(normalise_length_unit, spellings))
     unit = next(filter(is_length, units), None) or next(filter(None, units), None)
     if unit in _RARE_METRES:
-        ratios = {name: max(unit_factor(unit, name), unit_factor(name, unit)) for name in METRES_PER_UNIT}
+        ratios = {
+            name: max(unit_factor(unit, name), unit_factor(name, unit)) for name in METRES_PER_UNIT
+        }
         unit = min(("pm", "mm", "m", "km"), key=ratios.__getitem__)
     by_axis = zip("XYZ", units, strict=False)
     unknown = "".join(

@@ -7,7 +7,13 @@ from dataclasses import dataclass
 from fractions import Fraction
 from typing import Any
 
-from resamp.core.choices import COORDINATE_MODES, POLICY_BY_FIT, LIBRARIES, NEAREST_MODES, PREPROCESSING_LIBRARIES
+from resamp.core.choices import (
+    COORDINATE_MODES,
+    LIBRARIES,
+    NEAREST_MODES,
+    POLICY_BY_FIT,
+    PREPROCESSING_LIBRARIES,
+)
 from resamp.core.coordinates import axis_maps
 from resamp.core.errors import ResampError
 from resamp.core.filters import FILTERS, MODES, ONNX_MODES

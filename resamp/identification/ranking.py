@@ -17,11 +17,11 @@ from resamp.identification.candidates import (
     list_library_candidates,
     with_cubic_coefficient,
 )
-from resamp.identification.scoring import list_postprocess_tiers
 from resamp.identification.frames import guess_framings, guess_rare_framings
 from resamp.identification.jpeg import SavedJpeg
 from resamp.identification.pair import UnrelatedImagesError, make_pair
-from resamp.identification.report import Match, Identification, make_match, rounds_differently
+from resamp.identification.report import Identification, Match, make_match, rounds_differently
+from resamp.identification.scoring import list_postprocess_tiers
 from resamp.identification.search import Outcome, Search, Trial
 
 # If nothing fits, this many of the nearest trials are reported, besides each library's.

@@ -8,8 +8,8 @@ from resamp.core.choices import LIBRARIES, PREPROCESSING_LIBRARIES
 from resamp.core.filters import FILTERS, MODES
 from resamp.core.spec import ResizeSpec
 from resamp.identification.candidates import Candidate, flag_of, format_flags
-from resamp.identification.scoring import ErrorStats, Postprocess, white_level
 from resamp.identification.pair import Pair
+from resamp.identification.scoring import ErrorStats, Postprocess, white_level
 from resamp.options.values import MEAN
 from resamp.presets.resolve import preset
 
@@ -163,7 +163,10 @@ def rounds_differently(candidate: Candidate, postprocess: Postprocess, pair: Pai
     """
     can_round = pair.source.dtype.kind in "iu" and candidate.spec.filter.is_blending
     was_rounded = postprocess.dtype is None
-    return can_round and preset(candidate.settings.get("like")).rounds_before_normalising != was_rounded
+    return (
+        can_round
+        and preset(candidate.settings.get("like")).rounds_before_normalising != was_rounded
+    )
 
 
 def _unsettled_flags(specs: Sequence[ResizeSpec]) -> dict[str, list[Any]]:

@@ -15,10 +15,10 @@ from resamp.core.arrays import Array
 from resamp.core.coordinates import pass_order
 from resamp.core.dtypes import DType, convert
 from resamp.identification.candidates import KEYWORDS, Candidate
-from resamp.identification.scoring import ErrorStats, LinearFit, Postprocess, Scorer
 from resamp.identification.jpeg import SavedJpeg
 from resamp.identification.pair import Pair
 from resamp.identification.sample import Lattice
+from resamp.identification.scoring import ErrorStats, LinearFit, Postprocess, Scorer
 from resamp.options.operations import ResizeOptions
 from resamp.options.values import MEAN
 from resamp.pipeline.planning import apply_steps
@@ -178,7 +178,13 @@ class Search:
                     digest.update(np.ascontiguousarray(table).data)
             passes = spec.convention.rounds_between_passes and pass_order(spec, maps)
             alpha = self._premultiplies(trial.candidate) and trial.candidate.settings.get("like")
-            key = digest.digest(), passes, alpha, spec.convention.clamps_to_input_range, trial.postprocess
+            key = (
+                digest.digest(),
+                passes,
+                alpha,
+                spec.convention.clamps_to_input_range,
+                trial.postprocess,
+            )
             groups.setdefault(key, []).append(trial)
         return list(groups.values())
 

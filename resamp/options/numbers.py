@@ -92,7 +92,9 @@ def parse_distance(name: str, given: Any) -> Distance:
     unit = normalise_length_unit(unit) or unit.strip()
     if not number or (unit and unit not in METRES_PER_UNIT):
         wanted = "iso, nor a number" if name == "spacing" else "a number"
-        raise ResampError(f"`{name}`: {given!r} is not {wanted}, bare or in {', '.join(METRES_PER_UNIT)}")
+        raise ResampError(
+            f"`{name}`: {given!r} is not {wanted}, bare or in {', '.join(METRES_PER_UNIT)}"
+        )
     return Distance(parse_positive(name, number), unit or None)
 
 

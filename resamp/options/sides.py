@@ -81,7 +81,9 @@ def _parse_listed(name: str, given: Any, parse_item: Callable[[str, Any], T]) ->
         raise ResampError(
             f"`{name}={given!r}`: write commas in array order, or use `size`, x first"
         )
-    return AxisValues(listed=tuple(parse_item(name, item) for item in numbers.split_list(name, given)))
+    return AxisValues(
+        listed=tuple(parse_item(name, item) for item in numbers.split_list(name, given))
+    )
 
 
 def _is_list_text(given: Any) -> bool:

@@ -11,7 +11,16 @@ import numpy as np
 
 from resamp.core import settings
 from resamp.core.arrays import Array, LazyArray
-from resamp.core.regions import Region, block_region, region_bounds, grid_shape, region_size, split, whole, relative_to
+from resamp.core.regions import (
+    Region,
+    block_region,
+    grid_shape,
+    region_bounds,
+    region_size,
+    relative_to,
+    split,
+    whole,
+)
 from resamp.pipeline import budget, cluster
 from resamp.pipeline.pyramid import downsample_level
 from resamp.pipeline.rawfile import RawFile

@@ -62,7 +62,9 @@ def request_allowance(minimum: int, what: str = "this job", later_bytes: int = 0
 
 def require_memory(nbytes: int, what: str) -> None:
     """Refuse an allocation in advance if the budget or the machine cannot hold it."""
-    if not settings.current().memory_granted and (nbytes > SMALL_JOB_BYTES or user_limit() is not None):
+    if not settings.current().memory_granted and (
+        nbytes > SMALL_JOB_BYTES or user_limit() is not None
+    ):
         request_allowance(nbytes, what, LATER_STEPS_BYTES)
 
 

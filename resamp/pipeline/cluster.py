@@ -22,7 +22,7 @@ from typing import TYPE_CHECKING, Any
 
 from resamp.core import settings
 from resamp.core.arrays import Array, LazyArray
-from resamp.core.errors import Interrupted, ResampError, summarise_error, edit_warnings, warn
+from resamp.core.errors import Interrupted, ResampError, edit_warnings, summarise_error, warn
 from resamp.core.extras import import_optional
 from resamp.core.forks import cached_property
 from resamp.core.plan import source_of
@@ -205,7 +205,9 @@ def _translate_scheduler_errors() -> Iterator[None]:
 
 
 def _scheduler_lost_error(error: BaseException) -> Interrupted:
-    return Interrupted(f"the scheduler went away, or cancelled the job ({summarise_error(error, 80)})")
+    return Interrupted(
+        f"the scheduler went away, or cancelled the job ({summarise_error(error, 80)})"
+    )
 
 
 def summarise_blocks(

@@ -45,5 +45,9 @@ def _read_within_budget(data: LazyArray, region: Region) -> Array:
         return load(data)
     tiler, result_bytes = Tiler(data), region_size(region) * data.dtype.itemsize
     least = tiler.least_memory()
-    spare = budget.request_allowance(result_bytes + least + tiler.overhead) - result_bytes - tiler.overhead
+    spare = (
+        budget.request_allowance(result_bytes + least + tiler.overhead)
+        - result_bytes
+        - tiler.overhead
+    )
     return tiler.fill(region, max(least, min(spare, COMFORTABLE_BYTES)))

@@ -37,7 +37,9 @@ class PaletteColours(PlannedArray):
             table = np.pad(table, ((0, 0), (0, 4 - table.shape[1])), constant_values=255)
             table[int(code_metadata["nodata"]), 3] = 0
         source = views.reshape(codes, (*codes.shape, 1))
-        change = NumpyPixelFunction(partial(_look_up, table), table.dtype, codes.ndim, table.shape[1])
+        change = NumpyPixelFunction(
+            partial(_look_up, table), table.dtype, codes.ndim, table.shape[1]
+        )
         super().__init__(source, PixelwisePlan(source.shape, change))
 
     def __reduce__(self) -> tuple[Any, ...]:

@@ -10,7 +10,7 @@ from collections.abc import Sequence
 from resamp.core.arrays import Array
 from resamp.core.dtypes import allocate
 from resamp.core.plan import Plan, trace_regions
-from resamp.core.regions import Region, region_shape, region_size, split, relative_to
+from resamp.core.regions import Region, region_shape, region_size, relative_to, split
 from resamp.runtime.threads import default_threads, for_each
 
 # For one region of a result: the region needed of the source, then that of each plan's output.
@@ -39,7 +39,8 @@ def split_passes(plans: Sequence[Plan]) -> list[tuple[int, int]]:
     cuts = [
         k
         for k in range(1, len(plans))
-        if plans[k].has_data_dependent_bounds or (plans[k - 1].has_data_dependent_bounds and not _has_reduction(plans[k:]))
+        if plans[k].has_data_dependent_bounds
+        or (plans[k - 1].has_data_dependent_bounds and not _has_reduction(plans[k:]))
     ]
     return list(itertools.pairwise([0, *cuts, len(plans)])) if plans else []
 
@@ -138,7 +139,11 @@ def _needs_bands(plans: Sequence[Plan], trace: RegionTrace) -> bool:
     is_read_later = False
     for k in range(len(plans) - 1, -1, -1):
         if not plans[k].is_view:
-            if is_read_later and region_size(trace[k + 1]) * plans[k].out_dtype.itemsize > _BANDING_THRESHOLD_BYTES:
+            if (
+                is_read_later
+                and region_size(trace[k + 1]) * plans[k].out_dtype.itemsize
+                > _BANDING_THRESHOLD_BYTES
+            ):
                 return True
             is_read_later = is_read_later or not (k and plans[k].lends_output_to(plans[k - 1]))
     return False

@@ -133,7 +133,9 @@ class Pipeline:
         stage = self.stages[number]
         with suppress_warnings():
             final = step.plan(pixels, data, self.threads)
-        assert final and isinstance(final.data, PlannedArray) and isinstance(stage.data, PlannedArray)
+        assert (
+            final and isinstance(final.data, PlannedArray) and isinstance(stage.data, PlannedArray)
+        )
         stage.data.source, stage.data.plan = final.data.source, final.data.plan
         stage.step, stage.details, stage.is_pending = step, final.details, False
 

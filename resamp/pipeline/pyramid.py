@@ -30,7 +30,9 @@ _IN_MEMORY_DIVISOR = 4
 _WHOLE_STEP_TOLERANCE = 1e-6
 
 
-def plan_halvings(image: Raster, levels: int | str | None, pyramid: str | None) -> list[tuple[int, ...]]:
+def plan_halvings(
+    image: Raster, levels: int | str | None, pyramid: str | None
+) -> list[tuple[int, ...]]:
     """Return the axes that are halved for each level after the first.
 
     ``levels`` and ``pyramid`` are the options of those names. Too many levels are refused.
@@ -126,7 +128,10 @@ def _materialise(data: Array | LazyArray, stack: ExitStack) -> Array | LazyArray
     """Compute lazy data once: into memory if they are small, or else into a temporary file."""
     if not isinstance(data, LazyArray):
         return data
-    if budget.user_limit() is None and data.nbytes <= budget.request_allowance(0) // _IN_MEMORY_DIVISOR:
+    if (
+        budget.user_limit() is None
+        and data.nbytes <= budget.request_allowance(0) // _IN_MEMORY_DIVISOR
+    ):
         return load(data)
     spool = Spool(data.shape, data.dtype)
     stack.callback(spool.close)

@@ -15,7 +15,7 @@ from numpy.typing import DTypeLike
 
 from resamp.core.arrays import Array, LazyArray
 from resamp.core.errors import ResampError
-from resamp.core.regions import Region, region_shape, slab_shape, split, whole, relative_to
+from resamp.core.regions import Region, region_shape, relative_to, slab_shape, split, whole
 from resamp.pipeline import disk
 from resamp.runtime.threads import default_threads, for_each
 

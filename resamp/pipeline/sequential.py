@@ -5,7 +5,7 @@ import math
 import numpy as np
 
 from resamp.core.arrays import Array, LazyArray
-from resamp.core.regions import Region, region_shape, overlap, slab_shape, split, whole, relative_to
+from resamp.core.regions import Region, overlap, region_shape, relative_to, slab_shape, split, whole
 from resamp.pipeline.rawfile import Spool, first_element
 
 # The source is read in pieces of at most this size.

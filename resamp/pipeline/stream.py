@@ -78,7 +78,9 @@ def load(data: Array | LazyArray, *, copies: int = 1) -> Array:
         return np.empty(data.shape, data.dtype)
     source = source_of(data)
     if _is_small(data, copies) and not (isinstance(source, LazyArray) and source.sequential):
-        return compute_whole(data) if isinstance(data, PlannedArray) else data.read(whole(data.shape))
+        return (
+            compute_whole(data) if isinstance(data, PlannedArray) else data.read(whole(data.shape))
+        )
     stream = BlockStream(data, data.shape, copies)
     [(_, values)] = stream.blocks([whole(data.shape)])
     return values
@@ -131,7 +133,9 @@ class BlockStream:
             nonlocal done
             done += elements
             if self.reports_progress:
-                settings.report_progress(done * self.tiler.dtype.itemsize, total * self.tiler.dtype.itemsize)
+                settings.report_progress(
+                    done * self.tiler.dtype.itemsize, total * self.tiler.dtype.itemsize
+                )
 
         pool = None if self.block == self.tiler.shape else BufferPool()
         for region in regions:
@@ -193,7 +197,9 @@ class BlockStream:
         everything = whole(tiler.shape)
         sampled_cost = sum(map(tiler.read_cost, tiles))
         share_of_work = sampled_cost / max(tiler.read_cost(tiler.trace(everything)), 1)
-        return share_of_work * region_size(everything) / sum(region_size(tile[-1]) for tile in tiles)
+        return (
+            share_of_work * region_size(everything) / sum(region_size(tile[-1]) for tile in tiles)
+        )
 
     def _copy_source(self, allowance: int) -> bool:
         """Decode a chunked source once, into a temporary file. Return whether this was done.
@@ -225,13 +231,17 @@ class BlockStream:
         Then no tile has to find its source region, which would compute its points twice.
         """
         tiler = self.tiler
-        first = next((k for k, plan in enumerate(tiler.plans) if plan.has_data_dependent_bounds), None)
+        first = next(
+            (k for k, plan in enumerate(tiler.plans) if plan.has_data_dependent_bounds), None
+        )
         if first is None or not isinstance(source := tiler.links[first].source, LazyArray):
             return allowance
         source_tiler = _make_rewindable(Tiler(source))
         left = allowance - source.nbytes - tiler.overhead
         least = _least_block_bytes(tiler, self.unit) * self.copies + tiler.least_memory()
-        needed = region_size(tiler.trace(whole(tiler.shape), exact=False)[first]) * source.dtype.itemsize
+        needed = (
+            region_size(tiler.trace(whole(tiler.shape), exact=False)[first]) * source.dtype.itemsize
+        )
         is_too_tight = left < max(least, source.nbytes // _WARP_SPARE_DIVISOR)
         if is_too_tight or source.nbytes > _WARP_MAX_EXCESS * needed + COMFORTABLE_BYTES:
             return allowance

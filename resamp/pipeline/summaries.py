@@ -16,7 +16,9 @@ T = TypeVar("T")
 MAX_LOADED_BYTES = 2**28
 
 
-def summarise_blocks(data: Array | LazyArray, function: Callable[[Region, Array], T]) -> Iterator[T]:
+def summarise_blocks(
+    data: Array | LazyArray, function: Callable[[Region, Array], T]
+) -> Iterator[T]:
     """Apply a function to each block, and yield the results in any order.
 
     If a scheduler is set, the blocks are computed on its cluster, and the function must pickle.

@@ -10,7 +10,7 @@ import numpy as np
 from resamp.core.arrays import Array, LazyArray, read_region
 from resamp.core.forks import cached_property
 from resamp.core.plan import PlannedArray, links_of, source_of, trace_regions
-from resamp.core.regions import Region, region_shape, region_size, whole, relative_to
+from resamp.core.regions import Region, region_shape, region_size, relative_to, whole
 from resamp.core.settings import override
 from resamp.pipeline import budget
 from resamp.pipeline.buffers import BufferPool

@@ -58,7 +58,9 @@ class ArgmaxPlan(Plan):
         return (*region[: self.axis], slice(0, self.in_shape[self.axis]), *region[self.axis :])
 
     def scratch_bytes(self, needed: Region, region: Region, threads: int) -> int:
-        converted_bytes = region_size(needed) * self._score_dtype.itemsize if self._needs_conversion else 0
+        converted_bytes = (
+            region_size(needed) * self._score_dtype.itemsize if self._needs_conversion else 0
+        )
         return converted_bytes + region_size(region)
 
     def run(
@@ -66,7 +68,9 @@ class ArgmaxPlan(Plan):
     ) -> Array:
         assert source.shape == region_shape(self.source_region(region))  # The kernel trusts this.
         is_usable = out is not None and out.flags.c_contiguous and out.dtype == self.out_dtype
-        labels = out if out is not None and is_usable else np.empty(region_shape(region), self.out_dtype)
+        labels = (
+            out if out is not None and is_usable else np.empty(region_shape(region), self.out_dtype)
+        )
         if labels.size:
             types = self._score_dtype.name, self.out_dtype.name, self.no_class
             launch = _bind_launch(cpu.target(), source.shape, self.axis, *types)

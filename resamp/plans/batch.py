@@ -6,7 +6,7 @@ import numpy as np
 
 from resamp.core.arrays import Array
 from resamp.core.plan import Plan
-from resamp.core.regions import Region, region_shape, whole, relative_to
+from resamp.core.regions import Region, region_shape, relative_to, whole
 
 # A region of more items than this is taken to need their whole input, since querying each item's
 # plan for its source region would be slow.
@@ -27,7 +27,10 @@ class BatchPlan(Plan):
             (*shape[:axis], len(plans), *shape[axis + 1 :])
             for shape in (plans[0].in_shape, plans[0].out_shape)
         )
-        self.out_dtype, self.has_data_dependent_bounds = plans[0].out_dtype, plans[0].has_data_dependent_bounds
+        self.out_dtype, self.has_data_dependent_bounds = (
+            plans[0].out_dtype,
+            plans[0].has_data_dependent_bounds,
+        )
 
     def for_tiles(self, source_in_memory: bool) -> "BatchPlan":
         return BatchPlan([plan.for_tiles(source_in_memory) for plan in self.plans], self.axis)

@@ -67,7 +67,9 @@ class ClipPlan(Plan):
         self.out_dtype = dtype = dtypes.native_dtype(dtype)
         if not dtypes.is_number(dtype):
             raise ResampError(f"clip cannot compare {dtype}: convert it to a number type")
-        self.bounds = np.array([convert_bound("min", min, dtype), convert_bound("max", max, dtype)], dtype)
+        self.bounds = np.array(
+            [convert_bound("min", min, dtype), convert_bound("max", max, dtype)], dtype
+        )
 
     def source_region(self, region: Region) -> Region:
         return region
@@ -81,7 +83,9 @@ class ClipPlan(Plan):
         streams = out is not None and out.nbytes >= _STREAM_FROM_BYTES
         result = np.empty_like(source, self.out_dtype, subok=False) if out is None else out
         assert source.shape == result.shape
-        assert dtypes.native_dtype(source.dtype) == dtypes.native_dtype(result.dtype) == self.out_dtype
+        assert (
+            dtypes.native_dtype(source.dtype) == dtypes.native_dtype(result.dtype) == self.out_dtype
+        )
         order = memory_order(result)
         target = result
         if order:

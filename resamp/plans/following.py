@@ -16,7 +16,7 @@ from resamp.core.arguments import check_choice
 from resamp.core.arrays import Array, Data, LazyArray
 from resamp.core.coordinates import untouched_map
 from resamp.core.filters import FILTERS, SAMPLING_MODES
-from resamp.core.grid_changes import GridChain, AxisLine, extract_submatrix, in_lowest_terms
+from resamp.core.grid_changes import AxisLine, GridChain, extract_submatrix, in_lowest_terms
 from resamp.core.plan import PlannedArray
 from resamp.core.regions import Region, whole
 from resamp.core.spec import AxisMap, ResizeSpec, SampleSpec
@@ -41,7 +41,9 @@ class ChainResampling(NamedTuple):
     argmax: int | None = None
 
 
-def resample_along_chain(data: Data, chain: GridChain, options: ChainResampling, threads: int | None) -> Data:
+def resample_along_chain(
+    data: Data, chain: GridChain, options: ChainResampling, threads: int | None
+) -> Data:
     """Resample the data from the chain's first grid onto its last. The result is lazy.
 
     A chain that moves each axis on its own becomes a resize, and any other becomes a warp. Only the
@@ -55,7 +57,9 @@ def resample_along_chain(data: Data, chain: GridChain, options: ChainResampling,
         window = {letter: range(-1, 0) for letter in axes}
     out_dtype, fill = dtype, options.fill
     if options.argmax is not None:
-        out_dtype = np.dtype(dtypes.accumulator_type(dtype)) if FILTERS[options.mode].is_blending else dtype
+        out_dtype = (
+            np.dtype(dtypes.accumulator_type(dtype)) if FILTERS[options.mode].is_blending else dtype
+        )
         label, fill = label_for_outside(fill), math.nan
     antialias = chain.antialias and options.mode != "nearest"
     if (lines := chain.lines()) is not None:
@@ -74,11 +78,18 @@ def resample_along_chain(data: Data, chain: GridChain, options: ChainResampling,
             _window_matrix(chain, window), [*map(len, window.values())], antialias
         )
         plan = plan_warp(
-            data.shape, data.dtype, [*axes.values()], points, with_unblended_fill(sample_spec), out_dtype
+            data.shape,
+            data.dtype,
+            [*axes.values()],
+            points,
+            with_unblended_fill(sample_spec),
+            out_dtype,
         )
         data = PlannedArray(data, plan, threads)
     if options.argmax is not None:
-        data = PlannedArray(data, ArgmaxPlan(data.shape, data.dtype, options.argmax, label), threads)
+        data = PlannedArray(
+            data, ArgmaxPlan(data.shape, data.dtype, options.argmax, label), threads
+        )
         axes = {
             letter: axis - 1 if axis > options.argmax else axis for letter, axis in axes.items()
         }
@@ -111,7 +122,9 @@ def resample_points_along_chain(points: Points, chain: GridChain, letters: str) 
     unfiltered = chain._replace(
         changes=tuple(each._replace(antialias=False) for each in chain.changes)
     )
-    return resample_along_chain(_PointsArray(points), unfiltered, ChainResampling(axes, fill=_FAR_AWAY), 1)
+    return resample_along_chain(
+        _PointsArray(points), unfiltered, ChainResampling(axes, fill=_FAR_AWAY), 1
+    )
 
 
 def with_unblended_fill(spec: SampleSpec) -> SampleSpec:

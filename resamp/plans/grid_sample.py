@@ -46,15 +46,22 @@ class GridSampler:
         grid_shape: Shape,
         grid_dtype: dtypes.DType,
     ) -> None:
-        self.out_shape, self.dtype = grid_sample_shape(shape, grid_shape), dtypes.native_dtype(dtype)
+        self.out_shape, self.dtype = (
+            grid_sample_shape(shape, grid_shape),
+            dtypes.native_dtype(dtype),
+        )
         if not dtypes.is_number(grid_dtype):
             raise ResampError(f"grid is {grid_dtype}: give float coordinates")
         if spec.mode != "nearest":
             dtypes.require_number(self.dtype, spec.mode)
         axes, lengths = tuple(range(2, len(shape))), shape[2:]
-        self._sampler = ArraySampler(spec, axes, lengths, region_bounds(whole(lengths)), batched=True)
+        self._sampler = ArraySampler(
+            spec, axes, lengths, region_bounds(whole(lengths)), batched=True
+        )
         # A spline's prefilter, and Python objects, need a separate plan for each item.
-        self.runs_in_one_launch = spec.mode != "bspline" and not dtype.hasobject and all(self.out_shape)
+        self.runs_in_one_launch = (
+            spec.mode != "bspline" and not dtype.hasobject and all(self.out_shape)
+        )
 
     def sample_grid(self, x: Array, grid: Array, out: Array | None, threads: int | None) -> Array:
         """Sample each item of ``x`` at the points that ``grid`` lists for it."""

@@ -9,7 +9,7 @@ import numpy as np
 
 from resamp.core.arrays import Array, LazyArray
 from resamp.core.plan import Plan, PlannedArray
-from resamp.core.regions import Region, slab_shape, split, whole, relative_to
+from resamp.core.regions import Region, relative_to, slab_shape, split, whole
 from resamp.runtime.threads import default_threads, for_each
 
 PIECE_VALUES = 1 << 16  # values that a NumPy function gets at a time

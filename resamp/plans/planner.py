@@ -15,7 +15,13 @@ from resamp.core.regions import Region, region_size
 from resamp.core.spec import AxisMap, ResizeSpec
 from resamp.kernels.compiler import cpu
 from resamp.kernels.compiler.records import PackedRecord, address, pack_words
-from resamp.kernels.compiler.requests import FIXED_POINT, FIXED_POINT_BITS, MAX_FLOAT32_TAPS, ResizeSetup, StretchSetup
+from resamp.kernels.compiler.requests import (
+    FIXED_POINT,
+    FIXED_POINT_BITS,
+    MAX_FLOAT32_TAPS,
+    ResizeSetup,
+    StretchSetup,
+)
 from resamp.plans.label import make_votes
 from resamp.plans.roles import AxisRoles, assign_roles
 from resamp.plans.stages import FilterStages
@@ -77,10 +83,14 @@ class ResizePlanner:
         has_extreme_cubic = is_cubic and abs(spec.cubic_coeff_a) > _MAX_FLOAT32_CUBIC_A
         has_adjusted_weights = bool(spec.convention.adjust_weights)
         needs_float64 = has_extreme_cubic or spec.mode == "label" or has_adjusted_weights
-        sum_type = "float64" if use_float64 or needs_float64 else dtypes.accumulator_type(dtype, out_dtype)
+        sum_type = (
+            "float64" if use_float64 or needs_float64 else dtypes.accumulator_type(dtype, out_dtype)
+        )
         self._sum_type, self._fixed_order = FIXED_POINT if fixed_order else sum_type, fixed_order
         # The kernel writes the input's type or the unrounded sums, which the caller converts.
-        self.out_dtype = np.dtype(sum_type) if out_dtype != dtype and spec.filter.is_blending else dtype
+        self.out_dtype = (
+            np.dtype(sum_type) if out_dtype != dtype and spec.filter.is_blending else dtype
+        )
         self._stages, self._read_dtype = stages, dtype
         if stages:
             self._read_dtype, self.out_dtype = stages.dtype, stages.out_dtype
@@ -94,7 +104,11 @@ class ResizePlanner:
             self._family, self._read_dtype, self.out_dtype.name, self._sum_type, self._stages
         )
         table = KernelTable(slots)
-        return cache.kernel(f"plan_{self._family}.plan"), PackedRecord(self._make_setup(table)), table
+        return (
+            cache.kernel(f"plan_{self._family}.plan"),
+            PackedRecord(self._make_setup(table)),
+            table,
+        )
 
     @property
     def _max_halved_channels(self) -> int:
@@ -180,7 +194,9 @@ class ResizePlanner:
 
     @cached_property
     def _float64_planner(self) -> "ResizePlanner":
-        return ResizePlanner(self.spec, self.dtype, self._requested_dtype, self._stages, use_float64=True)
+        return ResizePlanner(
+            self.spec, self.dtype, self._requested_dtype, self._stages, use_float64=True
+        )
 
     def rounds_between_passes(self, changed: Sequence[bool]) -> bool:
         """Whether the convention rounds to integers after each axis, when these axes change."""
@@ -202,7 +218,9 @@ class ResizePlanner:
         The list is empty if that arithmetic does not apply.
         """
         spec, rounding = self.spec, self.spec.convention.adjust_weights
-        is_pillows = rounding and rounding.unit == 2.0**-FIXED_POINT_BITS and spec.filter.is_blending
+        is_pillows = (
+            rounding and rounding.unit == 2.0**-FIXED_POINT_BITS and spec.filter.is_blending
+        )
         if not (is_pillows and self.dtype == self._requested_dtype == "u1") or spec.axis_modes:
             return []
         return [ResizePlanner(spec, self.dtype, self.dtype, fixed_order=order) for order in (-1, 1)]

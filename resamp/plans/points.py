@@ -111,7 +111,9 @@ class Points(ABC):
 
     def for_kernel(self, region: Region) -> KernelPoints:
         """The region's points in a form that the kernel takes, listed if there is no other way."""
-        return self.direct_kernel_points(region) or KernelPoints("listed", as_coordinates(self.block(region)))
+        return self.direct_kernel_points(region) or KernelPoints(
+            "listed", as_coordinates(self.block(region))
+        )
 
     def direct_kernel_points(self, region: Region) -> KernelPoints | None:
         """The region's points, if the kernel can take them with no new array of points, or None."""

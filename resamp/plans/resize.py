@@ -16,7 +16,7 @@ from resamp.core.bindings import cached, cached_by_shape
 from resamp.core.coordinates import pass_order, untouched_map
 from resamp.core.forks import cached_property
 from resamp.core.plan import Plan
-from resamp.core.regions import Region, region_shape, region_size, whole, relative_to
+from resamp.core.regions import Region, region_shape, region_size, relative_to, whole
 from resamp.core.spec import AxisMap, ResizeSpec
 from resamp.kernels.compiler.requests import MAX_TABLE_ENTRIES
 from resamp.plans import splitting
@@ -83,7 +83,9 @@ def plan_resize(
 ) -> ResizePlan:
     """Bind and plan at once, for a caller that has one array."""
     dtype = dtypes.native_dtype(dtype)
-    resizer = bind_resizer(spec, dtype, dtype if out_dtype is None else dtypes.native_dtype(out_dtype))
+    resizer = bind_resizer(
+        spec, dtype, dtype if out_dtype is None else dtypes.native_dtype(out_dtype)
+    )
     return ResizePlan(resizer, bind_size_rule(resizer.spec, len(in_shape)).grid(tuple(in_shape)))
 
 
@@ -177,7 +179,10 @@ class ResizePlan(Plan):
         return all(m >= min(n, _MIN_DENSE_OUTPUTS) for n, m in pairs)
 
     def scratch_bytes(self, needed: Region, region: Region, threads: int) -> int:
-        array_bytes = region_size(needed) * self.dtype.itemsize + region_size(region) * self.out_dtype.itemsize
+        array_bytes = (
+            region_size(needed) * self.dtype.itemsize
+            + region_size(region) * self.out_dtype.itemsize
+        )
         # Splitting keeps the tables small, but it cannot shorten one output's filter.
         tap_counts = [taps.tap_count(axis, self.spec) for axis in self.maps]
         roles = self.method.roles if self.method else None
@@ -229,7 +234,9 @@ class ResizePlan(Plan):
         if is_whole_source and self._try_single_launch(source, starts, out, threads, table_address):
             return
         loaded = whole(self.in_shape) if is_whole_source else self.source_region(region)
-        assert source.shape == region_shape(loaded) and dtypes.native_dtype(source.dtype) == self.dtype
+        assert (
+            source.shape == region_shape(loaded) and dtypes.native_dtype(source.dtype) == self.dtype
+        )
         assert dtypes.native_dtype(out.dtype) == self.out_dtype
         inner = self._fill_outside(region, out) if self.spec.crops else region
         if all(region_shape(inner)):
@@ -376,7 +383,9 @@ def _describe_single_call(
     method = select_method(maps, resizer.planner)
     if method is None or method.planner.out_dtype != resizer.planner.out_dtype or 0 in shape:
         return None
-    if spec.crops and any(len(taps.interpolated_outputs(axis, spec)) < axis.out_length for axis in maps):
+    if spec.crops and any(
+        len(taps.interpolated_outputs(axis, spec)) < axis.out_length for axis in maps
+    ):
         return None
     planner, roles = method
     table_length = max(grid.in_shape + shape) * math.prod([2 * shape[k] for k in roles.planes[:-1]])

@@ -3,7 +3,7 @@
 from collections.abc import Sequence
 
 from resamp.core.bindings import cached, cached_by_shape
-from resamp.core.coordinates import LONGEST_AXIS, axis_maps, resized_axes, line_for_size
+from resamp.core.coordinates import LONGEST_AXIS, axis_maps, line_for_size, resized_axes
 from resamp.core.spec import AxisMap, ResizeSpec
 
 Shape = tuple[int, ...]

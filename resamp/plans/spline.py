@@ -35,7 +35,9 @@ class SplineAxis(NamedTuple):
     def source_span(self, compute_coefficients: slice) -> slice:
         """The samples that these coefficients are made from."""
         low = min(max(compute_coefficients.start - len(self.weights), 0), self.length - 1)
-        return slice(low, min(max(compute_coefficients.stop + len(self.weights), low + 1), self.length))
+        return slice(
+            low, min(max(compute_coefficients.stop + len(self.weights), low + 1), self.length)
+        )
 
 
 def make_spline_axis(spec: SampleSpec, sum_type: str, length: int, widening: float) -> SplineAxis:

@@ -41,7 +41,9 @@ def axis_with_too_much_to_copy(
     """Find an axis to halve because too many bytes would be copied for the kernel, or None."""
     if copied_bytes <= MAX_COPY_BYTES:
         return None
-    spans = [max(pair) for pair in zip(region_shape(region), region_shape(source_region), strict=True)]
+    spans = [
+        max(pair) for pair in zip(region_shape(region), region_shape(source_region), strict=True)
+    ]
     divisible = [axis for axis, length in enumerate(region_shape(region)) if length > 1]
     # Prefer outer axes, but not where the halves' overlap would be most of their work.
     long_enough = [

@@ -24,8 +24,8 @@ from resamp.kernels.compiler import cpu
 from resamp.kernels.compiler.records import address
 from resamp.kernels.values.stage_records import (
     FIRST_NUMBER,
-    SATURATED_LIMIT,
     SATURATED_COUNT,
+    SATURATED_LIMIT,
     ConvertJob,
     StageCode,
     convert_lanes,
@@ -135,7 +135,9 @@ class StageTable:
     They hold the operations' numbers, and the count of the values that saturated.
     """
 
-    def __init__(self, stages: Sequence[ValueOperation], saturation: SaturationCounter | None) -> None:
+    def __init__(
+        self, stages: Sequence[ValueOperation], saturation: SaturationCounter | None
+    ) -> None:
         numbers = bytearray(8 * FIRST_NUMBER) + b"".join([each.words for each in stages])
         self.words, self._saturation = np.frombuffer(numbers, np.int64), saturation
         self.address = address(self.words)

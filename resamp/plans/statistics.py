@@ -9,8 +9,8 @@ from resamp.core.arrays import Array
 from resamp.kernels.compiler.records import address
 from resamp.kernels.values.statistics_records import (
     DIGIT_BITS,
-    MOMENT_LANES,
     MAX_PREFIXES,
+    MOMENT_LANES,
     HistogramJob,
     MomentsJob,
 )
@@ -49,7 +49,9 @@ def count_digits(
     counts = np.zeros((parts, len(prefixes), 1 << digit_bits), np.int64)
     table = np.zeros((2 + MAX_PREFIXES, 8 // flat.itemsize), flat.dtype)
     table[:2, 0] = [dtypes.convert_number(end, flat.dtype) for end in missing]
-    table.view(f"u{flat.itemsize}")[2:, 0] = [*prefixes, *[prefixes[0]] * MAX_PREFIXES][:MAX_PREFIXES]
+    table.view(f"u{flat.itemsize}")[2:, 0] = [*prefixes, *[prefixes[0]] * MAX_PREFIXES][
+        :MAX_PREFIXES
+    ]
     job = HistogramJob(flat.size, parts, counts[0].size, shift)
     kernel = cache.kernel("statistics.histogram", element_name(flat.dtype), is_first_digit)
     cost = _HISTOGRAM_CYCLES_PER_VALUE * flat.size

@@ -195,7 +195,11 @@ class LayoutPlan(Plan):
     """
 
     def __init__(
-        self, shape: tuple[int, ...], store: StoreKernel, axis: int | None, order: Sequence[int | None]
+        self,
+        shape: tuple[int, ...],
+        store: StoreKernel,
+        axis: int | None,
+        order: Sequence[int | None],
     ) -> None:
         self.in_shape, self.store, self.axis, self.order = shape, store, axis, tuple(order)
         self.out_shape = tuple([1 if k is None else shape[k] for k in order])

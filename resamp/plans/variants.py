@@ -21,7 +21,11 @@ _HALVED_ROWS = (1, 2, 4)  # the numbers of input rows that it can reduce to one
 
 
 def resize_slots(
-    family: str, dtype: np.dtype[Any], out_type: str, sum_type: str, stages: FilterStages | None = None
+    family: str,
+    dtype: np.dtype[Any],
+    out_type: str,
+    sum_type: str,
+    stages: FilterStages | None = None,
 ) -> list[Variant | None]:
     """List the kernels of a family, "nearest", "label" or "separable", by their slots.
 
@@ -48,14 +52,19 @@ def resize_slots(
                 for rows in _HALVED_ROWS
             ),
         ]
-    slots = [("separable.main_loop",), if_used(permutes and sum_type == "float32", "blend_bytes.rows")]
+    slots = [
+        ("separable.main_loop",),
+        if_used(permutes and sum_type == "float32", "blend_bytes.rows"),
+    ]
     for pair in ((name, sum_type), (sum_type, sum_type), (sum_type, out_type)):
         slots += [("blend.rows", *pair, sum_type)]
         slots += [("blend.short_rows", *pair, sum_type, count) for count in (min(4, lanes), lanes)]
         slots += [("blend.copy_rows", *pair, sum_type)]
     if stages:
         (load, store), sizes = stages.codes, (sum_type, stages.samples, stages.planes)
-        slots[FINISH:GATHERED] = [("staged.store_pass", store, out_type, *sizes)] * (GATHERED - FINISH)
+        slots[FINISH:GATHERED] = [("staged.store_pass", store, out_type, *sizes)] * (
+            GATHERED - FINISH
+        )
         if load:
             slots[FETCH:MIX] = [("staged.load_pass", load, name, *sizes)] * (MIX - FETCH)
     slots += [

@@ -154,7 +154,9 @@ def crop_or_pad(data: Data, region: Region, fill: Array | None = None) -> Data:
         return PlannedArray(data, PadPlan(data, region, fill))
     if region == whole(data.shape):
         return data
-    return PlannedArray(data, CropPlan(data, region)) if isinstance(data, LazyArray) else data[region]
+    return (
+        PlannedArray(data, CropPlan(data, region)) if isinstance(data, LazyArray) else data[region]
+    )
 
 
 def transpose(data: Data, order: Sequence[int], flips: Sequence[int] = ()) -> Data:

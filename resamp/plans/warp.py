@@ -24,10 +24,10 @@ from resamp.core.regions import (
     region_bounds,
     region_shape,
     region_size,
+    relative_to,
     slab_shape,
     split,
     whole,
-    relative_to,
 )
 from resamp.core.spec import SampleSpec
 from resamp.plans import spline
@@ -110,7 +110,9 @@ def _bind(
     is_direct &= not isinstance(spec.fill, tuple)
     if stages:
         assert not splines  # their prefilter would have to come after the load stage
-        sampler = sampler._replace(stages=stages, staged_sum_type=dtypes.accumulator_type(dtype, out_dtype))
+        sampler = sampler._replace(
+            stages=stages, staged_sum_type=dtypes.accumulator_type(dtype, out_dtype)
+        )
         dtype, out_dtype, is_direct = stages.dtype, stages.out_dtype, False
     return _WarpBinding(
         dtype, out_dtype, out_shape, sampler, splines, whole(out_lengths), is_direct
@@ -223,7 +225,9 @@ class WarpPlan(Plan):
         if isinstance(self.points, CachedPoints) and self._needs_search(self._spatial(region)):
             extra_bytes = 8 * len(self.axes) * points  # the cached points, in float64
         if self._splines:
-            sides = zip(region_shape(self._spatial(needed)), self._lengths, self._halos, strict=True)
+            sides = zip(
+                region_shape(self._spatial(needed)), self._lengths, self._halos, strict=True
+            )
             # A part has a halo at one end at most, unless it is nearly all of the axis.
             box = [n + (2 * halo if 2 * n > length else halo) for n, length, halo in sides]
             values = math.prod(self._with_spatial(region_shape(needed), box))
@@ -279,7 +283,8 @@ class WarpPlan(Plan):
         if self._uses_whole_source:
             return self.source_region(region)
         ends = [
-            [(i, i + 1) for i in {low, high - 1}] for low, high in self._spatial(region_bounds(region))
+            [(i, i + 1) for i in {low, high - 1}]
+            for low, high in self._spatial(region_bounds(region))
         ]
         search = self._cached_search or self._search_bounds
         sides = zip(*map(search, itertools.product(*ends)), strict=True)
@@ -377,7 +382,9 @@ class WarpPlan(Plan):
         result = dtypes.allocate(region_shape(region), self.out_dtype) if out is None else out
         # The kernels trust these, and would read or write outside the arrays.
         assert source.shape == self._with_spatial(region_shape(region), region_shape(loaded))
-        assert result.shape == region_shape(region) and dtypes.native_dtype(source.dtype) == self.dtype
+        assert (
+            result.shape == region_shape(region) and dtypes.native_dtype(source.dtype) == self.dtype
+        )
         if not result.size:
             return result
         if self.dtype.hasobject:
@@ -464,10 +471,14 @@ class WarpPlan(Plan):
     ) -> None:
         """Launch the kernel for a region: at once if it computes the points, else slab by slab."""
         spline_layout = tuple((axis.is_filtered, axis.halo) for axis in splines)
-        sampler = self._binding.sampler._replace(loaded=region_bounds(loaded), splines=spline_layout)
+        sampler = self._binding.sampler._replace(
+            loaded=region_bounds(loaded), splines=spline_layout
+        )
         kernel_dtype = self.out_dtype
         if not self._stages:
-            kernel_dtype = kernel_out_dtype(self.spec, self.dtype, dtypes.native_dtype(result.dtype))
+            kernel_dtype = kernel_out_dtype(
+                self.spec, self.dtype, dtypes.native_dtype(result.dtype)
+            )
         sample = functools.partial(sampler.run, source, saturation=self._saturation)
         points = self.points.direct_kernel_points(spatial)
         if points and points.ticks and result.dtype == kernel_dtype:
@@ -496,7 +507,9 @@ class WarpPlan(Plan):
         others = [axis for axis in range(len(shape)) if axis not in self.axes]
         samples = [others.pop()] if self._pixel_axis is not None else []
         order = (*others, *self.axes, *samples)
-        return np.empty([shape[axis] for axis in order], dtype).transpose(inverse_permutation(order))
+        return np.empty([shape[axis] for axis in order], dtype).transpose(
+            inverse_permutation(order)
+        )
 
     def _warp_objects(self, source: Array, region: Region) -> Array:
         """Warp an array of Python objects, which only NumPy may copy.

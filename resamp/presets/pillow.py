@@ -79,7 +79,9 @@ def make_preset(
             LibraryCall("Image.resize(size, NEAREST)", rules.CENTRE_NEAREST, nearest),
             LibraryCall("Image.resize(size, BILINEAR)", rules.ANTIALIASED_LINEAR),
             LibraryCall("Image.resize(size, BICUBIC)", rules.ANTIALIASED_CUBIC),
-            LibraryCall("Image.resize(size, LANCZOS)", {**rules.ANTIALIASED_LINEAR, "mode": "lanczos"}),
+            LibraryCall(
+                "Image.resize(size, LANCZOS)", {**rules.ANTIALIASED_LINEAR, "mode": "lanczos"}
+            ),
         ),
         rounds_before_normalising=True,
         premultiplies=True,

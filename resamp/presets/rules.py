@@ -18,7 +18,7 @@ from numpy.typing import NDArray
 
 from resamp.core.coordinates import limiting_side, untouched_map
 from resamp.core.filters import ONNX_MODES
-from resamp.core.spec import AxisMap, Convention, ResizeSpec, LengthAndScale
+from resamp.core.spec import AxisMap, Convention, LengthAndScale, ResizeSpec
 
 # A NumPy array or scalar, or a value in a graph under construction.
 Numbers = Any
@@ -103,7 +103,9 @@ class FitRule:
     max_side: int | None = None
     shrinks_only: bool = False
 
-    def __call__(self, lengths: Sequence[int], sizes: Sequence[int], policy: str) -> list[LengthAndScale]:
+    def __call__(
+        self, lengths: Sequence[int], sizes: Sequence[int], policy: str
+    ) -> list[LengthAndScale]:
         """Compute each output length, with the scale that enters its coordinates."""
         fitted, ratio = self.sizes(lengths, sizes, policy)
         return [

@@ -248,4 +248,6 @@ def _load(target: cpu.Target, name: str, options: tuple[Any, ...]) -> int:
     """Load a kernel from the cache, or else compile it, and return its address."""
     digest = _hash(_sources_hash() + repr((target, name, options)).encode())
     symbol = f"resamp_{name.replace('.', '_')}_{digest.hex()}"
-    return loader.load(_read_cached(symbol) or _compile_and_store(name, options, target, symbol), symbol)
+    return loader.load(
+        _read_cached(symbol) or _compile_and_store(name, options, target, symbol), symbol
+    )

@@ -14,7 +14,7 @@ import numpy as np
 from resamp.core.arrays import Array
 from resamp.kernels.compiler import requests
 from resamp.kernels.compiler.records import PackedRecord, address
-from resamp.kernels.compiler.requests import DONE, EXTRA, KERNEL, OUTCOME, ARENA_USED
+from resamp.kernels.compiler.requests import ARENA_USED, DONE, EXTRA, KERNEL, OUTCOME
 from resamp.runtime import cache, launch
 
 _planner_at = functools.cache(

@@ -44,7 +44,9 @@ class Argmax(PixelStep):
         axis = _class_axis(pixels, data.shape) if self.axis is None else self.axis
         if nodata_to_nan := nodata.nan_converter(pixels):
             data = nodata_to_nan.apply_lazily(data, threads)
-        result = PlannedArray(data, ArgmaxPlan(data.shape, data.dtype, axis, self.no_class), threads)
+        result = PlannedArray(
+            data, ArgmaxPlan(data.shape, data.dtype, axis, self.no_class), threads
+        )
         labels = bare_pixel_format(result, pixels.axes[:axis] + pixels.axes[axis + 1 :])
         notes = (NODATA_NOTE,) if nodata_to_nan else ()
         return Stage(self, labels._replace(labels=DECLARED), result, axis, notes)

@@ -30,7 +30,9 @@ class ArrayResize:
         # Rounding between passes makes their order part of the result.
         if order is None or self._resizer.planner.rounds_between_passes(grid.changed):
             return ResizePlan(self._resizer, grid).run_whole(x, out, threads)
-        sizes = tuple([grid.out_shape[axis] for axis in self.rule.axes]) if grid.stretch_rule else grid
+        sizes = (
+            tuple([grid.out_shape[axis] for axis in self.rule.axes]) if grid.stretch_rule else grid
+        )
         plan = ResizePlan(self._resizer, _transposed_grid(self.rule, x.shape, sizes, order))
         result = plan.run_whole(
             x.transpose(order), None if out is None else out.transpose(order), threads
@@ -50,5 +52,7 @@ def _transposed_grid(
     ``sizes`` is the output sizes for a plain stretch, which make a good cache key, or else the
     original grid.
     """
-    maps = sizes.maps if isinstance(sizes, ResizeGrid) else axis_maps(rule.stretch_spec, shape, sizes)
+    maps = (
+        sizes.maps if isinstance(sizes, ResizeGrid) else axis_maps(rule.stretch_spec, shape, sizes)
+    )
     return ResizeGrid.from_maps([maps[axis] for axis in order])

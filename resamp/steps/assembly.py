@@ -173,7 +173,9 @@ def assemble(options: ResizeOptions, may_warp: bool = False) -> Assembly:
     elif resize:
         sizing.append(resize)
     elif normalises and not (options.extent or options.multiple):
-        sizing.append(Cast(ValueConversion(nodata=nodata)))  # Normalising converts the dtype itself.
+        sizing.append(
+            Cast(ValueConversion(nodata=nodata))
+        )  # Normalising converts the dtype itself.
     else:
         sizing.append(Cast(conversion))
     return Assembly(
@@ -274,7 +276,9 @@ def assemble_clip(options: ClipOptions) -> Operation:
 
     # `min` and `max` together count as one way to give the bounds.
     ways = {"min": options.min if options.max is None else None, "max": options.max}
-    require_one_of(ways | {"percentile": options.percentile, "window": options.window}, "where to clip")
+    require_one_of(
+        ways | {"percentile": options.percentile, "window": options.window}, "where to clip"
+    )
     if options.per_channel and options.percentile is None:
         raise ResampError("`per_channel` does not apply here: it needs `percentile`")
     low, high = options.window or (None if n != n else n for n in (options.min, options.max))

@@ -7,7 +7,7 @@ import numpy as np
 from resamp.core import taps
 from resamp.core.arrays import Array, Data, LazyArray
 from resamp.core.coordinates import resized_axes
-from resamp.core.dtypes import DType, convert, convert_number, apply_scaling
+from resamp.core.dtypes import DType, apply_scaling, convert, convert_number
 from resamp.core.plan import Plan, PlannedArray
 from resamp.core.regions import Region, region_size
 from resamp.core.settings import current
@@ -44,7 +44,9 @@ def measure_range(source: Data, spec: ResizeSpec, grid: ResizeGrid, values: Boun
     return limits
 
 
-def clamp(result: Data, limits: Array | None, values: BoundValues, threads: int | None) -> PlannedArray:
+def clamp(
+    result: Data, limits: Array | None, values: BoundValues, threads: int | None
+) -> PlannedArray:
     """Clamp a resize's result, lazily, to the ``limits`` that ``measure_range`` found.
 
     Until those are measured they are None, and nothing is clamped.

@@ -211,7 +211,9 @@ def _without_alpha(pixels: PixelFormat, data: Data, threads: int | None) -> Data
         dtype = np.result_type(dtype, np.float32)
         hide = make_operation("hide_transparent", alpha=pixels.alpha)
         stage[:0] = make_operation("cast", element=dtype.name), hide
-    return Converter(tuple(stage), dtype, pixels.axes.index("S"), len(colours)).apply_lazily(data, threads)
+    return Converter(tuple(stage), dtype, pixels.axes.index("S"), len(colours)).apply_lazily(
+        data, threads
+    )
 
 
 def _split_channels(data: views.Data, axis: int | None) -> list[views.Data]:
@@ -219,5 +221,6 @@ def _split_channels(data: views.Data, axis: int | None) -> list[views.Data]:
     if axis is None:
         return [data]
     return [
-        views.crop_or_pad(data, single_channel_region(whole(data.shape), axis, k)) for k in range(data.shape[axis])
+        views.crop_or_pad(data, single_channel_region(whole(data.shape), axis, k))
+        for k in range(data.shape[axis])
     ]

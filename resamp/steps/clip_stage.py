@@ -10,7 +10,7 @@ from resamp.core.raster import UNSCALED
 from resamp.pipeline.pixels import PixelFormat
 from resamp.plans.clip import convert_bound
 from resamp.plans.saturation import may_saturate
-from resamp.plans.stages import ValueOperation, ValueStage, make_saturation_check, make_operation
+from resamp.plans.stages import ValueOperation, ValueStage, make_operation, make_saturation_check
 from resamp.steps.nodata import NoData
 
 # One end of a clip's range. None leaves that end open.
@@ -63,7 +63,9 @@ def build_clip_stage(
 
 
 def _clip_integers(dtype: DType, bounds: ClipBounds, alpha: int | None) -> ValueOperation:
-    ends = np.array([convert_bound("min", bounds.min, dtype), convert_bound("max", bounds.max, dtype)], dtype)
+    ends = np.array(
+        [convert_bound("min", bounds.min, dtype), convert_bound("max", bounds.max, dtype)], dtype
+    )
     return make_operation("clip", *ends, alpha=alpha)
 
 
@@ -124,5 +126,7 @@ def stored_bounds(
 
     if low is not None and high is not None and low > high:
         low = high
-    bounds = [None if convert_bound is None else to_stored(convert_bound) for convert_bound in (low, high)]
+    bounds = [
+        None if convert_bound is None else to_stored(convert_bound) for convert_bound in (low, high)
+    ]
     return bounds if slope > 0 else bounds[::-1]

@@ -88,7 +88,9 @@ class Colour(PixelStep):
         return None
 
     def needs_image(self, pixels: PixelFormat) -> bool:
-        return pixels.color == "cmyk" and self.profile is None and not preset(self.like).alpha_on_load
+        return (
+            pixels.color == "cmyk" and self.profile is None and not preset(self.like).alpha_on_load
+        )
 
     def resolve(self, image: Raster) -> Sequence[Step]:
         return [replace(self, profile=profiles.cmyk_profile(image) or b"")]
@@ -135,7 +137,11 @@ def colour_steps(
     like: str | None = None,
 ) -> list[Step]:
     """Build the steps for a value of `color`."""
-    return [TakeCodes()] if color == "index" else [ToDisplayValues(), Colour(color, fill, nodata, like)]
+    return (
+        [TakeCodes()]
+        if color == "index"
+        else [ToDisplayValues(), Colour(color, fill, nodata, like)]
+    )
 
 
 @cached
@@ -169,7 +175,10 @@ def _choose_conversion(step: Colour, pixels: PixelFormat) -> ColourConversion:
         raise _not_colours_error(count)
     if pixels.dtype.kind not in ("u" if space == "lab" else "iuf"):
         raise ResampError(f"`color` cannot convert {space} of type {pixels.dtype}: drop it")
-    missing, alpha_on_load = nodata.find_nodata(pixels, step.nodata), preset(step.like).alpha_on_load
+    missing, alpha_on_load = (
+        nodata.find_nodata(pixels, step.nodata),
+        preset(step.like).alpha_on_load,
+    )
     background = _background(step, pixels, uses_fill=alpha is not None and not alpha_on_load)
     return ColourConversion(
         step.color,

@@ -7,8 +7,8 @@ import numpy as np
 
 from resamp.core.arrays import Array
 from resamp.core.dtypes import DType
-from resamp.plans.pixelwise import PixelFunction, NumpyPixelFunction
-from resamp.plans.stages import Converter, ValueStage, make_operation, kernel_input_dtype
+from resamp.plans.pixelwise import NumpyPixelFunction, PixelFunction
+from resamp.plans.stages import Converter, ValueStage, kernel_input_dtype, make_operation
 from resamp.steps import profiles
 from resamp.steps.nodata import NoData
 
@@ -47,7 +47,9 @@ class ColourConversion:
         changes: list[PixelFunction] = []
         colours = tuple(range(count)) if self.source != "gray" else (0,) * self._colour_count
         if self.profile:
-            changes.append(NumpyPixelFunction(partial(_append_srgb, self.profile), dtype, axis, samples + 3))
+            changes.append(
+                NumpyPixelFunction(partial(_append_srgb, self.profile), dtype, axis, samples + 3)
+            )
             colours = (samples, samples + 1, samples + 2)
         alpha = () if self.alpha is None else (self.alpha,)
         stage = self._conversion_stage(dtype)
@@ -81,7 +83,11 @@ class ColourConversion:
             flatten = make_operation("flatten", *numbers, is_premultiplied=self.is_premultiplied)
             stage += to_real, flatten, to_stored
         elif self.alpha is not None and self.is_premultiplied:
-            stage += to_real, make_operation("unpremultiply_stored", self.white, alpha=alpha), to_stored
+            stage += (
+                to_real,
+                make_operation("unpremultiply_stored", self.white, alpha=alpha),
+                to_stored,
+            )
         if self.color == "gray" and self.source != "gray":
             stage += (make_operation("convert_to_gray"),)
         return stage

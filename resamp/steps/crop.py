@@ -6,7 +6,7 @@ from typing import Any
 
 from resamp.core import framing
 from resamp.core.arrays import Data
-from resamp.core.grid_changes import GridChange, AxisLine
+from resamp.core.grid_changes import AxisLine, GridChange
 from resamp.core.raster import Raster
 from resamp.options.geometry import Span, Spans
 from resamp.options.sides import AxisValues
@@ -55,7 +55,9 @@ class Crop(PixelStep):
         if not slices:  # It names only axes that the image lacks.
             return None
         if pixels.codes and "S" not in slices:
-            result: Data = palettes.move_codes(data, partial(views.crop_or_pad, region=(*region[:-1],)))
+            result: Data = palettes.move_codes(
+                data, partial(views.crop_or_pad, region=(*region[:-1],))
+            )
         else:
             result = views.crop_or_pad(data, tuple(region))
         if "S" in slices or "C" in slices:
@@ -69,7 +71,9 @@ class Crop(PixelStep):
 
     def describe(self, stage: Stage, image: Raster) -> Raster:
         slices = stage.details
-        result = image.with_window(stage.data, {letter: part.start for letter, part in slices.items()})
+        result = image.with_window(
+            stage.data, {letter: part.start for letter, part in slices.items()}
+        )
         metadata = image.metadata
         if "S" not in slices or (stage.pixels.color is None and stage.pixels.alpha is None):
             return result

@@ -15,7 +15,7 @@ from resamp.core.metadata import drop_fields
 from resamp.core.plan import PlannedArray
 from resamp.core.raster import Raster
 from resamp.formats.common import vectors
-from resamp.formats.common.conversions import with_lps_geometry, convert_to_real_values
+from resamp.formats.common.conversions import convert_to_real_values, with_lps_geometry
 from resamp.plans.batch import BatchPlan
 from resamp.plans.pixelwise import PixelwisePlan
 

@@ -9,7 +9,7 @@ import numpy as np
 from resamp.core.arrays import Array, Data
 from resamp.core.bindings import cached
 from resamp.core.dtypes import convert
-from resamp.core.grid_changes import GridChange, AxisLine
+from resamp.core.grid_changes import AxisLine, GridChange
 from resamp.core.raster import UNSCALED, Raster
 from resamp.options.sides import AxisValues
 from resamp.pipeline import palettes
@@ -176,6 +176,9 @@ def _find_palette_index(data: Data, pixel: Array) -> Array | None:
     colours = palettes.find_palette_colours(data)
     assert colours
     codes = np.arange(len(colours.code_metadata["palette"]), dtype=colours.codes.dtype)
-    entries, wanted = np.asarray(palettes.PaletteColours(codes, colours.code_metadata)), pixel.ravel()
+    entries, wanted = (
+        np.asarray(palettes.PaletteColours(codes, colours.code_metadata)),
+        pixel.ravel(),
+    )
     matches = entries[:, 3] == 0 if wanted[3:].tolist() == [0] else (entries == wanted).all(axis=1)
     return codes[matches][:1] if matches.any() else None

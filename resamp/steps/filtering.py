@@ -110,7 +110,9 @@ class BoundValues(NamedTuple):
 
 
 @cached
-def bind_values(pixels: PixelFormat, conversion: ValueConversion, kernel: KernelTraits) -> BoundValues:
+def bind_values(
+    pixels: PixelFormat, conversion: ValueConversion, kernel: KernelTraits
+) -> BoundValues:
     """Choose the conversions that take this pixel format through this kernel."""
     is_blending, dtype = FILTERS[kernel.mode].is_blending, conversion.out_dtype(pixels.dtype)
     fill = resolve_fill(conversion.fill, pixels) if kernel.has_outside else None

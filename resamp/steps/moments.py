@@ -30,7 +30,9 @@ def _block_moments(
     if axis is None:
         return _pool_moments(measure_partial_moments(block.ravel("K"), 1, threads))
     if axis == block.ndim - 1:
-        totals[:, region[axis]] = _pool_moments(measure_partial_moments(block, block.shape[axis], threads))
+        totals[:, region[axis]] = _pool_moments(
+            measure_partial_moments(block, block.shape[axis], threads)
+        )
         return totals
     for k, channel in enumerate(np.moveaxis(block, axis, 0), region[axis].start):
         totals[:, k : k + 1] = _pool_moments(measure_partial_moments(channel, 1, threads))

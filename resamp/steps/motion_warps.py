@@ -9,7 +9,7 @@ import numpy as np
 from resamp.core.arrays import Array
 from resamp.core.description import shape_text
 from resamp.core.errors import ResampError
-from resamp.core.grid_changes import Lengths, extract_submatrix, embed_submatrix
+from resamp.core.grid_changes import Lengths, embed_submatrix, extract_submatrix
 from resamp.core.raster import Raster
 from resamp.options.geometry import Angle
 from resamp.options.sides import AxisValues

@@ -11,7 +11,7 @@ from resamp.core.dtypes import DType, convert, convert_number, float_limits, ful
 from resamp.core.errors import ResampError
 from resamp.core.raster import UNSCALED
 from resamp.pipeline.pixels import PixelFormat
-from resamp.plans.stages import Converter, ValueStage, make_operation, kernel_input_dtype
+from resamp.plans.stages import Converter, ValueStage, kernel_input_dtype, make_operation
 
 # GDAL takes floats that are a few steps apart for equal, so a valid float is kept this many
 # relative epsilons away from the no-data value.
@@ -127,7 +127,9 @@ class NoData(NamedTuple):
             return (mark,)
         below, above = _neighbouring_values(self.result, dtype)
         sides = {"nearer": (below, above), "below": (below, below), "above": (above, above)}[side]
-        return make_operation("avoid_nodata", value, *np.array(sides, dtype), alpha=self.alpha), mark
+        return make_operation(
+            "avoid_nodata", value, *np.array(sides, dtype), alpha=self.alpha
+        ), mark
 
 
 def _neighbouring_values(value: float, dtype: DType) -> tuple[float, float]:

@@ -11,7 +11,7 @@ import numpy as np
 
 from resamp.core.arrays import Data
 from resamp.core.errors import ResampError
-from resamp.core.grid_changes import GridChange, AxisLine, matrix_from_lines
+from resamp.core.grid_changes import AxisLine, GridChange, matrix_from_lines
 from resamp.core.raster import Raster
 from resamp.options.geometry import DIRECTIONS
 from resamp.pipeline import palettes

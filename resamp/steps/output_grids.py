@@ -153,7 +153,11 @@ class OutputGrid(NamedTuple):
         step = Upright(resize) if self.is_upright else resize
         steps = [step] if step else []
         lengths = spatial_lengths(result.axes, result.shape)
-        metadata = {rule.key: value for rule, value in declared_fields(result.metadata) if rule.describes_grid}
+        metadata = {
+            rule.key: value
+            for rule, value in declared_fields(result.metadata)
+            if rule.describes_grid
+        }
         blank = np.broadcast_to(np.uint8(0), [*lengths.values()])
         pipeline = Pipeline(steps, Raster(blank, "".join(lengths), result.geometry, metadata), None)
         return pipeline.grid_chain(), pipeline.outline()

@@ -35,7 +35,9 @@ def compute_percentiles(
     """
     dtype = kernel_input_dtype(np.result_type(*(each.dtype for each in data)))
     missing_range = missing.value_range if missing else (math.inf, -math.inf)
-    data = [each if each.dtype == dtype else views.map_values(each, np.asarray, dtype) for each in data]
+    data = [
+        each if each.dtype == dtype else views.map_values(each, np.asarray, dtype) for each in data
+    ]
     bits = 8 * dtype.itemsize
     digit_bits = min(bits, DIGIT_BITS)
     counts = _count_pass(data, _DigitCounter(bits - digit_bits, (0,), missing_range, threads))

@@ -30,7 +30,9 @@ def cmyk_profile(image: Raster) -> bytes | None:
     try:
         _srgb_transform(profile)
     except (ImageCms.PyCMSError, OSError) as error:
-        raise ResampError(f"the CMYK profile cannot be used ({summarise_error(error)}): {remedy}") from error
+        raise ResampError(
+            f"the CMYK profile cannot be used ({summarise_error(error)}): {remedy}"
+        ) from error
     return profile
 
 

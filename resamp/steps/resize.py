@@ -15,7 +15,7 @@ from resamp.core.bindings import cached
 from resamp.core.coordinates import normalise_axes, untouched_map
 from resamp.core.dtypes import DType
 from resamp.core.errors import ResampError, suppress_warnings, warn
-from resamp.core.grid_changes import GridChange, AxisLine
+from resamp.core.grid_changes import AxisLine, GridChange
 from resamp.core.plan import Plan
 from resamp.core.raster import Raster
 from resamp.core.spec import AxisMap, ResizeSpec
@@ -333,7 +333,9 @@ def _roi_skips_antialias(
 def _with_other_samples(grid: ResizeGrid, shape: tuple[int, ...]) -> ResizeGrid:
     """Adapt the grid to an array whose pixels were converted to another number of samples."""
     pairs = zip(grid.maps, shape, strict=True)
-    return ResizeGrid.from_maps([axis if axis.length == n else untouched_map(n) for axis, n in pairs])
+    return ResizeGrid.from_maps(
+        [axis if axis.length == n else untouched_map(n) for axis, n in pairs]
+    )
 
 
 def index_map(

@@ -148,7 +148,9 @@ class SampleAtPoints(PixelStep):
         rest = spec, request.out_dtype, request.stages, saturation
         return WarpPlan(shape, request.dtype, self.axes, self.points[flat_index], *rest)
 
-    def measure(self, inputs: Sequence[tuple[PixelFormat, Data]], threads: int | None) -> SampleAtPoints:
+    def measure(
+        self, inputs: Sequence[tuple[PixelFormat, Data]], threads: int | None
+    ) -> SampleAtPoints:
         [(_, data)] = inputs
         return self.check_registration(data.shape)
 
@@ -196,7 +198,9 @@ class SampleAtPoints(PixelStep):
                 "it, warp the mask in the same way"
             )
         letters = "".join(stage.pixels.axes[axis] for axis in self.axes)
-        return GridChange(matrix=embed_submatrix(self.matrices[0], letters), antialias=self.antialias)
+        return GridChange(
+            matrix=embed_submatrix(self.matrices[0], letters), antialias=self.antialias
+        )
 
     def mode_of(self, stage: Stage) -> str:
         return self.spec.mode
@@ -224,7 +228,9 @@ class SampleAtPoints(PixelStep):
 
 def _without_voxel_size(image: Raster) -> Raster:
     """Drop the geometry and the metadata of the grid, and record that they were dropped."""
-    metadata = drop_fields(image.metadata, [rule.key for rule in FIELDS.values() if rule.describes_grid])
+    metadata = drop_fields(
+        image.metadata, [rule.key for rule in FIELDS.values() if rule.describes_grid]
+    )
     if image.geometry:
         metadata["dropped"] = [*(metadata.dropped or ()), "the voxel size and the origin"]
     return Raster(image.data, image.axes, None, metadata)

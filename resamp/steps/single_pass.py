@@ -8,7 +8,7 @@ import numpy as np
 from resamp.core.arrays import Array
 from resamp.core.dtypes import DType
 from resamp.core.errors import ResampError
-from resamp.core.grid_changes import GridChange, extract_submatrix, embed_submatrix, moved_axes
+from resamp.core.grid_changes import GridChange, embed_submatrix, extract_submatrix, moved_axes
 from resamp.core.raster import Raster
 from resamp.core.spec import SampleSpec
 from resamp.options.geometry import Angle

@@ -113,7 +113,9 @@ def block_lengths(blocks: AxisValues[int], axes: str, shape: tuple[int, ...]) ->
     return lengths
 
 
-def match_spacing(sides: AxisValues[Distance] | str, image: Raster, like: str | None) -> AxisTargets:
+def match_spacing(
+    sides: AxisValues[Distance] | str, image: Raster, like: str | None
+) -> AxisTargets:
     """Find the scales, or a library's sizes, that give the image the requested voxel spacing."""
     return _spacing_targets(image, *find_spacings(sides, image), like)
 
@@ -205,4 +207,6 @@ def to_file_unit(option: str, distance: Distance, file_unit: str | None) -> floa
             f"`{option}` is in {unit}, but the file's unit is {file_unit or 'not given'}: "
             f"give the number alone, in {default_unit}"
         )
-    return float(number * Fraction(str(METRES_PER_UNIT[unit])) / Fraction(str(METRES_PER_UNIT[file_unit])))
+    return float(
+        number * Fraction(str(METRES_PER_UNIT[unit])) / Fraction(str(METRES_PER_UNIT[file_unit]))
+    )

@@ -31,7 +31,9 @@ class KernelRequest(NamedTuple):
 
 # Plans a kernel. Its arguments are the input's shape, the request, the counter of saturated
 # results, and the index along each axis that has been split into single items.
-PlanMaker = Callable[[tuple[int, ...], KernelRequest, SaturationCounter | None, Mapping[int, int]], Plan]
+PlanMaker = Callable[
+    [tuple[int, ...], KernelRequest, SaturationCounter | None, Mapping[int, int]], Plan
+]
 
 
 class ValueRoute(NamedTuple):
@@ -79,7 +81,9 @@ class ValueRoute(NamedTuple):
             data = PlannedArray(data, self._plan(data.shape, make_plan, saturation, {}), threads)
         for converter in self.after:
             is_last = converter is self.after[-1]
-            data = converter.with_saturation(saturation if is_last else None).apply_lazily(data, threads)
+            data = converter.with_saturation(saturation if is_last else None).apply_lazily(
+                data, threads
+            )
         return views.reshape(data, data.shape[:-1]) if self.adds_axis else data
 
     def _plan(

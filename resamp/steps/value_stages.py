@@ -19,11 +19,11 @@ from resamp.plans.saturation import may_saturate
 from resamp.plans.stages import (
     MAX_FILTER_SAMPLES,
     Converter,
+    FilterStages,
     ValueOperation,
     ValueStage,
-    FilterStages,
-    make_saturation_check,
     make_operation,
+    make_saturation_check,
 )
 from resamp.presets.resolve import preset
 from resamp.steps import nodata
@@ -78,7 +78,11 @@ class RouteBuilder:
         missing: NoData | None,
         fill: float | ChannelValues | None,
     ) -> None:
-        self.pixels, self.kernel, self.is_blending = pixels, kernel, FILTERS[kernel.mode].is_blending
+        self.pixels, self.kernel, self.is_blending = (
+            pixels,
+            kernel,
+            FILTERS[kernel.mode].is_blending,
+        )
         self.expands_bits = pixels.dtype.kind == "b" and self.is_blending
         self.stored_dtype = _BYTE if self.expands_bits else pixels.dtype
         self.white = 255.0 if self.expands_bits else pixels.full_scale
@@ -169,7 +173,10 @@ class RouteBuilder:
         stage: ValueStage = ()
         if self.gives_real_units:
             dtype = np.dtype(np.float64)
-            stage += make_operation("cast", element=dtype.name), make_operation("scale", *self.pixels.scaling)
+            stage += (
+                make_operation("cast", element=dtype.name),
+                make_operation("scale", *self.pixels.scaling),
+            )
         if self.counts_saturation:
             stage += (make_saturation_check(dtype, self.out_dtype),)
         stage += (make_operation("round_to", element=self.out_dtype.name),)
@@ -250,7 +257,9 @@ class RouteBuilder:
     def _pillow_route(self) -> ValueRoute:
         """Build the route that premultiplies as Pillow does, rounding to bytes on both sides."""
         before, after = (
-            Converter((make_operation(name, alpha=self.alpha),), _BYTE, self.axis, self.pixels.samples)
+            Converter(
+                (make_operation(name, alpha=self.alpha),), _BYTE, self.axis, self.pixels.samples
+            )
             for name in ("premultiply_as_pillow", "unpremultiply_as_pillow")
         )
         self.notes.append(PREMULTIPLY_NOTE)
@@ -302,7 +311,11 @@ class RouteBuilder:
         store = from_light + self._output_stage(working)
         padding = self._padding_pixel(to_light, samples)
         if missing:
-            load = (*missing.detection_stage(stored, samples), *load, make_operation("weigh_missing"))
+            load = (
+                *missing.detection_stage(stored, samples),
+                *load,
+                make_operation("weigh_missing"),
+            )
             store = (make_operation("renormalise"), *store)
             padding = (0.0,) * samples + (1.0,) if self.is_outside_missing else (*padding, 0.0)
         request, planes = KernelRequest(working, working), len(padding)

@@ -195,7 +195,9 @@ class WarpByVectors(Warp):
             letters = "".join(image.axes[axis] for axis in axes)
             lengths = dict(zip(letters, points[0].shape, strict=True))
             regridded = self.regrid(image, placement, lengths, letters)
-            point_arrays = [resample_points_along_chain(each, regridded.chain, letters) for each in points]
+            point_arrays = [
+                resample_points_along_chain(each, regridded.chain, letters) for each in points
+            ]
             points, placement = [GridPoints(each) for each in point_arrays], regridded.placement
             grid = point_arrays[0] if len(point_arrays) == 1 and not self.is_flow else None
         return [*steps, *self.sampling_steps(image, axes, points, placement, None, grid=grid)]
@@ -226,13 +228,18 @@ class WarpByTheta(Warp):
             regridded = self.regrid(
                 image, placement, dict(zip(letters, shape, strict=True)), letters
             )
-            squares, placement = squares @ extract_submatrix(regridded.matrix, letters), regridded.placement
+            squares, placement = (
+                squares @ extract_submatrix(regridded.matrix, letters),
+                regridded.placement,
+            )
             shape = tuple(regridded.lengths[letter] for letter in letters)
             in_pixels = squares[:, :-1]
         points: list[Points]
         fields: dict[str, Any]
         if self.antialias or self.output_grid:  # These need pixel coordinates.
-            points = [MatrixPoints(to_square_matrix(each), shape, self.antialias) for each in in_pixels]
+            points = [
+                MatrixPoints(to_square_matrix(each), shape, self.antialias) for each in in_pixels
+            ]
             fields = {"spec": self.spec._replace(in_voxels=True), "matrix": in_pixels}
         else:
             points = [AffinePoints(matrix, shape, align_corners) for matrix in theta]

@@ -14,7 +14,7 @@ from resamp.core.errors import ResampError
 from resamp.core.plan import path_of
 from resamp.core.raster import HasRaster
 from resamp.core.spec import SampleSpec
-from resamp.formats.files.sources import explain_secondary_input, as_raster, is_path
+from resamp.formats.files.sources import as_raster, explain_secondary_input, is_path
 from resamp.options.operations import WarpOptions
 from resamp.options.values import MEAN
 from resamp.pipeline.step import Operation, Step
@@ -43,7 +43,9 @@ def assemble_warp(options: WarpOptions) -> Operation:
     if method not in ("grid", "flow", "theta"):
         padding = "itk" if method == "reference" else padding.replace("zeros", "fill")
     assert not isinstance(options.fill, str)
-    conversion = ValueConversion(options.dtype, options.nodata, options.fill, bool(options.linear_light))
+    conversion = ValueConversion(
+        options.dtype, options.nodata, options.fill, bool(options.linear_light)
+    )
     after: list[Step] = []
     if options.argmax:
         conversion, after = split_for_argmax(conversion)
@@ -69,7 +71,9 @@ def assemble_warp(options: WarpOptions) -> Operation:
                 warp = WarpByVectors(*common, grids.read_vectors(method, given), method == "flow")
         else:
             stacks = [
-                MatrixStack(np.array([to_square_matrix(m) for m in grids.read_matrices(each)]), letter)
+                MatrixStack(
+                    np.array([to_square_matrix(m) for m in grids.read_matrices(each)]), letter
+                )
                 for letter, each in matrices.items()
             ]
             angles = options.deskew, options.rotate or ()

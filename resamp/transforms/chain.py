@@ -82,7 +82,10 @@ def chain_points(
     # The matrix before each field, and after the last. Any of them may be a stack.
     matrices, fields = [order.T], []
     if grid:
-        matrices, shape = [order.T @ extract_submatrix(grid[0], letters)], tuple(grid[1][a] for a in letters)
+        matrices, shape = (
+            [order.T @ extract_submatrix(grid[0], letters)],
+            tuple(grid[1][a] for a in letters),
+        )
     with np.errstate(all="ignore"):
         for step in [*build_links(transforms, moving, reference, rank), order]:
             if isinstance(step, PlacedField):

@@ -10,7 +10,12 @@ import numpy as np
 from resamp.core.arrays import Array, LazyArray
 from resamp.core.regions import Region, region_shape, region_size, whole
 from resamp.kernels.compiler.records import PackedRecord, address
-from resamp.kernels.sample.displace_records import MAX_FLOAT64_LANES, SCRATCH_BYTES, DisplaceJob, FieldAxis
+from resamp.kernels.sample.displace_records import (
+    MAX_FLOAT64_LANES,
+    SCRATCH_BYTES,
+    DisplaceJob,
+    FieldAxis,
+)
 from resamp.runtime.cache import kernel
 from resamp.runtime.launch import Launch
 from resamp.transforms.vectors import VectorArray

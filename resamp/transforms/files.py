@@ -10,7 +10,7 @@ import numpy as np
 from resamp.core.errors import ResampError
 from resamp.core.raster import Raster
 from resamp.formats.files.registry import detect_format, open_image
-from resamp.formats.files.sources import explain_secondary_input, is_path, snapshot_raster, name_of
+from resamp.formats.files.sources import explain_secondary_input, is_path, name_of, snapshot_raster
 from resamp.formats.io.folders import is_url
 from resamp.formats.io.refusals import translate_read_errors
 from resamp.transforms import fields, foreign, freesurfer, fsl, itk, itk_hdf5, text

@@ -12,7 +12,7 @@ from resamp.core.regions import Region
 from resamp.formats.common import vectors
 from resamp.formats.common.conversions import with_lps_geometry
 from resamp.formats.files.registry import open_image
-from resamp.formats.files.sources import as_raster, is_path, snapshot_raster, name_of
+from resamp.formats.files.sources import as_raster, is_path, name_of, snapshot_raster
 from resamp.plans.points import KernelPoints, Points, as_coordinates, is_coordinates
 from resamp.transforms import foreign, itk, itk_hdf5, text
 from resamp.transforms.vectors import ArrayCache, VectorArray

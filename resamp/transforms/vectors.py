@@ -53,7 +53,11 @@ class ArrayCache:
         if limit := budget.user_limit():
             return limit // _BUDGET_DIVISOR
         needs_decoding = data.sequential or data.chunks or data.overhead
-        return machine.available_bytes() // _AVAILABLE_DIVISOR if needs_decoding else budget.SMALL_JOB_BYTES
+        return (
+            machine.available_bytes() // _AVAILABLE_DIVISOR
+            if needs_decoding
+            else budget.SMALL_JOB_BYTES
+        )
 
     def _prepare(self, data: Array | LazyArray) -> Array | LazyArray:
         """Load the array, spool it, or leave it in its file."""

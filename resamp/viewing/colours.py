@@ -120,7 +120,9 @@ def _window_from_values(image: Raster, panels: Sequence[Array]) -> DisplayWindow
     return low, high
 
 
-def add_channels(values: Array, windows: Sequence[DisplayWindow], channels: Sequence[Channel]) -> Array:
+def add_channels(
+    values: Array, windows: Sequence[DisplayWindow], channels: Sequence[Channel]
+) -> Array:
     """Window each channel of rows × columns × channels, and add up their colours.
 
     With no ``channels``, the values are red, green and blue already.

@@ -80,9 +80,9 @@ def read_panels(
         if projection:
             on_main = _on_grid_of(volumes[0], volume, layer.is_labels, threads)
             flat = project(on_main, "max" if layer.is_labels else projection)
-            sources = [_flattened(flat[p.normal], volumes[0].from_main, p.normal) for p in panels]
+            sources = [_as_volume(flat[p.normal], volumes[0].from_main, p.normal) for p in panels]
         else:
-            sources = [_held_if_read_whole(volume) if panels[1:] else volume] * len(panels)
+            sources = [_load_if_read_whole(volume) if panels[1:] else volume] * len(panels)
         pairs = zip(sources, panels, strict=True)
         values.append([_sample(*pair, layer.is_labels, threads) for pair in pairs])
     return values
@@ -177,7 +177,7 @@ def _voxels_per_pixel(to_index: Array) -> Array:
     return np.linalg.norm(to_index[:3, :2], axis=1)
 
 
-def _held_if_read_whole(volume: Volume) -> Volume:
+def _load_if_read_whole(volume: Volume) -> Volume:
     """Load a volume that each plane would decode in full, as from a gzip file or DICOM slices."""
     image, tiler = volume.image, Tiler(volume.image.data)
     # Chunks that are slices, or strips of slices, are flat: the planes across them need them all.
@@ -202,7 +202,7 @@ def _on_grid_of(main: Volume, volume: Volume, is_labels: bool, threads: int | No
     )
 
 
-def _flattened(projection: Raster, from_main: Array, normal: str) -> Volume:
+def _as_volume(projection: Raster, from_main: Array, normal: str) -> Volume:
     """Wrap a projection as a volume that has the same values at every position along its axis."""
     from_main = from_main.copy()
     from_main["XYZ".index(normal)] = 0

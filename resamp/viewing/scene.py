@@ -48,9 +48,9 @@ def plan_scene(
         """It is shown at the main image's time point, if it has as many."""
         time = named.get("T", 0) if other.length("T") == image.length("T") else 0
         is_labels = option == "overlay" or (other.is_label_map and not options.window)
-        return _layer(other, _place(option, image, other), {"T": time}, is_labels)
+        return _make_layer(other, _find_placement(option, image, other), {"T": time}, is_labels)
 
-    main = _layer(image, np.eye(4), named, image.is_label_map and not options.window)
+    main = _make_layer(image, np.eye(4), named, image.is_label_map and not options.window)
     position = dict(centre) if is_volume(image) and not projection else {}
     for axis, part in main.parts.items():
         if part.stop - part.start == 1 < image.length(axis):
@@ -74,10 +74,14 @@ def plan_scene(
     )
 
 
-def _layer(image: Raster, from_main: Array, named: Mapping[str, int], is_labels: bool) -> Layer:
+def _make_layer(
+    image: Raster, from_main: Array, named: Mapping[str, int], is_labels: bool
+) -> Layer:
     """Choose the time point and the channels. ``named`` has the indices that the user chose."""
     if not (is_number(image.dtype) or image.dtype.kind in "bc") or 0 in image.shape:
-        raise ResampError(f"there is nothing to view in {array_text(image)}: give an image of numbers")
+        raise ResampError(
+            f"there is nothing to view in {array_text(image)}: give an image of numbers"
+        )
     image = palettes.as_codes(image) if is_labels else palettes.as_colours(image)
     parts = {axis: slice(named.get(axis, 0), named.get(axis, 0) + 1) for axis in "TCQ"}
     axis = colours.channel_axis(image)
@@ -112,12 +116,14 @@ def _named_indices(image: Raster, at: Sequence[tuple[str, int]]) -> dict[str, in
         if letter == "S" or not -length <= index < length:
             held = f"0 to {length - 1}" if axis in image.axes and letter != "S" else "no such axis"
             asked = f"{letter.lower()}={index}"
-            raise ResampError(f"`at` asks for {asked}, but the input ({array_text(image)}) has {held}")
+            raise ResampError(
+                f"`at` asks for {asked}, but the input ({array_text(image)}) has {held}"
+            )
         indices[axis] = index % length
     return indices
 
 
-def _place(option: str, main: Raster, other: Raster) -> Array:
+def _find_placement(option: str, main: Raster, other: Raster) -> Array:
     """Find the map from the main image's indices to another image's, by their headers.
 
     Without geometry, the two must have the same proportions, and are taken to cover the same

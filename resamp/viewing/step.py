@@ -15,7 +15,7 @@ from resamp.core.grid_changes import GridChange
 from resamp.core.plan import path_of
 from resamp.core.raster import Raster
 from resamp.core.regions import Region
-from resamp.formats.files.sources import explain_secondary_input, is_path, snapshot_raster, name_of
+from resamp.formats.files.sources import explain_secondary_input, is_path, name_of, snapshot_raster
 from resamp.options.viewing import ViewOptions
 from resamp.pipeline.pixels import PixelFormat, pixel_format
 from resamp.pipeline.step import Operation, PixelStep, Stage, Step

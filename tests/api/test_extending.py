@@ -62,7 +62,9 @@ def test_a_filter(package):
 def add_format(package, source):
     (package / "formats" / "idx.py").write_text(source)
     catalogue = package / "formats" / "files" / "catalogue.py"
-    text = catalogue.read_text("utf-8").replace("    SLICES,\n", f"    {FORMAT_ENTRY},\n    SLICES,\n")
+    text = catalogue.read_text("utf-8").replace(
+        "    SLICES,\n", f"    {FORMAT_ENTRY},\n    SLICES,\n"
+    )
     catalogue.write_text(text, "utf-8")
 
 

@@ -60,7 +60,9 @@ def check_small_planes(rng):
 def guard_tables_and_scratch():
     keep = records.PackedRecord._keep
     # A planner's table of kernels starts empty and is filled later, so a copy would not do.
-    records.PackedRecord._keep = lambda self, array: keep(self, guarded(array) if array.any() else array)
+    records.PackedRecord._keep = lambda self, array: keep(
+        self, guarded(array) if array.any() else array
+    )
     launch.allocate_aligned, launch.MAX_KEPT_SCRATCH_BYTES = guarded_scratch, -1
     # Each call gets an arena of just the size that its planner asks for, and no scratch in it.
     arena = planning._Arena

@@ -122,7 +122,9 @@ def test_tiles_have_the_same_bits(mode, padding, has_nan):
 
 def test_a_patch_prefilters_only_its_surroundings(monkeypatch):
     boxes, make = [], spline.compute_coefficients
-    monkeypatch.setattr(spline, "compute_coefficients", lambda *a: boxes.append(a[0].size) or make(*a))
+    monkeypatch.setattr(
+        spline, "compute_coefficients", lambda *a: boxes.append(a[0].size) or make(*a)
+    )
     resamp.warp(data((500, 500)), [[1, 0, 200.5], [0, 1, 200.5]], [20, 20], mode="bspline")
     assert len(boxes) == 1 and boxes[0] < 60 * 60
 

@@ -22,5 +22,7 @@ def test_percentiles_are_numpys(rng, monkeypatch, tmp_path, dtype, missing):
     for shares in [(0, 100), (0.1, 37.5), (50, 99.9)]:
         expected = np.nanpercentile(values[values != missing].astype(float), shares)
         for data in (values, RawFile(tmp_path / "raw", 0, values.shape, values.dtype)):
-            found = compute_percentiles([data], shares, missing and NoData(missing, missing), threads=3)
+            found = compute_percentiles(
+                [data], shares, missing and NoData(missing, missing), threads=3
+            )
             np.testing.assert_allclose(found, expected, rtol=1e-12)

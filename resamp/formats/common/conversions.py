@@ -10,7 +10,7 @@ from typing import TYPE_CHECKING
 import numpy as np
 
 from resamp.core.arrays import Array
-from resamp.core.dtypes import convert, full_range, apply_scaling
+from resamp.core.dtypes import apply_scaling, convert, full_range
 from resamp.core.raster import Geometry, Raster
 from resamp.core.units import METRES_PER_UNIT
 from resamp.plans import views
@@ -88,7 +88,9 @@ def with_black_at_zero(image: Raster, threads: int | None = None) -> Raster:
     black = image.metadata.get("black", low + image.full_scale)
     if image.dtype.kind == "u":
         black = min(black, high)
-    data = NumpyPixelFunction(partial(_invert, black), image.dtype).apply_lazily(image.data, threads)
+    data = NumpyPixelFunction(partial(_invert, black), image.dtype).apply_lazily(
+        image.data, threads
+    )
     result = image.with_data(data)
     for key in ("white_is_zero", "black", "padding", "display_ranges"):
         result.metadata.pop(key, None)

@@ -56,7 +56,9 @@ def _apply_plan(plan: Plan, level: Level) -> Level | None:
     else:
         return None
     shape, steps, first_centres = zip(*axes, strict=True)
-    return Level(shape, partial(_open_view, view, level.open), steps, first_centres, level.is_stored)
+    return Level(
+        shape, partial(_open_view, view, level.open), steps, first_centres, level.is_stored
+    )
 
 
 def _covering_slice(part: slice, length: int, step: float, first: float) -> slice:

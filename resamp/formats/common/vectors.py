@@ -77,7 +77,9 @@ def convert_to_lps(image: Raster) -> tuple[Raster, list[str]]:
 
     Return the image and, if it has changed, notes for the writer's warning.
     """
-    if declared_kind(image) != VECTORS or np.array_equal(matrix := components_to_lps(image), np.eye(3)):
+    if declared_kind(image) != VECTORS or np.array_equal(
+        matrix := components_to_lps(image), np.eye(3)
+    ):
         return image, []
     image, notes = convert_to_real_values(image)
     image = image.with_data(make_vector_transform(image, matrix).apply_lazily(image.data))

@@ -147,7 +147,9 @@ def _read_table(path: str) -> Array | None:
 
 def _parse_table(content: bytes) -> Array:
     """Parse rows of numbers with spaces, commas or semicolons between them, and # comments."""
-    lines = (line.partition("#")[0].strip(" \t,;") for line in decode_text_file(content).splitlines())
+    lines = (
+        line.partition("#")[0].strip(" \t,;") for line in decode_text_file(content).splitlines()
+    )
     try:
         return np.array([re.split(r"[\s,;]+", line) for line in lines if line], float)
     except ValueError:

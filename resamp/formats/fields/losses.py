@@ -23,7 +23,11 @@ def loss_warning(format_name: str, fitted: FittedImage) -> str | None:
     luts, colors = image.metadata.luts, image.metadata.channel_colors
     if luts and "channel_colors" in kept and np.array_equal(ramp_luts(colors), luts):
         kept.add("luts")
-    lost = [rule.title for rule, _ in declared_fields(image.metadata) if rule.title and rule.key not in kept]
+    lost = [
+        rule.title
+        for rule, _ in declared_fields(image.metadata)
+        if rule.title and rule.key not in kept
+    ]
     if image.metadata.color in ("cmyk", "lab") and "color" not in kept:
         lost.insert(0, f"the colour space ({image.metadata['color']})")
     if image.scaling != (1, 0) and "scaling" not in kept:
@@ -42,7 +46,9 @@ def loss_warning(format_name: str, fitted: FittedImage) -> str | None:
     if "xmp" in kept:
         stale += xmp.dropped_fields(image)
     if stale:
-        parts.append(f"dropped, as untrue of the new grid: {join_words(list(dict.fromkeys(stale)))}")
+        parts.append(
+            f"dropped, as untrue of the new grid: {join_words(list(dict.fromkeys(stale)))}"
+        )
     return "; ".join(parts) or None
 
 

@@ -117,7 +117,10 @@ class Destination:
         if len(files := paths_of(image.data)) > 1:
             refuse_replacing(self.options.path, files)
         image = Raster(
-            image.data, image.axes, image.geometry, drop_mismatched_lists(image.metadata, image.lengths)
+            image.data,
+            image.axes,
+            image.geometry,
+            drop_mismatched_lists(image.metadata, image.lengths),
         )
         if not self.keeps_private:
             image = without_private(image)
@@ -219,7 +222,9 @@ def _find_other_header(data_file: str, header: str) -> str | None:
         )
         others = [os.path.join(folder, name) for name in names]
     others = [other for other in others if file_identity(other) != file_identity(header)]
-    return next((other for other in others if wanted in map(file_identity, files_of(other)[1:])), None)
+    return next(
+        (other for other in others if wanted in map(file_identity, files_of(other)[1:])), None
+    )
 
 
 def _drop_mismatched_profile(fitted: FittedImage) -> FittedImage:

@@ -69,7 +69,9 @@ def find_inputs(
         found.images.extend(tree.images)
         found.passed_over.extend(tree.passed_over)
     shared = {key: value for key, value in read_options.items() if (key, value) != ("series", ALL)}
-    entries = [each._replace(read_options=shared | dict(each.read_options)) for each in found.images]
+    entries = [
+        each._replace(read_options=shared | dict(each.read_options)) for each in found.images
+    ]
     if series == ALL:
         entries = [one for each in entries for one in _split_series(each)]
     return found._replace(images=entries)
@@ -85,7 +87,9 @@ def _split_series(entry: trees.BatchEntry) -> list[trees.BatchEntry]:
             open_source(entry.path, **entry.read_options)
     except SeveralSeries as several:
         options_by_series = ({**entry.read_options, "series": key} for key in several.keys)
-        return [entry._replace(read_options=each, is_one_of_several=True) for each in options_by_series]
+        return [
+            entry._replace(read_options=each, is_one_of_several=True) for each in options_by_series
+        ]
     except ResampError:
         pass
     return [entry]

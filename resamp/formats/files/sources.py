@@ -229,7 +229,10 @@ class _TemporaryCopyArray(PlannedArray):
 
     def open_level(self, level_number: int) -> LazyArray:
         return _TemporaryCopyArray(
-            find_reduced_levels(self.source)[level_number].open(), self.copy, self.read_options, level_number
+            find_reduced_levels(self.source)[level_number].open(),
+            self.copy,
+            self.read_options,
+            level_number,
         )
 
     def __reduce__(self) -> tuple[Any, ...]:

@@ -142,7 +142,9 @@ def write_volume(
     byte_order: Any = "=",
 ) -> None:
     """Write the header, the array and the footer as one stream: raw, gzip or zlib."""
-    runs: Iterable[bytes | memoryview] = iter_byte_runs(data, 0 if encoding == "raw" else QUEUE_BYTES)
+    runs: Iterable[bytes | memoryview] = iter_byte_runs(
+        data, 0 if encoding == "raw" else QUEUE_BYTES
+    )
     if not (stored_dtype := data.dtype.newbyteorder(byte_order)).isnative:
         pieces = (np.frombuffer(piece, data.dtype) for piece in iter_even_pieces(runs))
         runs = (piece.astype(stored_dtype).tobytes() for piece in pieces)

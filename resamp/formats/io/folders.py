@@ -48,7 +48,10 @@ def follow_link(path: str) -> str:
 def refuse_unfinished(folder: str) -> None:
     """Raise if the folder is an output that is still being built, or lies inside one."""
     ancestor = os.path.realpath(folder)
-    while not (ancestor.endswith(UNFINISHED_SUFFIX) and os.path.exists(os.path.join(ancestor, JOURNAL_NAME))):
+    while not (
+        ancestor.endswith(UNFINISHED_SUFFIX)
+        and os.path.exists(os.path.join(ancestor, JOURNAL_NAME))
+    ):
         parent = os.path.dirname(ancestor)
         if parent == ancestor:
             return

@@ -14,7 +14,7 @@ import numpy as np
 
 from resamp.core.arrays import Array, LazyArray
 from resamp.core.dtypes import native_dtype
-from resamp.core.regions import Region, region_shape, slab_shape, split, relative_to
+from resamp.core.regions import Region, region_shape, relative_to, slab_shape, split
 from resamp.formats.io.byte_reading import (
     MAX_DEFLATE_RATIO,
     PIECE_BYTES,
@@ -24,7 +24,7 @@ from resamp.formats.io.byte_reading import (
 )
 from resamp.formats.io.decoded import DecodedArray
 from resamp.formats.io.memory_files import MemoryFile, file_size, read_file
-from resamp.formats.io.refusals import DamagedFile, translate_read_errors, require_bytes
+from resamp.formats.io.refusals import DamagedFile, require_bytes, translate_read_errors
 from resamp.pipeline.rawfile import RawFile, first_element
 
 # A paused decoder holds about a megabyte, so only the arrays that were read last keep theirs.
@@ -63,7 +63,9 @@ def open_stored_array(
 def _read_from_memory(
     dtype: np.dtype[Any], shape: tuple[int, ...], offset: int, file: str
 ) -> Array:
-    return np.frombuffer(read_file(file), dtype, math.prod(shape), offset).astype(native_dtype(dtype))
+    return np.frombuffer(read_file(file), dtype, math.prod(shape), offset).astype(
+        native_dtype(dtype)
+    )
 
 
 def _read_gzip_length(path: str) -> int:

@@ -9,7 +9,7 @@ from resamp.core.errors import warn
 from resamp.core.raster import Geometry, Raster
 from resamp.core.text import join_words
 from resamp.formats.contract import Format, ReadOptions
-from resamp.formats.io.byte_reading import read_decoded_head, encoding_of, open_stream
+from resamp.formats.io.byte_reading import encoding_of, open_stream, read_decoded_head
 from resamp.formats.medical import nifti_header
 
 _HEADER_BYTES = nifti_header.NIFTI1_HEADER_BYTES

@@ -12,7 +12,13 @@ from resamp.core.arrays import Array, Data
 from resamp.core.raster import Geometry, Raster
 from resamp.core.units import SECONDS_PER_UNIT
 from resamp.formats.common import vectors
-from resamp.formats.common.conversions import RAS_TO_LPS, WIDER_DTYPES, with_lps_geometry, convert_to_real_values, widen_dtype
+from resamp.formats.common.conversions import (
+    RAS_TO_LPS,
+    WIDER_DTYPES,
+    convert_to_real_values,
+    widen_dtype,
+    with_lps_geometry,
+)
 from resamp.formats.common.layout import arrange_axes, squeeze_axes
 from resamp.formats.contract import FittedImage
 from resamp.formats.medical.millimetres import convert_to_millimetres

@@ -17,7 +17,12 @@ from resamp.core.errors import ResampError, warn
 from resamp.core.raster import Geometry, Raster
 from resamp.core.units import SECONDS_PER_UNIT
 from resamp.formats import contract
-from resamp.formats.common.conversions import WIDER_DTYPES, geometry_in_ras, convert_to_real_values, widen_dtype
+from resamp.formats.common.conversions import (
+    WIDER_DTYPES,
+    convert_to_real_values,
+    geometry_in_ras,
+    widen_dtype,
+)
 from resamp.formats.common.layout import arrange_axes, squeeze_axes
 from resamp.formats.contract import FittedImage, ReadOptions, WriteOptions
 from resamp.formats.io import byte_reading

@@ -17,10 +17,15 @@ from resamp.core.text import decode_text
 from resamp.core.units import METRES_PER_UNIT, SECONDS_PER_UNIT
 from resamp.formats import contract
 from resamp.formats.common import vectors
-from resamp.formats.common.conversions import WIDER_DTYPES, geometry_in_ras, geometry_in_unit, widen_dtype
+from resamp.formats.common.conversions import (
+    WIDER_DTYPES,
+    geometry_in_ras,
+    geometry_in_unit,
+    widen_dtype,
+)
 from resamp.formats.common.layout import arrange_axes, squeeze_axes
 from resamp.formats.contract import FittedImage, ReadOptions, WriteOptions
-from resamp.formats.io.byte_reading import read_decoded_head, encoding_of, open_stream
+from resamp.formats.io.byte_reading import encoding_of, open_stream, read_decoded_head
 from resamp.formats.io.byte_writing import write_volume
 from resamp.formats.io.refusals import DamagedFile, cannot_hold
 from resamp.formats.medical import nifti_header
@@ -186,8 +191,14 @@ def fit(image: Raster, options: WriteOptions) -> FittedImage:
         geometry = Geometry(np.diag([1, aspect[0] / aspect[1], 1, 1]))
     if geometry and metadata.get("forms") != {}:
         geometry = geometry_in_ras(geometry)
-    if geometry and geometry.unit in METRES_PER_UNIT and geometry.unit not in _LENGTH_UNITS.values():
-        geometry = geometry_in_unit(geometry, "um" if METRES_PER_UNIT[geometry.unit] < 1e-6 else "mm")
+    if (
+        geometry
+        and geometry.unit in METRES_PER_UNIT
+        and geometry.unit not in _LENGTH_UNITS.values()
+    ):
+        geometry = geometry_in_unit(
+            geometry, "um" if METRES_PER_UNIT[geometry.unit] < 1e-6 else "mm"
+        )
     elif geometry and geometry.unit and geometry.unit not in METRES_PER_UNIT:
         notes.append(f"it has no unit {geometry.unit!r}")
     if geometry and geometry.unit:

@@ -131,7 +131,10 @@ def _build_raster(data: _DatasetArray, dataset: h5py.Dataset) -> Raster:
         sizes = np.ravel(dataset.attrs["element_size_um"]).astype(str).astype(float)
         spacing, unit = dict(zip("XYZ", sizes[::-1].tolist(), strict=False)), "um"
     fields: dict[str, Any] = {} if named else {"axes_guessed": True}
-    if steps.get("T", 0) > 0 and (time_unit := units.get("t", "").replace("sec", "s")) in SECONDS_PER_UNIT:
+    if (
+        steps.get("T", 0) > 0
+        and (time_unit := units.get("t", "").replace("sec", "s")) in SECONDS_PER_UNIT
+    ):
         fields |= {"time_step": steps["T"], "time_unit": time_unit}
     if others := sorted(set(dataset.attrs) - _KNOWN_ATTRIBUTES):
         fields["unread"] = [f"the dataset's attributes ({', '.join(others[:_MAX_LISTED])})"]

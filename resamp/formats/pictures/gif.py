@@ -151,7 +151,9 @@ def fit(image: Raster, options: WriteOptions) -> FittedImage:
         notes.append("it has no partial transparency, so alpha is cut at one half")
     if len(transparent) > 1 and palettes.kept_keys(image):
         notes.append(f"only one code can be transparent, which is {transparent[0]}")
-    return FittedImage(image, {"alpha", "durations", "description", *palettes.kept_keys(image)}, notes)
+    return FittedImage(
+        image, {"alpha", "durations", "description", *palettes.kept_keys(image)}, notes
+    )
 
 
 def _schedule_frames(image: Raster) -> list[tuple[int, int]]:

@@ -117,7 +117,9 @@ def with_white_level(image: Raster, white: int) -> Raster:
         return image
     if white > 255 and white.bit_count() == white.bit_length():
         return image.with_metadata(bits=white.bit_length())
-    return image.with_data(views.map_values(image.data, partial(_rescale, white, full), image.dtype))
+    return image.with_data(
+        views.map_values(image.data, partial(_rescale, white, full), image.dtype)
+    )
 
 
 def _rescale(white: float, new_white: float, values: Array) -> Array:

@@ -69,7 +69,9 @@ def open_image(path: str, options: ReadOptions) -> Raster:
         )
     elif kind == _BINARY_PBM:
         require_bytes(path, data_bytes, available)
-        data = DecodedArray(path, partial(_decode_bits, data_offset, shape), shape, dtype, _BITS_COPIES)
+        data = DecodedArray(
+            path, partial(_decode_bits, data_offset, shape), shape, dtype, _BITS_COPIES
+        )
     else:
         data = open_stored_array(path, shape, dtype.newbyteorder(">"), skip=data_offset)
         _refuse_crlf(path, head[data_offset - 1 : data_offset + 1], available - data_bytes)
@@ -169,7 +171,9 @@ def save(file: BinaryIO, image: Raster, options: WriteOptions) -> None:
         kind = _BINARY_PGM if samples == 1 else _BINARY_PPM
         file.write(b"P%d\n%d %d\n%d\n" % (kind, width, height, maxval))
     is_swapped = not image.dtype.newbyteorder(">").isnative
-    data = views.map_values(image.data, np.ndarray.byteswap, image.dtype) if is_swapped else image.data
+    data = (
+        views.map_values(image.data, np.ndarray.byteswap, image.dtype) if is_swapped else image.data
+    )
     write_raw(file, iter_byte_runs(data))
 
 

@@ -90,7 +90,9 @@ def _signature(image: Raster) -> str:
     details = "" if image.scaling == (1, 0) else " scaled by {} plus {}".format(*image.scaling)
     palette = image.metadata.palette
     if palette is not None:
-        details += f" with the palette {zlib.crc32(palettes.pad_palette(palette, 256).tobytes()):08x}"
+        details += (
+            f" with the palette {zlib.crc32(palettes.pad_palette(palette, 256).tobytes()):08x}"
+        )
     if image.metadata.nodata is not None:
         details += f" with no-data {image.metadata.nodata:g}"
     return f"{'×'.join(map(str, image.shape))} {image.dtype}{details}"

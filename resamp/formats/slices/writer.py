@@ -12,7 +12,7 @@ from resamp.core import settings
 from resamp.core.arrays import Array, LazyArray
 from resamp.core.errors import ResampError
 from resamp.core.raster import Raster
-from resamp.formats.common.conversions import with_lps_geometry, convert_to_real_values
+from resamp.formats.common.conversions import convert_to_real_values, with_lps_geometry
 from resamp.formats.contract import FittedImage, WriteOptions
 from resamp.formats.files.destination import check_options
 from resamp.formats.files.registry import format_for
@@ -90,7 +90,9 @@ def save_folder(fitted: FittedImage, options: WriteOptions) -> None:
     folder, _ = _folder_and_pattern(path)
     data = image.data
     count, slice_bytes = data.shape[0], data.nbytes // data.shape[0]
-    threads = 1 if budget.user_limit() and slice_bytes > budget.SMALL_JOB_BYTES // 4 else MAX_THREADS
+    threads = (
+        1 if budget.user_limit() and slice_bytes > budget.SMALL_JOB_BYTES // 4 else MAX_THREADS
+    )
     threads = min(threads, options.threads or default_threads())
     reserve = threads * ENCODING_COPIES * slice_bytes + QUEUE_BYTES
     stream = iter_blocks(data, (1, *data.shape[1:]), reserve=reserve)

@@ -135,7 +135,9 @@ def _with_palette(image: Raster, colors: Array) -> Raster:
         del image.metadata["color"]
         is_byte = image.dtype.itemsize == 1
         if image.dtype not in ("u1", "u2"):
-            image = image.with_data(views.map_values(image.data, np.asarray, "u1" if is_byte else "u2"))
+            image = image.with_data(
+                views.map_values(image.data, np.asarray, "u1" if is_byte else "u2")
+            )
         return image.with_metadata(palette=colors)
     if image.axes[-1] != "S":
         raise ResampError("a TIFF with a palette and a separate alpha plane is not read")

@@ -51,7 +51,9 @@ def check_strip_count(path: str, page: TiffPage) -> None:
     """Raise if a page lists more strips than its height needs, since one of the two is wrong."""
     tag = page.tags.get(_STRIP_OFFSETS)
     if tag and not (page.is_tiled or page.is_lsm) and tag.count > math.prod(page.chunked):
-        raise DamagedFile(path, f"a page needs {math.prod(page.chunked)} strips, and lists {tag.count}")
+        raise DamagedFile(
+            path, f"a page needs {math.prod(page.chunked)} strips, and lists {tag.count}"
+        )
 
 
 def _read_chain(

@@ -10,7 +10,7 @@ from tifffile import COMPRESSION
 from resamp.core.errors import ResampError
 from resamp.core.raster import Raster
 from resamp.core.units import METRES_PER_UNIT, SECONDS_PER_UNIT
-from resamp.formats.common.conversions import with_lps_geometry, convert_to_real_values, widen_dtype
+from resamp.formats.common.conversions import convert_to_real_values, widen_dtype, with_lps_geometry
 from resamp.formats.common.layout import arrange_axes, squeeze_axes
 from resamp.formats.contract import FittedImage, WriteOptions
 from resamp.formats.io.chunks import chunk_shape
@@ -180,7 +180,9 @@ def _fit_to_ome(image: Raster) -> Raster:
 def _choose_flavour(image: Raster) -> str:
     """Choose between PLAIN, IMAGEJ and OME, for an output whose name and options leave it open."""
     metadata = image.metadata
-    ome_can_hold = image.dtype.name in ome.PIXEL_TYPES and "Q" not in image.axes and image.axes[-1] != "C"
+    ome_can_hold = (
+        image.dtype.name in ome.PIXEL_TYPES and "Q" not in image.axes and image.axes[-1] != "C"
+    )
     is_stack = any(axis in image.axes for axis in "TZC")
     if _needs_gdal_tags(image) or (palettes.has_codes(image) and not image.geometry):
         return PLAIN

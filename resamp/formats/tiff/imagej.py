@@ -12,7 +12,7 @@ import tifffile
 
 from resamp.core.arrays import Array
 from resamp.core.raster import Geometry, Raster
-from resamp.core.units import unify_units, normalise_length_unit
+from resamp.core.units import normalise_length_unit, unify_units
 from resamp.formats.fields.losses import ramp_luts
 from resamp.formats.tiff import tags
 

@@ -14,7 +14,13 @@ import numpy as np
 
 from resamp.core.arrays import Array
 from resamp.core.raster import Geometry, Raster
-from resamp.core.units import SECONDS_PER_UNIT, unify_units, is_length, normalise_length_unit, unit_factor
+from resamp.core.units import (
+    SECONDS_PER_UNIT,
+    is_length,
+    normalise_length_unit,
+    unify_units,
+    unit_factor,
+)
 
 # The metadata keys that this flavour carries, beyond those of any TIFF.
 KEPT_KEYS = {

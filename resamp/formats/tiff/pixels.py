@@ -13,10 +13,10 @@ import numpy as np
 from tifffile import COMPRESSION, TiffFrame, TiffPage, TiffPageSeries
 
 from resamp.core.arrays import Array, LazyArray
-from resamp.core.regions import Region, region_shape, overlap, relative_to
+from resamp.core.regions import Region, overlap, region_shape, relative_to
 from resamp.formats.io.byte_reading import MAX_DEFLATE_RATIO, PIECE_BYTES
 from resamp.formats.io.decoded import DecodedArray
-from resamp.formats.io.refusals import DamagedFile, translate_read_errors, require_bytes
+from resamp.formats.io.refusals import DamagedFile, require_bytes, translate_read_errors
 from resamp.formats.tiff.series import SeriesChoice, open_series
 from resamp.pipeline.rawfile import RawFile
 from resamp.plans import views

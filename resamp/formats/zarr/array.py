@@ -13,7 +13,7 @@ from resamp.core.arrays import Array, LazyArray
 from resamp.core.errors import Interrupted, ResampError, summarise_error, warn
 from resamp.core.extras import import_optional
 from resamp.core.forks import cached_property
-from resamp.core.regions import Region, region_shape, slab_shape, relative_to
+from resamp.core.regions import Region, region_shape, relative_to, slab_shape
 from resamp.formats.io.folders import UNFINISHED_SUFFIX, is_url
 from resamp.formats.zarr.direct import DirectReader
 from resamp.pipeline.budget import MIB
@@ -51,7 +51,8 @@ def read_error(location: str, error: Exception, is_damage: bool = True) -> Resam
     if is_damage and not lacks_code and type(error).__name__ != "UnknownCodecError":
         return ResampError(f"{location} is damaged ({summarise_error(error)}): get a sound copy")
     return ResampError(
-        f"{location} has something that the zarr package cannot read here ({summarise_error(error)}): "
+        f"{location} has something that the zarr package cannot read here "
+        f"({summarise_error(error)}): "
         "install a newer zarr or the codec's package, or save the image in a plainer form"
     )
 

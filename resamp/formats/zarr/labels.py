@@ -124,7 +124,9 @@ def lay_out_like_image(label: Raster, image: StoreImage) -> StoreImage:
         (tuple(map(min, on_label_axes(level.shape), label.shape)), on_label_axes(level.factors))
         for level in image.levels
     ]
-    levels = plan_levels_on_grids(label, grids, AxisValues(listed=on_label_axes(image.levels[0].chunks)))
+    levels = plan_levels_on_grids(
+        label, grids, AxisValues(listed=on_label_axes(image.levels[0].chunks))
+    )
     return StoreImage(_with_geometry_of(image.image, label), levels, "label")
 
 
@@ -136,7 +138,9 @@ def _check_lengths(label: Raster, image: Raster) -> None:
     lengths = {axis.replace("S", "C"): length for axis, length in image.lengths.items()}
     for axis, label_length in zip(label.axes, label.shape, strict=True):
         if label_length != lengths.get(axis, 1) and (label_length != 1 or axis in "YX"):
-            raise ResampError(f"{array_text(label)} does not lie on the image's {array_text(image)}")
+            raise ResampError(
+                f"{array_text(label)} does not lie on the image's {array_text(image)}"
+            )
 
 
 def lay_out_for_stored_image(
@@ -184,7 +188,9 @@ def lay_out_for_stored_image(
     grids = [(tuple(map(min, level.shape, label.shape)), level.steps) for level in smaller]
     grids.insert(0, (label.shape, (1,) * len(label.shape)))
     mode = "nearest" if options.mode == "nearest" else "label"
-    return StoreImage(label, plan_levels_on_grids(label, grids, options.chunks), mode, placement), version
+    return StoreImage(
+        label, plan_levels_on_grids(label, grids, options.chunks), mode, placement
+    ), version
 
 
 def _as_labels(image: Raster) -> Raster:

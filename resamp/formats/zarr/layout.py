@@ -102,7 +102,10 @@ class StoreContents(NamedTuple):
 
 
 def plan_levels(
-    image: Raster, levels: int | str | None, chunks: AxisValues[int] | None, pyramid: str | None = None
+    image: Raster,
+    levels: int | str | None,
+    chunks: AxisValues[int] | None,
+    pyramid: str | None = None,
 ) -> list[LevelLayout]:
     """Plan an image's pyramid, in which each level halves some axes of the one before it."""
     shape, factors, grids = image.shape, (1,) * len(image.shape), []

@@ -116,7 +116,9 @@ def image_attributes(
     )
 
 
-def convert_group_attributes(attrs: Mapping[str, Any], version: str, **changes: Any) -> dict[str, Any]:
+def convert_group_attributes(
+    attrs: Mapping[str, Any], version: str, **changes: Any
+) -> dict[str, Any]:
     """Convert the attributes of a group that is not an image, such as a plate, to this version.
 
     ``changes`` replace OME's own keys.

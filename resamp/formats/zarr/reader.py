@@ -22,7 +22,7 @@ from resamp.formats.contract import ReadOptions
 from resamp.formats.io.folders import is_url, local_path, refuse_unfinished
 from resamp.formats.zarr import groups, ome, stores
 from resamp.formats.zarr.array import ZarrArray, import_zarr, read_error
-from resamp.formats.zarr.collection import StoreImageSet, SeveralImages, format_names
+from resamp.formats.zarr.collection import SeveralImages, StoreImageSet, format_names
 
 if TYPE_CHECKING:
     import zarr
@@ -142,7 +142,9 @@ def _reduced_levels(
             first_centres = (level_shift - shift) / scale
             level = Level(data.shape, partial(copy.copy, data))
             if (steps != 1).any():  # Before 0.4 a level had no scale.
-                level = level._replace(steps=tuple(steps.tolist()), first_centres=tuple(first_centres.tolist()))
+                level = level._replace(
+                    steps=tuple(steps.tolist()), first_centres=tuple(first_centres.tolist())
+                )
             yield level
 
 

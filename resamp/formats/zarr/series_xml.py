@@ -87,7 +87,9 @@ def _update_pixels_element(pixels: Element, old: Raster, new: Raster) -> None:
     for k, axis in enumerate("XYZ"):
         key = f"PhysicalSize{axis}"
         if new.geometry and new.geometry.unit in METRES_PER_UNIT and axis in new.calibrated_axes:
-            size = new.geometry.spacing[k] * float(METRES_PER_UNIT[new.geometry.unit or ""] / METRES_PER_UNIT["um"])
+            size = new.geometry.spacing[k] * float(
+                METRES_PER_UNIT[new.geometry.unit or ""] / METRES_PER_UNIT["um"]
+            )
             pixels.attrib |= {key: f"{size:.15g}", f"{key}Unit": "µm"}
         elif new.geometry and old.geometry:
             _scale_attribute(pixels, key, new.geometry.spacing[k] / old.geometry.spacing[k])

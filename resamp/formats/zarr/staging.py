@@ -15,8 +15,13 @@ from pathlib import Path
 from resamp.core.errors import Interrupted, ResampError
 from resamp.core.text import join_words
 from resamp.formats.contract import WriteOptions
-from resamp.formats.io.atomic import output_appeared_error, check_name, lock_file
-from resamp.formats.io.folders import JOURNAL_NAME, UNFINISHED_SUFFIX, ZARR_MARKERS, refuse_unfinished
+from resamp.formats.io.atomic import check_name, lock_file, output_appeared_error
+from resamp.formats.io.folders import (
+    JOURNAL_NAME,
+    UNFINISHED_SUFFIX,
+    ZARR_MARKERS,
+    refuse_unfinished,
+)
 from resamp.formats.zarr import parent_image_of
 
 # What a store may hold beside its chunks and the files that mark its nodes.
@@ -87,7 +92,9 @@ def _refuse_other_files(store: Path) -> None:
         holds_chunks = in_array[os.path.dirname(folder)] or _is_array(folder, names)
         in_array[folder] = holds_chunks
         for name in names:
-            is_chunk = CHUNK_NAME.fullmatch(name) and (holds_chunks or (store / JOURNAL_NAME).exists())
+            is_chunk = CHUNK_NAME.fullmatch(name) and (
+                holds_chunks or (store / JOURNAL_NAME).exists()
+            )
             is_known = name in (*ZARR_MARKERS, *OTHER_FILES, REPLACED)
             if not (
                 is_chunk

@@ -24,7 +24,9 @@ _GOLDEN_FRACTION = (math.sqrt(5) - 1) / 2
 _BRIGHT_UINT8 = 127
 
 
-def choose_windows(image: Raster, pyramids: Sequence[Sequence[LazyArray]]) -> list[DisplayWindow | None]:
+def choose_windows(
+    image: Raster, pyramids: Sequence[Sequence[LazyArray]]
+) -> list[DisplayWindow | None]:
     """Choose a window for each channel, from the stored levels of all these images together.
 
     None means the type's whole range. The samples of a colour picture share one window.
@@ -41,7 +43,9 @@ def choose_windows(image: Raster, pyramids: Sequence[Sequence[LazyArray]]) -> li
     return windows * image.length("S")
 
 
-def _channel_window(image: Raster, channel: int, arrays: Sequence[LazyArray]) -> DisplayWindow | None:
+def _channel_window(
+    image: Raster, channel: int, arrays: Sequence[LazyArray]
+) -> DisplayWindow | None:
     """Choose one channel's window from a sample of these arrays' finite values, without no-data."""
     extremes, sample = [], []
     for array in arrays:

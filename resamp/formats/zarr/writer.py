@@ -14,13 +14,13 @@ from resamp.core.arguments import check_choice
 from resamp.core.display import DisplayWindow
 from resamp.core.errors import ResampError
 from resamp.core.raster import Raster
-from resamp.formats.common.conversions import with_lps_geometry, convert_to_real_values, widen_dtype
+from resamp.formats.common.conversions import convert_to_real_values, widen_dtype, with_lps_geometry
 from resamp.formats.common.layout import arrange_axes, squeeze_axes
 from resamp.formats.contract import FittedImage, WriteOptions
 from resamp.formats.io.refusals import cannot_hold
-from resamp.formats.zarr import parent_image_of, ome, windows
+from resamp.formats.zarr import ome, parent_image_of, windows
 from resamp.formats.zarr.array import ALL_CHUNKS_STORED, ZarrArray, import_zarr
-from resamp.formats.zarr.layout import StoreContents, LevelLayout, StoreImage, plan_levels
+from resamp.formats.zarr.layout import LevelLayout, StoreContents, StoreImage, plan_levels
 from resamp.formats.zarr.shards import ShardWriter
 from resamp.formats.zarr.staging import StagingFolder, stage_store
 from resamp.pipeline import disk
@@ -63,7 +63,9 @@ def fit(image: Raster, options: WriteOptions) -> FittedImage:
         "shard": list(part.levels[0].shard),
         "tasks": contents.task_count,
     }
-    return FittedImage(part.image, ome.KEPT_METADATA | {"geometry", "origin"}, notes, storage, contents)
+    return FittedImage(
+        part.image, ome.KEPT_METADATA | {"geometry", "origin"}, notes, storage, contents
+    )
 
 
 def _make_storable(image: Raster) -> tuple[Raster, list[str]]:
@@ -113,7 +115,9 @@ def save_folder(fitted: FittedImage, options: WriteOptions) -> None:
         if contents.parent_image:
             from resamp.formats.zarr import labels
 
-            labels.register(contents.parent_image, Path(os.path.abspath(options.path)).name, version)
+            labels.register(
+                contents.parent_image, Path(os.path.abspath(options.path)).name, version
+            )
 
     with stage_store(options, job, paths, register) as staging:
         array_numbers, stored = itertools.count(), {}

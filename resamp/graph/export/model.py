@@ -23,7 +23,7 @@ from resamp.presets.rules import FitRule, Numbers
 from resamp.steps.argmax import Argmax
 from resamp.steps.cast import Cast
 from resamp.steps.clip import PERCENTILES_NOTE, Clip
-from resamp.steps.colour import Colour, ToDisplayValues, TakeCodes
+from resamp.steps.colour import Colour, TakeCodes, ToDisplayValues
 from resamp.steps.crop import FOREGROUND_NOTE, Crop, CropToBlocks
 from resamp.steps.extent import Extent
 from resamp.steps.filtering import PALETTE_CODES_NOTE
@@ -38,7 +38,13 @@ from resamp.steps.value_stages import EXPAND_BITS_NOTE, REAL_UNITS_NOTE
 OPSET, SAMPLING_OPSET = 19, 20
 # A stage's notes name what it does beyond its own operation. These are either exported too, or only
 # say what the model's input must be. Any other note is refused.
-_ALLOWED_NOTES = (EXPAND_BITS_NOTE, REAL_UNITS_NOTE, PALETTE_CODES_NOTE, PERCENTILES_NOTE, FOREGROUND_NOTE)
+_ALLOWED_NOTES = (
+    EXPAND_BITS_NOTE,
+    REAL_UNITS_NOTE,
+    PALETTE_CODES_NOTE,
+    PERCENTILES_NOTE,
+    FOREGROUND_NOTE,
+)
 # How to do without what cannot be exported, by a word of its note.
 _REMEDIES = {
     "premultiplication": "take alpha as plain data with `like='onnx'`",
@@ -227,7 +233,9 @@ def _trace_resize(x: GraphValue, applied: AppliedStage, step: Resize) -> StepTra
         raise ResampError("an ONNX model fills what `roi` leaves outside with one value: give one")
     slope, intercept = source.scaling
     spec = spec._replace(extrapolation_value=(spec.extrapolation_value - intercept) / slope)
-    out_dtype = np.dtype(np.float32) if REAL_UNITS_NOTE in applied.stage.notes else applied.result.dtype
+    out_dtype = (
+        np.dtype(np.float32) if REAL_UNITS_NOTE in applied.stage.notes else applied.result.dtype
+    )
     allows_any_size = targets.suits_any_shape and not targets.open_side
     if targets.open_side and len(spec.sizes or ()) == 2:
         interpolation = step.interpolation
@@ -260,7 +268,9 @@ def _check_exportable(applied: AppliedStage) -> None:
 
 def _missing_steps(applied: AppliedStage) -> list[str]:
     """Return what the stage does that the model does not, and that its caller must do."""
-    steps = [step for step in applied.stage.notes if step not in (EXPAND_BITS_NOTE, REAL_UNITS_NOTE)]
+    steps = [
+        step for step in applied.stage.notes if step not in (EXPAND_BITS_NOTE, REAL_UNITS_NOTE)
+    ]
     if applied.source.metadata.get("oriented", 1) != 1:
         steps.append("EXIF rotation")
     return steps

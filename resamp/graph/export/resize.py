@@ -6,7 +6,7 @@ from typing import Any
 import numpy as np
 
 from resamp.core.coordinates import axis_maps, pass_order, resized_axes
-from resamp.core.dtypes import convert, accumulator_type
+from resamp.core.dtypes import accumulator_type, convert
 from resamp.core.spec import AxisMap, ResizeSpec
 from resamp.graph.export import gathers, native
 from resamp.graph.export.geometry import AxisGeometry, axis_geometries, formulas_match
@@ -155,7 +155,9 @@ class ResizeExport:
         else:
             passes = [(geometry.axis, geometry) for geometry in geometries]
         if spec.mode != "nearest":
-            x = x.astype("float64" if self.rounds_each_pass else accumulator_type(x.dtype, self.out_dtype))
+            x = x.astype(
+                "float64" if self.rounds_each_pass else accumulator_type(x.dtype, self.out_dtype)
+            )
         for axis, where in passes:
             if spec.mode == "nearest":
                 x = gathers.gather_nearest(x, axis, where, spec)

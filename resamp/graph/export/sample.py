@@ -50,7 +50,9 @@ def trace_sample(x: GraphValue, applied: AppliedStage, step: SampleAtPoints) -> 
     # them.
     types = (applied.source.dtype, applied.result.dtype)
     needs_exact_points = mode == "nearest" or (types[1].kind in "iu" and types[1].itemsize > 1)
-    float_type = accumulator_type(*types, points.dtype) if needs_exact_points else accumulator_type(*types)
+    float_type = (
+        accumulator_type(*types, points.dtype) if needs_exact_points else accumulator_type(*types)
+    )
     if step.grid is None:
         is_safe = mode != "nearest" and 1 not in [out_shape[axis] for axis in axes]
         make_grid = _affine_grid if is_safe else _explicit_affine_grid

@@ -124,7 +124,9 @@ def trace_extent(x: GraphValue, applied: AppliedStage, step: Extent) -> StepTrac
     after = list(before)
     binding = applied.stage.details.binding
     for axis, size in binding.sizes.items():
-        start, size = step.window_along(binding.library, applied.source.axes[axis], lengths[axis], size)
+        start, size = step.window_along(
+            binding.library, applied.source.axes[axis], lengths[axis], size
+        )
         spans[axis] = low, high = np.maximum(start, 0), np.minimum(start + size, lengths[axis])
         before[axis], after[axis] = low - start, start + size - high
         out_names[axis] = f"extended_{names[axis]}" if isinstance(size, GraphValue) else int(size)

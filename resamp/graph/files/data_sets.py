@@ -21,7 +21,9 @@ class _OutputVerdict(NamedTuple):
     max_error: float | None
 
 
-def run_data_sets(model: Model, folder: Path, rtol: float | None, atol: float | None) -> dict[str, Any]:
+def run_data_sets(
+    model: Model, folder: Path, rtol: float | None, atol: float | None
+) -> dict[str, Any]:
     """Run the model on each data set, and report for each stored output whether it matches."""
     results = [row._asdict() for row in _compare_outputs(model, folder, rtol, atol)]
     return {"passed": all(result["passed"] for result in results), "results": results}

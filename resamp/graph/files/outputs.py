@@ -14,7 +14,7 @@ from resamp.core.raster import Raster
 from resamp.core.settings import report_note
 from resamp.formats.contract import WriteOptions
 from resamp.formats.files.destination import Destination, is_same_entry
-from resamp.formats.files.ledger import Ledger, file_identity, shared_ledger, share_ledger
+from resamp.formats.files.ledger import Ledger, file_identity, share_ledger, shared_ledger
 from resamp.formats.io.atomic import atomic_file, check_target
 from resamp.formats.io.folders import refuse_overlap
 from resamp.graph.files import placement, tensor_files

@@ -146,7 +146,9 @@ def read_pb_tensors(path: Path) -> list[onnx.TensorProto]:
 def pb_as_image(path: Path, series: int | str | None) -> Raster:
     """Open a .pb tensor as an image, with guessed axes. Each tensor of a sequence is a series."""
     tensors = read_pb_tensors(path)
-    listed = [SeriesInfo(t.name, tuple(t.dims), "", type_name(dtype_of(t.data_type))) for t in tensors]
+    listed = [
+        SeriesInfo(t.name, tuple(t.dims), "", type_name(dtype_of(t.data_type))) for t in tensors
+    ]
     tensor = tensors[choose_series_index(str(path), listed, series)]
     try:
         array = read_tensor(tensor, path.parent, NO_LIMITS)

@@ -14,7 +14,7 @@ from numpy.typing import NDArray
 
 from resamp.core import spec as specs
 from resamp.core.arguments import check_flag
-from resamp.core.choices import COORDINATE_MODES, NEAREST_MODES, PADDING_MODES, ASPECT_POLICIES
+from resamp.core.choices import ASPECT_POLICIES, COORDINATE_MODES, NEAREST_MODES, PADDING_MODES
 from resamp.core.errors import ResampError
 from resamp.core.filters import ONNX_MODES
 from resamp.core.spec import AxisMap, Convention, ResizeSpec
@@ -94,7 +94,9 @@ def read_attributes(node: Node) -> tuple[dict[str, Any], list[str]]:
         default = {"min": -FLOAT32_MAX, "max": FLOAT32_MAX} if node.version == 6 else {}
         return default | attributes, warnings
     if node.op in ("GridSample", "AffineGrid"):
-        attributes["align_corners"] = check_flag("align_corners", attributes.get("align_corners", 0))
+        attributes["align_corners"] = check_flag(
+            "align_corners", attributes.get("align_corners", 0)
+        )
         if node.op == "GridSample":
             mode = attributes.get("mode", "linear")
             attributes["mode"] = _RENAMED_MODES.get(mode, mode)

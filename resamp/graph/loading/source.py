@@ -48,7 +48,9 @@ def read_model(source: ModelSource) -> tuple[onnx.ModelProto, Path | None]:
     if not content.strip():
         raise ResampError(f"{path} is empty: export or copy the model again")
     is_binary = _CONTROL_CHARACTER.search(decode_text_file(content[:_SNIFFED_BYTES]))
-    model = _parse_binary(content, path) if is_binary else _parse_text(decode_text_file(content), path)
+    model = (
+        _parse_binary(content, path) if is_binary else _parse_text(decode_text_file(content), path)
+    )
     return _check_complete(model, str(path)), path.parent.absolute()
 
 

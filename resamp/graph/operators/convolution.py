@@ -88,7 +88,9 @@ def convolve(node: Node, x: Array, w: Array, bias: Array | None = None) -> Array
         )
         axes = [unit_axis, *axes]
         x, w, y_as_line = (array[:, :, None] for array in (x, w, y))
-        _convolve_by_lines(x, w, bias, axes, y_as_line, max(UNFOLDED_BLOCKS * block_points, MIN_COLUMNS))
+        _convolve_by_lines(
+            x, w, bias, axes, y_as_line, max(UNFOLDED_BLOCKS * block_points, MIN_COLUMNS)
+        )
     return y
 
 
@@ -129,7 +131,9 @@ def _convolve_by_lines(
 
     inner_shape = slab_shape(y.shape[3:], max_points)
     min_lines = _LINES_PER_HALO_LINE * (first.kernel - 1) + 1
-    lines = max(UNFOLDED_BLOCKS * BLOCK_ELEMENTS // (groups * rows * math.prod(inner_shape)), min_lines)
+    lines = max(
+        UNFOLDED_BLOCKS * BLOCK_ELEMENTS // (groups * rows * math.prod(inner_shape)), min_lines
+    )
     shape = (len(x), *y.shape[2:])
     run_on_threads(
         convolve_block, list(split(whole(shape), slab_shape(shape[:2], lines) + inner_shape))

@@ -78,7 +78,8 @@ def group_normalization(node: Node, x: Array, scale: Array, bias: Array) -> Sequ
     y = x.astype(working_dtype(x.dtype), order="C")
     rows = y.reshape(len(x) * groups, math.prod(x.shape[1:]) // groups)
     for row in (
-        rows[part] for (part,) in split_into_blocks(rows.shape[:1], BLOCK_ELEMENTS // (rows.shape[1] or 1))
+        rows[part]
+        for (part,) in split_into_blocks(rows.shape[:1], BLOCK_ELEMENTS // (rows.shape[1] or 1))
     ):
         row -= row.mean(1, keepdims=True)
         row /= np.sqrt(

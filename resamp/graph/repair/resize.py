@@ -13,7 +13,7 @@ from fractions import Fraction
 import numpy as np
 
 from resamp.core.coordinates import axis_maps, resized_axes
-from resamp.core.dtypes import convert, accumulator_type
+from resamp.core.dtypes import accumulator_type, convert
 from resamp.core.errors import ResampError
 from resamp.core.spec import FULL_ROI, AxisMap, ResizeSpec
 from resamp.graph.export import gathers

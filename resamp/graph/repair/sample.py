@@ -7,7 +7,7 @@ from collections.abc import Sequence
 
 import numpy as np
 
-from resamp.core.dtypes import convert, accumulator_type
+from resamp.core.dtypes import accumulator_type, convert
 from resamp.core.errors import ResampError
 from resamp.core.spec import SampleSpec, sample_spec
 from resamp.graph.export.gathers import WHERE_TYPES

@@ -4,7 +4,7 @@ from fractions import Fraction
 
 import numpy as np
 
-from resamp.core.spec import Convention, ResizeSpec, LengthAndScale
+from resamp.core.spec import Convention, LengthAndScale, ResizeSpec
 from resamp.graph.loading.resampling import is_legacy_resize
 from resamp.graph.loading.structure import Node
 from resamp.presets import torch

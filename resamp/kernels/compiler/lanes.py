@@ -14,7 +14,7 @@ import numpy as np
 from llvmlite import ir
 
 from resamp.kernels.compiler import emit
-from resamp.kernels.compiler.datatypes import MASK, is_real, storage_type, storage_size
+from resamp.kernels.compiler.datatypes import MASK, is_real, storage_size, storage_type
 
 Operand: TypeAlias = "Lanes | float"
 _16_BIT_FLOATS = ("float16", "bfloat16")
@@ -160,7 +160,8 @@ class Lanes:
     def view(self, element: str) -> Lanes:
         """Reinterpret the bits as another element of the same size."""
         return self._with_value(
-            self.builder.bitcast(self.value, emit.vector_like(self.value, storage_type(element))), element
+            self.builder.bitcast(self.value, emit.vector_like(self.value, storage_type(element))),
+            element,
         )
 
     def view_as_wider(self, element: str) -> Lanes:
@@ -235,7 +236,9 @@ class Lanes:
         single = self.cast_unchecked("float32")
         back, bits = single.cast_unchecked("float64"), single.view("int32")
         toward_zero = bits.replace_where(abs(back) > abs(self), bits - 1)
-        return toward_zero.replace_where((back < self) | (back > self), toward_zero | 1).view("float32")
+        return toward_zero.replace_where((back < self) | (back > self), toward_zero | 1).view(
+            "float32"
+        )
 
 
 def read_lanes(builder: emit.Builder, pointer: emit.Value, element: str, count: int) -> Lanes:

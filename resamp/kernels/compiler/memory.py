@@ -137,7 +137,10 @@ def read_at_offsets(
     Separate loads measure faster than the CPUs' own gather instructions.
     """
     distances = [builder.load(builder.gep(offsets, [I64(lane)])) for lane in lanes]
-    return [emit.read(builder, emit_add_bytes(builder, base, distance), value_type) for distance in distances]
+    return [
+        emit.read(builder, emit_add_bytes(builder, base, distance), value_type)
+        for distance in distances
+    ]
 
 
 def build_vector(builder: Builder, scalars: list[Value]) -> Value:
@@ -153,7 +156,9 @@ def gather(pointer: PointerType, offsets: PointerType, like: VectorType) -> Type
     """Load a vector whose lane k is the element ``offsets[k]`` bytes from the pointer."""
 
     def emitter(builder: Builder, base: Value, table: Value, _: Value) -> Value:
-        scalars = read_at_offsets(builder, base, table, range(like.lanes), storage_type(pointer.element))
+        scalars = read_at_offsets(
+            builder, base, table, range(like.lanes), storage_type(pointer.element)
+        )
         return emit.convert(builder, build_vector(builder, scalars), pointer.element, like.element)
 
     return like, emitter

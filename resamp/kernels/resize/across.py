@@ -10,16 +10,22 @@ from resamp.kernels.compiler.build import Entry, entry, inline_function
 from resamp.kernels.compiler.cpu import Target
 from resamp.kernels.compiler.datatypes import Pointer, Vector, Zeros, storage_size
 from resamp.kernels.compiler.memory import (
+    add_bytes,
     gather_pairs,
     load,
     prefetch,
-    add_bytes,
     store,
     transpose,
     transpose_bytes,
 )
 from resamp.kernels.compiler.records import Columns, Strip
-from resamp.kernels.compiler.vector import multiply_add, split_vector, make_permute, permute_halves, where
+from resamp.kernels.compiler.vector import (
+    make_permute,
+    multiply_add,
+    permute_halves,
+    split_vector,
+    where,
+)
 from resamp.kernels.resize.tables import HUGE_OFFSET
 
 _MAX_TRANSPOSED_BYTES = 20_000  # of columns that are kept transposed, to stay in the L1 cache
@@ -133,7 +139,9 @@ def by_gather(target: Target, source_type: str, real: str) -> Entry:
                 total, window = zero, row + windows[start // lanes]
                 tap = 0
                 while tap < width:
-                    left, right = split_vector(gather_pairs(window + tap, picks + start, pairs), zero)
+                    left, right = split_vector(
+                        gather_pairs(window + tap, picks + start, pairs), zero
+                    )
                     weight = load(weights, zero)
                     total = multiply_add(where(weight != 0, left, 0), weight, total)
                     weight = load(weights + lanes, zero)

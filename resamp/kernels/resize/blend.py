@@ -12,7 +12,7 @@ Each kernel is called as ``blend(taps, first, last, out, out_stride, source, len
 from resamp.kernels.compiler.build import Entry, entry, inline_function
 from resamp.kernels.compiler.cpu import Target
 from resamp.kernels.compiler.datatypes import CACHE_LINE_BYTES, Pointer, Vector, Zeros, storage_size
-from resamp.kernels.compiler.memory import load, prefetch, prefetch_l2, add_bytes, store
+from resamp.kernels.compiler.memory import add_bytes, load, prefetch, prefetch_l2, store
 from resamp.kernels.compiler.records import Taps
 from resamp.kernels.compiler.requests import FIXED_POINT
 from resamp.kernels.compiler.vector import multiply_add

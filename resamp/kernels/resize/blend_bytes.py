@@ -27,7 +27,7 @@ from resamp.kernels.compiler.datatypes import (
     VectorType,
     Zeros,
 )
-from resamp.kernels.compiler.memory import cast_pointer, prefetch_l2, add_bytes, store
+from resamp.kernels.compiler.memory import add_bytes, cast_pointer, prefetch_l2, store
 from resamp.kernels.compiler.records import Taps
 from resamp.kernels.compiler.vector import TypedEmitter, convert, primitive
 
@@ -52,7 +52,9 @@ def _make_add_pair(native_lanes: int) -> Any:
     """Make the x86 operation that adds two taps, for registers of so many 32-bit lanes."""
 
     @primitive
-    def add_pair(total: VectorType, first: PointerType, second: PointerType, pair: Any) -> TypedEmitter:
+    def add_pair(
+        total: VectorType, first: PointerType, second: PointerType, pair: Any
+    ) -> TypedEmitter:
         """Return total + first × wa + second × wb, where ``pair`` holds the two weights.
 
         The lanes are out of order until ``restore_lane_order``.
@@ -100,7 +102,9 @@ def restore_lane_order(total: VectorType) -> TypedEmitter:
 
 
 @primitive
-def add_pair_neon(total: VectorType, first: PointerType, second: PointerType, pair: Any) -> TypedEmitter:
+def add_pair_neon(
+    total: VectorType, first: PointerType, second: PointerType, pair: Any
+) -> TypedEmitter:
     """Do as ``add_pair`` on Arm, whose widening multiply-add leaves the lanes in order."""
 
     def emitter(

@@ -7,7 +7,14 @@ on a tile's. Costs are rough counts of CPU cycles.
 from typing import NamedTuple
 
 from resamp.kernels.compiler.build import inline_function
-from resamp.kernels.compiler.requests import GATHERED, PERMUTED, PIXELWISE, TRANSPOSED, AxisRequest, ResizeSetup
+from resamp.kernels.compiler.requests import (
+    GATHERED,
+    PERMUTED,
+    PIXELWISE,
+    TRANSPOSED,
+    AxisRequest,
+    ResizeSetup,
+)
 from resamp.kernels.resize.tables import ceil_div, floor_div
 
 # The variants of ``across.pixelwise``. Those from 1 to 4 hold that many channels in a vector.

@@ -15,9 +15,9 @@ from numba import types
 from resamp.kernels.compiler import emit
 from resamp.kernels.compiler.build import Entry, entry
 from resamp.kernels.compiler.cpu import Target
-from resamp.kernels.compiler.datatypes import I64, CACHE_LINE_BYTES, Pointer, storage_size
-from resamp.kernels.compiler.lanes import Lanes, join, select_lanes, read_lanes
-from resamp.kernels.compiler.memory import prefetch_l2, add_bytes
+from resamp.kernels.compiler.datatypes import CACHE_LINE_BYTES, I64, Pointer, storage_size
+from resamp.kernels.compiler.lanes import Lanes, join, read_lanes, select_lanes
+from resamp.kernels.compiler.memory import add_bytes, prefetch_l2
 from resamp.kernels.compiler.records import HalvingJob
 from resamp.kernels.compiler.vector import TypedEmitter, primitive
 
@@ -74,7 +74,9 @@ def _make_row_loop(
                 starts = a + 2 * at, b + 2 * at, c + 2 * at, d + 2 * at
                 for block_row in range(block_rows):
                     for k in range(cache_lines):
-                        prefetch_l2(add_bytes(starts[block_row], prefetch_offset + k * CACHE_LINE_BYTES))
+                        prefetch_l2(
+                            add_bytes(starts[block_row], prefetch_offset + k * CACHE_LINE_BYTES)
+                        )
                 halve(out_row + at, starts[0], starts[1], starts[2], starts[3])
                 start += lanes
             plane, row = (plane, row + 1) if row + 1 < job.rows else (plane + 1, 0)

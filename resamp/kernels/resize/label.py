@@ -10,7 +10,7 @@ from typing import Any, NamedTuple
 from resamp.kernels.compiler.build import Entry, entry, inline_function
 from resamp.kernels.compiler.cpu import Target
 from resamp.kernels.compiler.datatypes import Pointer, Vector, Zeros, storage_size
-from resamp.kernels.compiler.memory import cast_pointer, load, add_bytes, store
+from resamp.kernels.compiler.memory import add_bytes, cast_pointer, load, store
 from resamp.kernels.compiler.records import Columns, LabelJob
 from resamp.kernels.compiler.vector import (
     at_least,
@@ -18,8 +18,8 @@ from resamp.kernels.compiler.vector import (
     convert,
     lane_bits,
     lowest_bit,
-    multiply_add,
     make_permute,
+    multiply_add,
     splat,
     where,
 )

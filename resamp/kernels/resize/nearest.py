@@ -10,7 +10,7 @@ from resamp.kernels.compiler.build import Entry, entry, inline_function
 from resamp.kernels.compiler.cpu import Target
 from resamp.kernels.compiler.datatypes import Pointer, Vector, Zeros
 from resamp.kernels.compiler.memory import cast_pointer, load, store
-from resamp.kernels.compiler.records import NearestJob, NearestColumns
+from resamp.kernels.compiler.records import NearestColumns, NearestJob
 from resamp.kernels.compiler.vector import make_permute
 
 ONE_BYTE, FOUR_BYTES = Zeros("uint8", 1), Zeros("uint8", 4)

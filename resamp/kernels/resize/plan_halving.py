@@ -35,7 +35,13 @@ def count_equal_taps(table: TapTable) -> int:
 
 @inline_function
 def try_halving(
-    arena: Pointer, setup: ResizeSetup, tile: TileRequest, axes: Pointer, first_slot: int, source: int, out: int
+    arena: Pointer,
+    setup: ResizeSetup,
+    tile: TileRequest,
+    axes: Pointer,
+    first_slot: int,
+    source: int,
+    out: int,
 ) -> bool:
     """Plan the job for a halving kernel if it is an exact halving, and say whether it was.
 

@@ -8,8 +8,8 @@ from resamp.kernels.compiler.records import Columns, LabelJob, Votes
 from resamp.kernels.compiler.requests import (
     LABEL_HALVING,
     LABEL_MAJORITY,
-    MAX_FLOAT32_TAPS,
     LABEL_VOTES,
+    MAX_FLOAT32_TAPS,
     AxisRequest,
     ResizeSetup,
     TileRequest,
@@ -78,7 +78,9 @@ def plan(target: Target) -> Entry:
     """Build the planner. ``compiler.requests`` describes its arguments."""
 
     @entry(ResizeSetup, TileRequest, AxisRequest, "int64", int, int, real="float64")
-    def run(setup: ResizeSetup, tile: TileRequest, axes: Pointer, arena: Pointer, source: int, out: int) -> None:
+    def run(
+        setup: ResizeSetup, tile: TileRequest, axes: Pointer, arena: Pointer, source: int, out: int
+    ) -> None:
         row, size, channels = axes + tile.planes, setup.source_size, tile.channels
         column, lanes = row + 1, setup.vector_bytes >> 2
         if request_larger_arena(arena, tile, axes, LANE_LAYOUT_BYTES * lanes):

@@ -4,8 +4,14 @@ from resamp.kernels.compiler.build import Entry, entry, shared_function
 from resamp.kernels.compiler.cpu import Target
 from resamp.kernels.compiler.datatypes import Pointer, Zeros
 from resamp.kernels.compiler.memory import cast_pointer
-from resamp.kernels.compiler.records import NearestJob, NearestColumns
-from resamp.kernels.compiler.requests import NEAREST_PIXELS, NEAREST_SHUFFLED, AxisRequest, ResizeSetup, TileRequest
+from resamp.kernels.compiler.records import NearestColumns, NearestJob
+from resamp.kernels.compiler.requests import (
+    NEAREST_PIXELS,
+    NEAREST_SHUFFLED,
+    AxisRequest,
+    ResizeSetup,
+    TileRequest,
+)
 from resamp.kernels.resize.tables import (
     INT32,
     INT64,
@@ -65,7 +71,9 @@ def plan(target: Target) -> Entry:
     """Build the planner. ``compiler.requests`` describes its arguments."""
 
     @entry(ResizeSetup, TileRequest, AxisRequest, "int64", int, int, real="float64")
-    def run(setup: ResizeSetup, tile: TileRequest, axes: Pointer, arena: Pointer, source: int, out: int) -> None:
+    def run(
+        setup: ResizeSetup, tile: TileRequest, axes: Pointer, arena: Pointer, source: int, out: int
+    ) -> None:
         row = axes + tile.planes
         pixel_size = tile.channels * setup.source_size
         last_axis = axes + (tile.planes + max(tile.columns, 1))

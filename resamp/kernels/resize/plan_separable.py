@@ -6,18 +6,18 @@ models.
 
 from typing import NamedTuple
 
-from resamp.kernels.compiler.build import Entry, entry, shared_function, inline_function
+from resamp.kernels.compiler.build import Entry, entry, inline_function, shared_function
 from resamp.kernels.compiler.cpu import Target
 from resamp.kernels.compiler.datatypes import Pointer, Zeros
 from resamp.kernels.compiler.memory import address_of, cast_pointer
-from resamp.kernels.compiler.records import Columns, SeparableJob, SmallPlanesJob, RingTaps, Strip
+from resamp.kernels.compiler.records import Columns, RingTaps, SeparableJob, SmallPlanesJob, Strip
 from resamp.kernels.compiler.requests import (
     BLEND_BYTES,
     FETCH,
     FINISH,
     GATHERED,
-    MAIN_LOOP,
     HALVING_MEANS,
+    MAIN_LOOP,
     MIX,
     PERMUTED,
     PIXELWISE,
@@ -275,7 +275,9 @@ def store_columns(arena: Pointer, horizontal: HorizontalPass, channels: int, str
 @inline_function
 def store_ring(arena: Pointer, taps: Pointer, ring: Ring, stride: int) -> int:
     """Store the record of a vertical pass. ``taps`` is the address of its taps."""
-    return store_record(arena, RingTaps(taps, ring.first_needed, ring.last_needed, ring.mask, stride))
+    return store_record(
+        arena, RingTaps(taps, ring.first_needed, ring.last_needed, ring.mask, stride)
+    )
 
 
 @inline_function
@@ -320,7 +322,9 @@ def plan(target: Target) -> Entry:
     """Build the planner. ``compiler.requests`` describes its arguments."""
 
     @entry(ResizeSetup, TileRequest, AxisRequest, "int64", int, int, real="float64")
-    def run(setup: ResizeSetup, tile: TileRequest, axes: Pointer, arena: Pointer, source: int, out: int) -> None:
+    def run(
+        setup: ResizeSetup, tile: TileRequest, axes: Pointer, arena: Pointer, source: int, out: int
+    ) -> None:
         row, real_size, channels = axes + tile.planes, setup.real_size, tile.channels
         column, lanes = row + 1, floor_div(setup.vector_bytes, real_size)
 
@@ -380,7 +384,10 @@ def plan(target: Target) -> Entry:
             horizontal_rows = lanes if family == TRANSPOSED else _HORIZONTAL_ROWS
         bands = ceil_div(planes.outputs * row.outputs, lanes)
         wanted_strips = ceil_div(tile.threads, bands)
-        item_size, row_length = horizontal.group_size if tile.columns else 1, column.inputs * channels
+        item_size, row_length = (
+            horizontal.group_size if tile.columns else 1,
+            column.inputs * channels,
+        )
         strips = cut_strips(
             arena,
             tile,
@@ -419,7 +426,9 @@ def plan(target: Target) -> Entry:
             ring = map_to_ring(arena, rows, sign, row.stride, 1, band_stride)
             deep_size, early_prefetch = (ring.mask + 1) * band_stride, 0
         elif rows_first:
-            row_step = max(floor_div(row.inputs + (out_rows >> 1), out_rows), 1)  # inputs per output
+            row_step = max(
+                floor_div(row.inputs + (out_rows >> 1), out_rows), 1
+            )  # inputs per output
             early_prefetch = prefetch_distance(row.stride * row_step)
         else:
             early = identity_table(arena, horizontal_count)

@@ -10,9 +10,9 @@ from resamp.kernels.compiler.cpu import Target
 from resamp.kernels.compiler.datatypes import Pointer
 from resamp.kernels.compiler.memory import invoke
 from resamp.kernels.compiler.requests import (
+    DECLINED,
     MAX_FLOAT32_TAPS,
     MAX_TABLE_ENTRIES,
-    DECLINED,
     OUTCOME,
     AxisRequest,
     StretchSetup,

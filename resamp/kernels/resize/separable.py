@@ -43,7 +43,11 @@ def resize_block(
     output row whose inputs are now all in the ring.
     """
     route, length = job.route, strip.source_length
-    deep, ring, spare = scratch + job.deep_ring_offset, scratch + job.ring_offset, scratch + job.spare_offset
+    deep, ring, spare = (
+        scratch + job.deep_ring_offset,
+        scratch + job.ring_offset,
+        scratch + job.spare_offset,
+    )
     source += floor_div(strip.source_start, job.stage_planes) * job.source_size
     first_plane = source + job.planes.offsets[plane * job.planes.width]
     out += job.out_planes[plane] + floor_div(strip.out_start, job.stage_planes) * job.out_size

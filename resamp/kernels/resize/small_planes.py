@@ -12,9 +12,9 @@ It reads the input and writes the output without buffers, using masks at the row
 from resamp.kernels.compiler.build import Entry, entry, inline_function
 from resamp.kernels.compiler.cpu import Target
 from resamp.kernels.compiler.datatypes import Pointer, Vector, Zeros
-from resamp.kernels.compiler.memory import load, load_first, prefetch, add_bytes, store, store_first
+from resamp.kernels.compiler.memory import add_bytes, load, load_first, prefetch, store, store_first
 from resamp.kernels.compiler.records import SmallPlanesJob
-from resamp.kernels.compiler.vector import multiply_add, make_permute, where
+from resamp.kernels.compiler.vector import make_permute, multiply_add, where
 from resamp.kernels.resize.tables import HUGE_OFFSET
 
 
@@ -62,7 +62,9 @@ def main_loop(target: Target) -> Entry:
                     )
             if below != lower_at:
                 prefetch(add_bytes(source, below + source_ahead))
-                lower = resize_row(add_bytes(source, below), remaining, channels, picks, weight_pair)
+                lower = resize_row(
+                    add_bytes(source, below), remaining, channels, picks, weight_pair
+                )
                 lower_at = below
             total = multiply_add(upper, weights[2 * row], zero)
             if counts[row] > 1:

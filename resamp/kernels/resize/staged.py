@@ -14,9 +14,23 @@ from numba import types
 from resamp.kernels.compiler import emit
 from resamp.kernels.compiler.build import Entry, entry, inline_function
 from resamp.kernels.compiler.cpu import Target
-from resamp.kernels.compiler.datatypes import I64, CACHE_LINE_BYTES, Pointer, VectorType, Zeros, storage_size
-from resamp.kernels.compiler.lanes import Lanes, join, next_power_of_two, select_lanes, read_lanes, split
-from resamp.kernels.compiler.memory import prefetch, prefetch_l2, add_bytes
+from resamp.kernels.compiler.datatypes import (
+    CACHE_LINE_BYTES,
+    I64,
+    Pointer,
+    VectorType,
+    Zeros,
+    storage_size,
+)
+from resamp.kernels.compiler.lanes import (
+    Lanes,
+    join,
+    next_power_of_two,
+    read_lanes,
+    select_lanes,
+    split,
+)
+from resamp.kernels.compiler.memory import add_bytes, prefetch, prefetch_l2
 from resamp.kernels.compiler.records import Taps
 from resamp.kernels.compiler.vector import TypedEmitter, multiply_add, primitive
 from resamp.kernels.values.operations import emit_stage
@@ -65,7 +79,9 @@ def _make_pass(
                         prefetch_l2(add_bytes(values, taps.source_ahead + line * CACHE_LINE_BYTES))
                     tap += 1
                 for line in range(out_lines):
-                    prefetch(add_bytes(out + at * out_samples, taps.out_ahead + line * CACHE_LINE_BYTES))
+                    prefetch(
+                        add_bytes(out + at * out_samples, taps.out_ahead + line * CACHE_LINE_BYTES)
+                    )
                 write(out + at * out_samples, total, stage_table, -1 << start - at)
                 start += count
 

@@ -10,7 +10,7 @@ from llvmlite import ir
 from numba import types
 
 from resamp.kernels.compiler import emit
-from resamp.kernels.compiler.build import shared_function, inline_function
+from resamp.kernels.compiler.build import inline_function, shared_function
 from resamp.kernels.compiler.datatypes import (
     F32,
     F64,
@@ -24,6 +24,8 @@ from resamp.kernels.compiler.datatypes import (
 from resamp.kernels.compiler.memory import address_of, cast_pointer, invoke
 from resamp.kernels.compiler.records import Taps
 from resamp.kernels.compiler.requests import (
+    ARENA_SIZE,
+    ARENA_USED,
     DONE,
     EXTRA,
     FIXED_POINT_BITS,
@@ -34,8 +36,6 @@ from resamp.kernels.compiler.requests import (
     READY,
     SCRATCH_ADDRESS,
     SCRATCH_SIZE,
-    ARENA_SIZE,
-    ARENA_USED,
     AxisRequest,
     ResizeSetup,
     TileRequest,
@@ -432,7 +432,9 @@ def rows_per_block(rows: int, others: int, threads: int, multiple: int, max_rows
 
 
 @inline_function
-def request_larger_arena(arena: Pointer, tile: TileRequest, axes: Pointer, layout_bytes: int) -> bool:
+def request_larger_arena(
+    arena: Pointer, tile: TileRequest, axes: Pointer, layout_bytes: int
+) -> bool:
     """Ask the caller for a larger arena if the tables might not fit, and say whether it did.
 
     Otherwise the outcome is set to ready. ``layout_bytes`` is what the kernel's own layout needs

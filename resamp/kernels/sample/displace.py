@@ -17,7 +17,7 @@ from typing import Any
 from llvmlite import ir
 
 from resamp.kernels.compiler import emit
-from resamp.kernels.compiler.build import Entry, entry, shared_function, inline_function
+from resamp.kernels.compiler.build import Entry, entry, inline_function, shared_function
 from resamp.kernels.compiler.cpu import Target
 from resamp.kernels.compiler.datatypes import (
     Pointer,
@@ -25,16 +25,16 @@ from resamp.kernels.compiler.datatypes import (
     Vector,
     VectorType,
     Zeros,
-    storage_type,
     storage_size,
+    storage_type,
 )
 from resamp.kernels.compiler.memory import (
+    add_bytes,
     build_vector,
     cast_pointer,
     load,
     prefetch,
     read_at_offsets,
-    add_bytes,
     store,
 )
 from resamp.kernels.compiler.vector import (
@@ -42,13 +42,13 @@ from resamp.kernels.compiler.vector import (
     all_lanes,
     at_least,
     at_most,
+    deinterleave,
     floor,
     multiply_add,
     primitive,
-    split_vector,
     splat,
+    split_vector,
     truncate,
-    deinterleave,
     where,
 )
 from resamp.kernels.sample.displace_records import (
@@ -100,7 +100,9 @@ def repeat_lanes(vector: VectorType, like: VectorType) -> TypedEmitter:
 
 
 @primitive
-def gather_runs(pointer: PointerType, offsets: PointerType, like: VectorType, each: Any) -> TypedEmitter:
+def gather_runs(
+    pointer: PointerType, offsets: PointerType, like: VectorType, each: Any
+) -> TypedEmitter:
     """Load a run of elements from an offset for each lane of ``each``, so as to fill ``like``."""
     stored = ir.VectorType(storage_type(pointer.element), like.lanes)
     count = like.lanes // each.lanes
@@ -346,7 +348,9 @@ def _make_inverse_move(locate: Any, displace: Any, lanes: int) -> Any:
         store(residuals, where(is_moved, residual, 0))
         point = _select(is_found, best, _outside_result(job, _select(is_moved, best, goal)))
         nowhere = splat(math.nan, zero)
-        return _select(is_moved & (residual > MAX_SQUARED_RESIDUAL), (nowhere, nowhere, point[2]), point)
+        return _select(
+            is_moved & (residual > MAX_SQUARED_RESIDUAL), (nowhere, nowhere, point[2]), point
+        )
 
     return move
 

@@ -548,7 +548,8 @@ def nearest(
             offsets, all_fit = offsets + index * (job.axes + k).stride, all_fit & fits
         store(cast_pointer(scratch, no_offset) + first_point, where(all_fit, offsets, 0))
         store(
-            cast_pointer(scratch + COVERAGE_AT, no_status) + first_point, where(all_fit, no_status, -1)
+            cast_pointer(scratch + COVERAGE_AT, no_status) + first_point,
+            where(all_fit, no_status, -1),
         )
         return is_plain or all_lanes(all_fit)
 

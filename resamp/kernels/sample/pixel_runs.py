@@ -19,8 +19,8 @@ from resamp.kernels.compiler.datatypes import (
     I64,
     PointerType,
     VectorType,
-    storage_type,
     storage_size,
+    storage_type,
 )
 from resamp.kernels.compiler.memory import build_vector, emit_add_bytes
 from resamp.kernels.compiler.vector import TypedEmitter, primitive
@@ -38,7 +38,9 @@ def read_word_pairs(
     for start in range(0, lanes, 2):  # each offset serves all rows before it can be spilled
         offsets = [builder.load(builder.gep(offset_table, [I64(start + k)])) for k in (0, 1)]
         for row, row_pairs in zip(rows, pairs, strict=True):
-            loaded = [emit.read(builder, emit_add_bytes(builder, row, offset), F64) for offset in offsets]
+            loaded = [
+                emit.read(builder, emit_add_bytes(builder, row, offset), F64) for offset in offsets
+            ]
             row_pairs.append(build_vector(builder, loaded))
     # Pairs are dealt into two registers, so that no shuffle crosses a 128-bit block.
     picks = [

@@ -5,7 +5,7 @@ from resamp.kernels.compiler.cpu import Target
 from resamp.kernels.compiler.datatypes import Pointer
 from resamp.kernels.compiler.memory import address_of, words_of
 from resamp.kernels.compiler.records import Votes
-from resamp.kernels.compiler.requests import LACKS_ROOM, OUTCOME, READY, ARENA_SIZE, ARENA_USED
+from resamp.kernels.compiler.requests import ARENA_SIZE, ARENA_USED, LACKS_ROOM, OUTCOME, READY
 from resamp.kernels.resize.tables import (
     FLOAT64,
     INT64,

@@ -10,7 +10,7 @@ from typing import Any, NamedTuple
 from resamp.kernels.compiler.build import inline_function
 from resamp.kernels.compiler.datatypes import Pointer, Vector, Zeros
 from resamp.kernels.compiler.memory import cast_pointer, load, prefetch, store
-from resamp.kernels.compiler.vector import convert, multiply_add, split_vector, splat, deinterleave
+from resamp.kernels.compiler.vector import convert, deinterleave, multiply_add, splat, split_vector
 from resamp.kernels.sample.sample_records import BLOCK_POINTS, FIXED_POINT_RANGE, SampleJob
 
 FLOAT64, INT64 = Zeros("float64", 1), Zeros("int64", 1)
@@ -162,7 +162,10 @@ def flow_reader(
     def begin(
         job: SampleJob, points: Pointer, x: int, y: int, z: int, count: int, buffer: Pointer
     ) -> FlowRow:
-        first, out_coords = (z * job.height + y) * job.width + x, cast_pointer(job.out_coords, FLOAT64)
+        first, out_coords = (
+            (z * job.height + y) * job.width + x,
+            cast_pointer(job.out_coords, FLOAT64),
+        )
         y_coords = out_coords + job.y_coords_at
         layer = y_coords[job.height + z] if rank == 3 else 0.0
         vectors = begin_list(job, points, first, 0, 0, count, buffer)

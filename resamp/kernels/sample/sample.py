@@ -21,23 +21,23 @@ from resamp.kernels.compiler.build import Entry, entry, inline_function
 from resamp.kernels.compiler.cpu import Target
 from resamp.kernels.compiler.datatypes import Pointer, Vector, Zeros, storage_size
 from resamp.kernels.compiler.memory import (
+    add_bytes,
+    cast_pointer,
     gather,
     gather_quads,
-    cast_pointer,
     invoke,
     load,
+    load_transposed_quads,
     pointer_to,
     prefetch,
-    add_bytes,
     store,
-    load_transposed_quads,
 )
 from resamp.kernels.compiler.vector import (
     all_lanes,
     first_of_each_quad,
     multiply_add,
-    splat,
     repeat_vector,
+    splat,
     where,
 )
 from resamp.kernels.resize.nearest import copy_in_chunks
@@ -210,7 +210,9 @@ def main_loop(target: Target) -> Entry:
                             job.blend, job, scratch, plane, results, rest, start + columns, table
                         )
                         tail = out_row + direct * job.out_x_stride
-                        scatter(tail, job.out_x_stride, results + rest * size, size, columns - direct)
+                        scatter(
+                            tail, job.out_x_stride, results + rest * size, size, columns - direct
+                        )
                     out_row += job.out_y_stride
 
     return run
@@ -294,7 +296,10 @@ def _make_blend_loop(
         last: int,
         stage_table: Pointer,
     ) -> None:
-        offsets, coverages = cast_pointer(scratch, no_offset), cast_pointer(scratch + COVERAGE_AT, zero)
+        offsets, coverages = (
+            cast_pointer(scratch, no_offset),
+            cast_pointer(scratch + COVERAGE_AT, zero),
+        )
         weights, tap_offsets = cast_pointer(scratch + WEIGHTS_AT, zero), job.tap_offsets
         buffer = cast_pointer(scratch + (job.results_at + RESULT_BYTES), zero)
         fills = cast_pointer(job.fills, zero)
@@ -314,7 +319,9 @@ def _make_blend_loop(
                 is_final = is_nan_safe or all_lanes(total == total)
                 if not is_covered:
                     fill, unlocated_fill = load(fills, totals), load(fills + sum_lanes, totals)
-                    total = blend_padding(total, repeat_vector(coverage, totals), fill, unlocated_fill)
+                    total = blend_padding(
+                        total, repeat_vector(coverage, totals), fill, unlocated_fill
+                    )
             stop = min(start + lanes, last)
             if is_final:
                 write(out_vector, total, stage_table, stop - start)
@@ -438,7 +445,10 @@ def nearest(target: Target, raw_type: str, offset_type: str) -> Entry:
     def blend(
         job: SampleJob, scratch: Pointer, source: Pointer, out: Pointer, start: int, last: int
     ) -> None:
-        offsets, statuses = cast_pointer(scratch, no_offset), cast_pointer(scratch + COVERAGE_AT, no_status)
+        offsets, statuses = (
+            cast_pointer(scratch, no_offset),
+            cast_pointer(scratch + COVERAGE_AT, no_status),
+        )
         fills = cast_pointer(job.fills, zero)
         source_ahead = add_bytes(source, prefetch_offset_word(job, scratch)[0])
         while start < last:
@@ -476,7 +486,10 @@ def nearest_any_size(target: Target, offset_type: str, chunk_size: int) -> Entry
     def blend(
         job: SampleJob, scratch: Pointer, source: Pointer, out: Pointer, first: int, last: int
     ) -> None:
-        offsets, statuses = cast_pointer(scratch, no_offset), cast_pointer(scratch + COVERAGE_AT, no_status)
+        offsets, statuses = (
+            cast_pointer(scratch, no_offset),
+            cast_pointer(scratch + COVERAGE_AT, no_status),
+        )
         size, fills, out_stride = job.element_size, job.fills, job.out_x_stride
         for start in range(first, last, lanes):
             if start + lanes <= last and all_lanes(load(statuses + start, no_status) == 0):

@@ -5,7 +5,7 @@ from typing import Any
 from resamp.kernels.compiler.build import Entry, entry, inline_function
 from resamp.kernels.compiler.cpu import Target
 from resamp.kernels.compiler.datatypes import Pointer, Vector, Zeros, storage_size
-from resamp.kernels.compiler.memory import gather, cast_pointer, load, add_bytes, store
+from resamp.kernels.compiler.memory import add_bytes, cast_pointer, gather, load, store
 from resamp.kernels.compiler.records import Votes
 from resamp.kernels.compiler.vector import all_lanes, at_least, splat, where
 from resamp.kernels.resize.votes import MAX_NODATA_WEIGHT, OUTVOTED_WEIGHT, TIE_TOLERANCE
@@ -40,7 +40,10 @@ def by_vote(
         for corner in range(corners):
             window, rest = source, corner
             for axis in range(rank):
-                window, rest = add_bytes(window, tap_offsets[taps * axis + rest % taps]), rest // taps
+                window, rest = (
+                    add_bytes(window, tap_offsets[taps * axis + rest % taps]),
+                    rest // taps,
+                )
             store(labels + corner * lanes, gather(window, offsets, zero))
 
     read_corners = make_corner_reader(lanes, rank, taps) if in_words else gather_corners
@@ -110,10 +113,16 @@ def by_vote(
     def blend(
         job: SampleJob, scratch: Pointer, source: Pointer, out: Pointer, start: int, last: int
     ) -> None:
-        offsets, coverages = cast_pointer(scratch, no_offset), cast_pointer(scratch + COVERAGE_AT, real)
+        offsets, coverages = (
+            cast_pointer(scratch, no_offset),
+            cast_pointer(scratch + COVERAGE_AT, real),
+        )
         weights, tap_offsets = cast_pointer(scratch + WEIGHTS_AT, real), job.tap_offsets
         shares = cast_pointer(scratch + (job.results_at + RESULT_BYTES), real)
-        labels, fills = cast_pointer(shares + (corners + 1) * lanes, zero), cast_pointer(job.fills, element)
+        labels, fills = (
+            cast_pointer(shares + (corners + 1) * lanes, zero),
+            cast_pointer(job.fills, element),
+        )
         source_ahead = add_bytes(source, prefetch_offset_word(job, scratch)[0])
         while start < last:
             prefetch_windows(job, source_ahead, offsets + start, lanes, size)

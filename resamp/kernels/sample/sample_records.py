@@ -8,7 +8,14 @@ from __future__ import annotations
 import enum
 from typing import NamedTuple
 
-from resamp.kernels.compiler.records import Bytes, Int64s, Reals, SampleAxes, Votes, register_records
+from resamp.kernels.compiler.records import (
+    Bytes,
+    Int64s,
+    Reals,
+    SampleAxes,
+    Votes,
+    register_records,
+)
 from resamp.kernels.values.stage_records import StageCode
 
 BLOCK_POINTS = 496  # located at a time; not a power of two, whose rows would share cache sets

@@ -17,7 +17,7 @@ from resamp.kernels.compiler import emit
 from resamp.kernels.compiler.build import Entry, entry, inline_function
 from resamp.kernels.compiler.cpu import Target
 from resamp.kernels.compiler.datatypes import Pointer, Vector, VectorType, Zeros
-from resamp.kernels.compiler.memory import cast_pointer, load, add_bytes, store
+from resamp.kernels.compiler.memory import add_bytes, cast_pointer, load, store
 from resamp.kernels.compiler.vector import (
     TypedEmitter,
     absolute,
@@ -26,8 +26,8 @@ from resamp.kernels.compiler.vector import (
     convert,
     floor,
     primitive,
-    splat,
     repeat_vector,
+    splat,
     truncate,
     where,
 )
@@ -156,9 +156,13 @@ def locate(
                 elif job.padding == ZEROS:
                     tap_weight = where((index >= 0) & (index < axis.length), tap_weight, 0)
                 indices = truncate(clamp(index, axis.low, axis.high - 1) - axis.low, no_offset)
-                store(cast_pointer(tap_address(job, scratch, k, tap), no_offset), indices * axis.stride)
                 store(
-                    cast_pointer(tap_address(job, scratch, k, tap) + _TAP_WEIGHTS_AT, weight), tap_weight
+                    cast_pointer(tap_address(job, scratch, k, tap), no_offset),
+                    indices * axis.stride,
+                )
+                store(
+                    cast_pointer(tap_address(job, scratch, k, tap) + _TAP_WEIGHTS_AT, weight),
+                    tap_weight,
                 )
                 kept, tap = kept + tap_weight, tap + 1
             tap_counts(job, scratch)[k] = tap
@@ -254,9 +258,9 @@ def labels(target: Target, rank: int, raw_type: str, offset_type: str) -> Entry:
         job: SampleJob, scratch: Pointer, axis: int, tap: int, point: int
     ) -> tuple[int, float]:
         tap_entry = tap_address(job, scratch, axis, tap)
-        return cast_pointer(tap_entry, no_offset)[point], cast_pointer(tap_entry + _TAP_WEIGHTS_AT, real)[
-            point
-        ]
+        return cast_pointer(tap_entry, no_offset)[point], cast_pointer(
+            tap_entry + _TAP_WEIGHTS_AT, real
+        )[point]
 
     @entry(SampleJob, "uint8", raw_type, raw_type, int, int)
     def run(

@@ -10,7 +10,13 @@ from numba import types
 from numba.core import cgutils
 
 from resamp.kernels.compiler import emit
-from resamp.kernels.compiler.datatypes import I64, PointerType, VectorType, storage_type, storage_size
+from resamp.kernels.compiler.datatypes import (
+    I64,
+    PointerType,
+    VectorType,
+    storage_size,
+    storage_type,
+)
 from resamp.kernels.compiler.lanes import Lanes, join, next_power_of_two, read_lanes, split
 from resamp.kernels.compiler.memory import build_vector, emit_add_bytes, read_at_offsets
 from resamp.kernels.compiler.vector import TypedEmitter, primitive
@@ -121,7 +127,9 @@ def make_general_sums(
             *rest: emit.Value,
         ) -> emit.Value:
             def move_to_tap(pointer: emit.Value, tap: emit.Value) -> emit.Value:
-                return emit_add_bytes(builder, pointer, builder.load(builder.gep(tap_offsets, [tap])))
+                return emit_add_bytes(
+                    builder, pointer, builder.load(builder.gep(tap_offsets, [tap]))
+                )
 
             def add(total: Lanes, more: Lanes, tap: emit.Value) -> Lanes:
                 place = builder.gep(weights, [builder.mul(tap, I64(BLOCK_POINTS))])

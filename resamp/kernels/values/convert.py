@@ -7,10 +7,10 @@ from numba import types
 from resamp.kernels.compiler import emit
 from resamp.kernels.compiler.build import Entry, entry
 from resamp.kernels.compiler.cpu import Target
-from resamp.kernels.compiler.datatypes import I64, CACHE_LINE_BYTES, Pointer, storage_size
+from resamp.kernels.compiler.datatypes import CACHE_LINE_BYTES, I64, Pointer, storage_size
 from resamp.kernels.compiler.emit import Builder, Value
 from resamp.kernels.compiler.lanes import read_lanes
-from resamp.kernels.compiler.memory import emit_add_bytes, prefetch_l2, add_bytes
+from resamp.kernels.compiler.memory import add_bytes, emit_add_bytes, prefetch_l2
 from resamp.kernels.compiler.vector import TypedEmitter, primitive
 from resamp.kernels.values.operations import emit_stage
 from resamp.kernels.values.pixels import read_pixels, write_pixels
@@ -40,14 +40,18 @@ def _make_converter(
         if is_source_interleaved:
             inputs = read_pixels(builder, source, element, samples, lanes)
         else:
-            starts = [emit_add_bytes(builder, source, builder.mul(stride, I64(k))) for k in range(samples)]
+            starts = [
+                emit_add_bytes(builder, source, builder.mul(stride, I64(k))) for k in range(samples)
+            ]
             inputs = [read_lanes(builder, start, element, lanes) for start in starts]
         results = emit_stage(code, inputs, table, new_lanes)
         if is_out_interleaved:
             write_pixels(builder, out, results)
             return
         for k, sample in enumerate(results):
-            emit.write(builder, emit_add_bytes(builder, out, builder.mul(out_stride, I64(k))), sample.value)
+            emit.write(
+                builder, emit_add_bytes(builder, out, builder.mul(out_stride, I64(k))), sample.value
+            )
 
     @primitive
     def convert_pixels(*_: types.Type) -> TypedEmitter:

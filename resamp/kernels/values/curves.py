@@ -42,7 +42,9 @@ def from_srgb(encoded: Lanes, is_bounded: bool = False) -> Lanes:
         curve = _evaluate_polynomial(
             encoded, _fit_polynomial(_decode, _ENCODED_KNEE, _MAX_FITTED_ENCODED, _DECODE_DEGREE)
         )
-        curve = curve if is_bounded else curve.replace_where_rare(encoded > _MAX_FITTED_ENCODED, exact)
+        curve = (
+            curve if is_bounded else curve.replace_where_rare(encoded > _MAX_FITTED_ENCODED, exact)
+        )
     else:
         curve = exact()
     return curve.replace_where(encoded <= _ENCODED_KNEE, encoded * (1 / 12.92))

@@ -4,7 +4,7 @@ from resamp.kernels.compiler import emit
 from resamp.kernels.compiler.build import Entry, entry, inline_function
 from resamp.kernels.compiler.cpu import Target
 from resamp.kernels.compiler.datatypes import Pointer, Vector, VectorType, Zeros
-from resamp.kernels.compiler.memory import load, prefetch, add_bytes, store
+from resamp.kernels.compiler.memory import add_bytes, load, prefetch, store
 from resamp.kernels.compiler.vector import TypedEmitter, primitive
 from resamp.kernels.values.store_records import MirrorJob
 

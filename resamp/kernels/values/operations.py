@@ -14,16 +14,16 @@ import operator
 from collections.abc import Callable
 
 from resamp.kernels.compiler import emit
-from resamp.kernels.compiler.datatypes import I64, storage_type, storage_size
+from resamp.kernels.compiler.datatypes import I64, storage_size, storage_type
 from resamp.kernels.compiler.lanes import Lanes
 from resamp.kernels.values.curves import from_srgb, power, to_srgb
 from resamp.kernels.values.pixels import Pixels
 from resamp.kernels.values.stage_records import (
-    MIN_VALID_WEIGHT,
     LUMA,
     LUMA_OF_BYTES,
-    SATURATED_LIMIT,
+    MIN_VALID_WEIGHT,
     SATURATED_COUNT,
+    SATURATED_LIMIT,
     StageCode,
 )
 
@@ -186,7 +186,9 @@ def renormalise(pixels: Pixels) -> None:
 
 
 @_operation
-def avoid_nodata(pixels: Pixels, value: Lanes, below: Lanes, above: Lanes, *, alpha: int | None) -> None:
+def avoid_nodata(
+    pixels: Pixels, value: Lanes, below: Lanes, above: Lanes, *, alpha: int | None
+) -> None:
     """Move a result that was rounded to the no-data value to the nearer of its two neighbours."""
     for k, sample in enumerate(pixels.samples):
         if k != alpha:
@@ -367,4 +369,6 @@ def pack(pixels: Pixels, *, element: str) -> None:
 def unpack(pixels: Pixels, *, element: str, samples: int) -> None:
     """Undo ``pack``: split one integer into ``samples`` samples of the type ``element``."""
     [label], bits = pixels.samples, 8 * storage_size(element)
-    pixels.samples = [(label >> (bits * k)).cast_unchecked(element) for k in reversed(range(samples))]
+    pixels.samples = [
+        (label >> (bits * k)).cast_unchecked(element) for k in reversed(range(samples))
+    ]

@@ -11,7 +11,7 @@ from dataclasses import dataclass
 
 from resamp.kernels.compiler import emit
 from resamp.kernels.compiler.datatypes import I64, storage_size
-from resamp.kernels.compiler.lanes import Lanes, join, select_lanes, read_lanes
+from resamp.kernels.compiler.lanes import Lanes, join, read_lanes, select_lanes
 
 
 @dataclass

@@ -11,7 +11,7 @@ from resamp.kernels.compiler.cpu import Target
 from resamp.kernels.compiler.datatypes import I64, Pointer, PointerType, Vector, Zeros, storage_size
 from resamp.kernels.compiler.emit import Builder, Value
 from resamp.kernels.compiler.lanes import Lanes, read_lanes
-from resamp.kernels.compiler.memory import load, prefetch_l2, add_bytes, store
+from resamp.kernels.compiler.memory import add_bytes, load, prefetch_l2, store
 from resamp.kernels.compiler.vector import (
     TypedEmitter,
     absolute,
@@ -24,8 +24,8 @@ from resamp.kernels.compiler.vector import (
 )
 from resamp.kernels.values.statistics_records import (
     DIGIT_BITS,
-    MOMENT_LANES,
     MAX_PREFIXES,
+    MOMENT_LANES,
     HistogramJob,
     MomentsJob,
 )

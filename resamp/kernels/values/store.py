@@ -9,8 +9,8 @@ is, or else it is deinterleaved into a plane for each channel::
 from resamp.kernels.compiler.build import Entry, entry, inline_function
 from resamp.kernels.compiler.cpu import Target
 from resamp.kernels.compiler.datatypes import Pointer, Vector, Zeros
-from resamp.kernels.compiler.memory import load, add_bytes, store
-from resamp.kernels.compiler.vector import multiply_add, split_vector, deinterleave
+from resamp.kernels.compiler.memory import add_bytes, load, store
+from resamp.kernels.compiler.vector import deinterleave, multiply_add, split_vector
 from resamp.kernels.values.store_records import StoreJob
 
 

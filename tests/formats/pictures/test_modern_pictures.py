@@ -153,7 +153,9 @@ def test_an_avif_is_cropped_to_its_clean_aperture(noise, monkeypatch):
     aperture = struct.pack(">8i", 4, 1, 2, 1, 1, 1, -2, 1)
 
     def cropping(kind, *parts):
-        return boxes.make_box(b"clap", aperture) if kind == b"irot" else boxes.make_box(kind, *parts)
+        return (
+            boxes.make_box(b"clap", aperture) if kind == b"irot" else boxes.make_box(kind, *parts)
+        )
 
     monkeypatch.setattr(container, "make_box", cropping)
     resamp.write("in.avif", picture(values := noise((8, 10, 3)), orientation=3))
@@ -217,7 +219,10 @@ def test_a_deep_jpeg_xl_is_linear_light_only_if_its_source_was(noise, dtype):
 
 @pytest.mark.parametrize("size", [(8, 8), (256, 128), (12, 10), (7, 513), (160, 90), (9000, 2)])
 def test_every_form_of_a_jpeg_xl_size(size):
-    assert CodestreamHeader(imagecodecs.jpegxl_encode(np.zeros((*size[::-1], 1), np.uint8))).size == size
+    assert (
+        CodestreamHeader(imagecodecs.jpegxl_encode(np.zeros((*size[::-1], 1), np.uint8))).size
+        == size
+    )
 
 
 def test_frames_planes_and_shallow_samples_of_a_jpeg_xl(noise):

@@ -115,7 +115,9 @@ def _dicom_files(path: str, is_shallow: bool) -> Iterator[str]:
                 name.lower().endswith(DICOM.all_suffixes) or re.sub(r"\d+", "0", name) in patterns
             )
             if is_named and name not in dicom_names:
-                raise DamagedFile(name, "it is named like a slice, but does not begin as DICOM does")
+                raise DamagedFile(
+                    name, "it is named like a slice, but does not begin as DICOM does"
+                )
         yield from (name for name in dicom_names if not is_dicomdir(name))
 
 

@@ -16,7 +16,12 @@ from resamp.core.raster import Raster
 from resamp.core.regrid import axes_along
 from resamp.core.units import METRES_PER_UNIT
 from resamp.formats.common import vectors
-from resamp.formats.common.conversions import WIDER_DTYPES, geometry_in_unit, convert_to_real_values, widen_dtype
+from resamp.formats.common.conversions import (
+    WIDER_DTYPES,
+    convert_to_real_values,
+    geometry_in_unit,
+    widen_dtype,
+)
 from resamp.formats.common.layout import arrange_axes, squeeze_axes
 from resamp.formats.contract import FittedImage, WriteOptions
 from resamp.formats.io import byte_writing
@@ -65,7 +70,9 @@ def fit(image: Raster, options: WriteOptions) -> FittedImage:
     if "nrrd" not in image.metadata:
         image = squeeze_axes(image, keep="XYZ")
         if geometry and geometry.space and geometry.unit in METRES_PER_UNIT:
-            geometry = geometry_in_unit(geometry, "mm")  # ITK and Slicer take a patient's space to be in mm.
+            geometry = geometry_in_unit(
+                geometry, "mm"
+            )  # ITK and Slicer take a patient's space to be in mm.
     spatial = "".join(axis for axis in image.axes if axis in "XYZ")
     # NRRD knows x, y and z only by their order.
     if spatial != "ZYX"[3 - len(spatial) :] or not spatial:

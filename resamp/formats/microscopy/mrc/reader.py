@@ -53,9 +53,7 @@ def open_image(path: str, options: ReadOptions) -> Raster:
         data = views.transpose(
             data, [*range(last - 2), *(last - axis_order.index(k) for k in (3, 2, 1))]
         )
-    labels = (
-        decode_text(each).strip("\0 ") for each in header["label"][: max(header["nlabl"], 0)]
-    )
+    labels = (decode_text(each).strip("\0 ") for each in header["label"][: max(header["nlabl"], 0)])
     unread = []
     if 1 < header["ispg"] % _VOLUME_STACK_OFFSET <= _LAST_SPACE_GROUP:
         unread.append("the crystal's cell and space group")

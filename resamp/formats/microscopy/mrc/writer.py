@@ -101,7 +101,9 @@ def save(file: BinaryIO, image: Raster, options: WriteOptions) -> None:
         return
     disk.require_disk(options.path, image.data.nbytes)
     file.write(header.tobytes())
-    pieces = byte_writing.iter_even_pieces(byte_writing.iter_byte_runs(image.data, byte_writing.QUEUE_BYTES))
+    pieces = byte_writing.iter_even_pieces(
+        byte_writing.iter_byte_runs(image.data, byte_writing.QUEUE_BYTES)
+    )
     statistics = _write_and_measure(file, pieces, image.dtype)
     header["dmin"], header["dmax"], header["dmean"], header["rms"] = statistics
     file.seek(0)

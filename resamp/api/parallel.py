@@ -13,14 +13,16 @@ from resamp.runtime.threads import for_each, start_thread
 
 # Takes an input's name, and gives its result or its error.
 Work = Callable[[str], Any]
-Done = Callable[[str, Any], None]
+OnFinished = Callable[[str, Any], None]
 
 
 class _Stopped(BaseException):
     """Unwinds a thread's file, and so removes what it has written, after Ctrl-C."""
 
 
-def on_threads(work: Work, names: Sequence[str], done: Done, workers: int, threads: int) -> None:
+def run_on_threads(
+    work: Work, names: Sequence[str], done: OnFinished, workers: int, threads: int
+) -> None:
     """Work on the inputs with so many ``workers``, each of which may use so many ``threads``."""
     stopping = threading.Event()
 
@@ -33,10 +35,12 @@ def on_threads(work: Work, names: Sequence[str], done: Done, workers: int, threa
         done(name, work(name))
 
     with settings.override(threads=threads, progress=heed_stop):
-        _wait_for(lambda: for_each(run, names, workers), stopping)
+        _run_off_main_thread(lambda: for_each(run, names, workers), stopping)
 
 
-def in_processes(work: Work, groups: Sequence[Sequence[str]], done: Done, workers: int) -> None:
+def run_in_processes(
+    work: Work, groups: Sequence[Sequence[str]], done: OnFinished, workers: int
+) -> None:
     """Work on the inputs in forked processes. The files of a group go to the same one.
 
     Their warnings and notes are collected, and given in this process.
@@ -46,7 +50,7 @@ def in_processes(work: Work, groups: Sequence[Sequence[str]], done: Done, worker
     def run(group: Sequence[str]) -> tuple[list[tuple[str, Any]], list[str], list[str]]:
         notes: list[str] = []
         with warnings.catch_warnings(record=True) as caught, settings.override(notes=notes.append):
-            outcomes = [(name, _portable(work(name))) for name in group]
+            outcomes = [(name, _make_picklable(work(name))) for name in group]
         own = [str(each.message) for each in caught if each.category is ResampWarning]
         return outcomes, own, notes
 
@@ -63,7 +67,7 @@ def in_processes(work: Work, groups: Sequence[Sequence[str]], done: Done, worker
                 done(name, outcome)
 
 
-def _portable(outcome: Any) -> Any:
+def _make_picklable(outcome: Any) -> Any:
     """Make an outcome fit to send between processes, since not every error survives pickling."""
     try:
         return pickle.loads(pickle.dumps(outcome)) if isinstance(outcome, Exception) else outcome
@@ -71,7 +75,7 @@ def _portable(outcome: Any) -> Any:
         return ResampError(str(outcome))
 
 
-def _wait_for(work: Callable[[], None], stopping: threading.Event) -> None:
+def _run_off_main_thread(work: Callable[[], None], stopping: threading.Event) -> None:
     """Run the work on another thread, and wait for it.
 
     On the main thread, Ctrl-C could interrupt it while it holds a lock that others need.
