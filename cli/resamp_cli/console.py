@@ -21,7 +21,8 @@ FLAGS |= {"input_shapes": "--input-shape"}
 BAR_DELAY = 1.0
 BAR_INTERVAL = 0.1
 BAR_WIDTH = 30
-ERASE_LINE = "\r\x1b[K"
+# With spaces, since the older console of Windows knows no escape codes.
+ERASE_LINE = f"\r{' ' * 79}\r"
 
 
 _state = SimpleNamespace(quiet=False, bar_is_shown=False, said=set(), lock=threading.RLock())

@@ -1,4 +1,7 @@
-"""Measures the memory that this process holds, and what its machine or container has left."""
+"""Measures the memory that this process holds, and what its machine or container has left.
+
+On Linux this reads /proc, since psutil knows nothing of containers. Other systems ask psutil.
+"""
 
 import os
 import sys
@@ -6,9 +9,8 @@ from collections.abc import Iterator
 
 from resamp.runtime import cgroups
 
-# Fallbacks for a system that reports nothing.
+# For a Linux that has no /proc.
 ASSUMED_RESIDENT_BYTES = 200 * 2**20
-ASSUMED_AVAILABLE_BYTES = 8 * 2**30
 
 
 def _read_counters(path: str) -> dict[str, int]:
@@ -22,22 +24,19 @@ def _read_counters(path: str) -> dict[str, int]:
 
 def resident_bytes() -> int:
     """Return this process's resident bytes, mapped pages included."""
-    if size := _read_counters(f"{cgroups.PROC}/self/status").get("VmRSS"):
-        return size
-    try:
+    if sys.platform != "linux":
         import psutil
 
         return int(psutil.Process().memory_info().rss)
-    except ImportError:
-        if sys.platform != "darwin":
-            return ASSUMED_RESIDENT_BYTES
-        import resource
-
-        return resource.getrusage(resource.RUSAGE_SELF).ru_maxrss
+    return _read_counters(f"{cgroups.PROC}/self/status").get("VmRSS", ASSUMED_RESIDENT_BYTES)
 
 
 def available_bytes() -> int:
     """Return the bytes that this process could still take without swapping or being killed."""
+    if sys.platform != "linux":
+        import psutil
+
+        return int(psutil.virtual_memory().available)
     return max(0, min(_free_in_machine(), *_free_in_cgroups(), _free_address_space()))
 
 
@@ -45,10 +44,7 @@ def _free_in_machine() -> int:
     """Return the machine's available bytes or, if it does not report them, its total."""
     if room := _read_counters(f"{cgroups.PROC}/meminfo").get("MemAvailable"):
         return room
-    try:
-        return os.sysconf("SC_PHYS_PAGES") * os.sysconf("SC_PAGE_SIZE")
-    except (AttributeError, ValueError, OSError):
-        return ASSUMED_AVAILABLE_BYTES
+    return os.sysconf("SC_PHYS_PAGES") * os.sysconf("SC_PAGE_SIZE")
 
 
 def _free_in_cgroups() -> Iterator[int]:
@@ -63,8 +59,6 @@ def _free_in_cgroups() -> Iterator[int]:
 
 def _free_address_space() -> int:
     """Return the bytes left under ``ulimit -v``, which batch systems use."""
-    if sys.platform != "linux":
-        return sys.maxsize
     import resource
 
     limit = resource.getrlimit(resource.RLIMIT_AS)[0]

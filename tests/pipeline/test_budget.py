@@ -1,5 +1,7 @@
 import re
 import shutil
+import sys
+from types import SimpleNamespace
 
 import numpy as np
 import pytest
@@ -69,6 +71,18 @@ def system(root, monkeypatch, files):
     monkeypatch.setattr(cgroups, "ROOT", f"{root}/cgroup")
 
 
+@pytest.mark.parametrize("platform", ["win32", "darwin"])
+def test_other_systems_ask_psutil_for_their_memory(platform, monkeypatch):
+    psutil = pytest.importorskip("psutil")
+    monkeypatch.setattr(psutil, "virtual_memory", lambda: SimpleNamespace(available=64 * 2**30))
+    monkeypatch.setattr(machine, "sys", SimpleNamespace(platform=platform))
+    assert budget.request_allowance(40 * 2**30) == 40 * 2**30
+    before = machine.resident_bytes()
+    held = np.ones(100 * MIB, np.uint8)
+    assert machine.resident_bytes() - before == pytest.approx(held.nbytes, rel=0.2)
+
+
+@pytest.mark.skipif(sys.platform != "linux", reason="reads /proc")
 @pytest.mark.parametrize(
     ("files", "free"),
     [

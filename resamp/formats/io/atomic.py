@@ -14,6 +14,8 @@ from resamp.formats.io.folders import follow_link
 _BUFFER_BYTES = 1 << 16
 # A hidden file's name starts with at most this many characters of its target's name.
 MAX_NAME_PREFIX = 48
+# How Windows refuses to replace or rename what is open: "access denied" and "sharing violation".
+_IN_USE_ERRORS = (5, 32)
 
 
 def check_name(path: str, out: str) -> os.stat_result | None:
@@ -75,7 +77,8 @@ def atomic_file(path: str | os.PathLike[str], overwrite: bool = True) -> Iterato
 def create_staging_file(staged: str, target: str | None) -> BinaryIO:
     """Create and open the file ``staged``, with the permissions of ``target`` if that exists."""
     file = open(staged, "x+b", _BUFFER_BYTES)  # noqa: SIM115
-    if target is not None:
+    # The one permission on Windows is "read-only", which would keep us from removing this file.
+    if target is not None and sys.platform != "win32":
         with suppress(OSError):  # Usually there is no old file; some disks have no modes.
             os.chmod(staged, stat.S_IMODE(os.stat(target).st_mode))
     return file
@@ -89,26 +92,10 @@ def translate_write_errors(path: str, overwrite: bool) -> Iterator[None]:
     except OSError as error:
         if isinstance(error, FileExistsError) and not overwrite:
             raise output_appeared_error(path) from error
-        raise ResampError(f"cannot write {path}: {_describe_error(error)}") from error
-
-
-def lock_file(descriptor: int, waits: bool = True) -> bool:
-    """Lock an open file exclusively, until it is closed.
-
-    Return False only if another process holds the lock and ``waits`` is off. Where there are no
-    locks, as on Windows, do nothing and return True.
-    """
-    if sys.platform == "win32":
-        return True
-    import fcntl
-
-    try:
-        fcntl.flock(descriptor, fcntl.LOCK_EX | (0 if waits else fcntl.LOCK_NB))
-    except BlockingIOError:
-        return False
-    except OSError:
-        pass  # Some network file systems have no locks.
-    return True
+        cause = _describe_error(error)
+        if getattr(error, "winerror", None) in _IN_USE_ERRORS:
+            cause += "; close any program that has it open, or choose another name"
+        raise ResampError(f"cannot write {path}: {cause}") from error
 
 
 def place_without_overwrite(staged: str, target: str) -> None:

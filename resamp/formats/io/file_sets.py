@@ -17,10 +17,10 @@ from resamp.formats.io.atomic import (
     MAX_NAME_PREFIX,
     atomic_file,
     create_staging_file,
-    lock_file,
     place_without_overwrite,
     translate_write_errors,
 )
+from resamp.formats.io.locks import lock_file
 
 
 class _SetMember(NamedTuple):
@@ -103,7 +103,7 @@ def _swap_in(members: list[_SetMember]) -> None:
 
 def _remove_journal(journal: TextIO) -> None:
     journal.close()  # Windows removes no file that is open.
-    with suppress(FileNotFoundError):
+    with suppress(FileNotFoundError, PermissionError):  # Then a waiting process removes it.
         os.unlink(journal.name)
 
 

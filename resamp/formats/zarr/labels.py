@@ -1,7 +1,6 @@
 """Label images: puts them on their image's grid and levels, and adds them to its list."""
 
 import os
-import sys
 import warnings
 from collections.abc import Mapping
 from dataclasses import replace
@@ -18,7 +17,7 @@ from resamp.core.units import METRES_PER_UNIT
 from resamp.formats.common.conversions import geometry_in_unit
 from resamp.formats.common.layout import arrange_axes, squeeze_axes
 from resamp.formats.contract import ReadOptions, WriteOptions
-from resamp.formats.io.atomic import lock_file
+from resamp.formats.io.locks import lock_folder
 from resamp.formats.zarr import groups, ome, reader, stores
 from resamp.formats.zarr.array import import_zarr
 from resamp.formats.zarr.layout import StoreImage, plan_levels_on_grids
@@ -236,10 +235,7 @@ def register(parent_image: str, name: str, version: str) -> None:
     """Add a finished label image to its image's list. zarr replaces each file atomically."""
     zarr, folder = import_zarr(), os.path.join(parent_image, "labels")
     store, zarr_format = zarr.storage.LocalStore(folder), 2 if version == "0.4" else 3
-    descriptor = None if sys.platform == "win32" else os.open(folder, os.O_RDONLY)
-    try:
-        if descriptor is not None:  # Other jobs may be adding labels to the same image.
-            lock_file(descriptor)
+    with lock_folder(folder):  # Other jobs may be adding labels to the same image.
         old = groups.attributes_at(folder)
         names = list(dict.fromkeys([*ome.ome_attributes(old or {}).get("labels", ()), name]))
         attrs = ome.convert_group_attributes(old or {}, version, labels=names)
@@ -248,9 +244,6 @@ def register(parent_image: str, name: str, version: str) -> None:
         else:
             zarr.open_group(store, mode="r+", zarr_format=zarr_format).update_attributes(attrs)
         _reconsolidate(folder)
-    finally:
-        if descriptor is not None:
-            os.close(descriptor)
 
 
 def _reconsolidate(folder: str) -> None:

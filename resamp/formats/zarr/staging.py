@@ -15,13 +15,14 @@ from pathlib import Path
 from resamp.core.errors import Interrupted, ResampError
 from resamp.core.text import join_words
 from resamp.formats.contract import WriteOptions
-from resamp.formats.io.atomic import check_name, lock_file, output_appeared_error
+from resamp.formats.io.atomic import check_name, output_appeared_error, translate_write_errors
 from resamp.formats.io.folders import (
     JOURNAL_NAME,
     UNFINISHED_SUFFIX,
     ZARR_MARKERS,
     refuse_unfinished,
 )
+from resamp.formats.io.locks import lock_file
 from resamp.formats.zarr import parent_image_of
 
 # What a store may hold beside its chunks and the files that mark its nodes.
@@ -254,8 +255,6 @@ class StagingFolder:
         for folder, _, names in os.walk(self.path):
             for name in filter(TEMPORARY_SHARD_NAME.fullmatch, names):
                 Path(folder, name).unlink(missing_ok=True)
-        if sys.platform == "win32":
-            self.journal.close()  # an open file stops a rename there
         # No rename replaces a full folder, so the old one is moved aside until the new one is
         # there.
         try:
@@ -264,6 +263,8 @@ class StagingFolder:
                 self.target.rename(self.path / REPLACED)
             elif self.target.exists():
                 self.target.rmdir()  # only an empty folder gives way
+            if sys.platform == "win32":
+                self.journal.close()  # Windows renames no folder that holds an open file.
             self.path.rename(self.target)
         except OSError as error:
             if overwrite or not self.target.exists():
@@ -335,4 +336,5 @@ def stage_store(
         if options.overwrite:
             check_folder(options)
             refuse_deleting(options.path, new_groups)
-        staging.publish(options.overwrite, register)
+        with translate_write_errors(options.path, options.overwrite):
+            staging.publish(options.overwrite, register)

@@ -2,7 +2,6 @@
 
 import errno
 import os
-import signal
 import subprocess
 import sys
 from pathlib import Path
@@ -104,22 +103,21 @@ def test_an_unfinished_store_is_no_image(writes):
 
 
 KILLED_JOB = """
-import os, signal, sys
+import os
 from resamp.formats.zarr import staging
 from resamp_cli.main import main
 def record_then_die(*arguments, record=staging.StagingFolder.record):
     record(*arguments)
-    os.kill(os.getpid(), signal.SIGKILL)
+    os._exit(9)
 staging.StagingFolder.record = record_then_die
 main()
 """
 
 
-@pytest.mark.skipif(sys.platform == "win32", reason="needs SIGKILL")
 def test_another_process_resumes_a_job_that_was_killed(tmp_path):
     job = ["resize", "in.npy", "out.zarr", "--scale=0.9", "--chunks=8"]
     killed = subprocess.run([sys.executable, "-c", KILLED_JOB, *job, "--threads=1"])
-    assert killed.returncode == -signal.SIGKILL
+    assert killed.returncode == 9
     [shard] = chunk_files(tmp_path / "out.zarr.partial")
     written = shard.stat().st_mtime_ns
     subprocess.run([sys.executable, "-m", "resamp_cli", *job, "--resume"], check=True)
@@ -198,7 +196,6 @@ def test_a_full_disk_harms_nothing_and_can_be_resumed(writes, tmp_path):
     assert sorted(os.listdir()) == ["in.npy", "out.zarr"]
 
 
-@pytest.mark.skipif(sys.platform == "win32", reason="needs flock")
 def test_two_jobs_cannot_build_one_store():
     with stage_store(WriteOptions("out.zarr", overwrite=False), "job", [""], lambda: None):
         assert "another process" in refused("resize", "in.npy", "out.zarr", *FLAGS, "--force")
