@@ -79,6 +79,18 @@ def test_each_call_of_a_function_gets_its_own_rewrite(last_scale):
     np.testing.assert_allclose(in_onnxruntime(fixed, x=x), right, atol=1e-4)
 
 
+def test_a_function_in_the_default_domain_under_its_long_name():
+    model = parsed(
+        """g (float[1, 1, 100, 60] x) => (float[1, 1, ?, ?] y) <float[4] s = {1, 1, 0.7, 0.7}> {
+            y = Shrink2d (x, s) }
+        <domain: "ai.onnx", opset_import: ["": 20]>
+        Shrink2d (v, k) => (r) { r = Resize <mode = "linear"> (v, "", k) }"""
+    )
+    fixed, x = resamp.fix(model), ramp(1, 1, 100, 60) / 100
+    assert resamp.infer_shapes(fixed).notes == []
+    np.testing.assert_allclose(resamp.run(fixed, x)["y"], shrunk(x, mode="linear"), atol=1e-4)
+
+
 def test_capitals_in_an_attribute():
     x = ramp(1, 1, 2, 2)
     model = one_node("Resize", x, None, f32(1, 1, 2, 2), mode="Linear")

@@ -24,7 +24,7 @@ from resamp.graph.loading.structure import (
     Node,
 )
 from resamp.graph.loading.tensors import dtype_of, read_only, read_sparse_tensor, read_tensor
-from resamp.graph.loading.walking import FunctionKey
+from resamp.graph.loading.walking import FunctionKey, function_key
 
 # The names of the values that a node may read: its own graph's, then each enclosing graph's.
 Scope = ChainMap[str, None]
@@ -48,9 +48,7 @@ class LoweredModel:
         self.warnings: list[str] = []
         self.properties = {entry.key: entry.value for entry in model.metadata_props}
         self._limits = limits
-        self._functions = {
-            (signatures.standard_domain(f.domain), f.name, f.overload): f for f in model.functions
-        }
+        self._functions = {function_key(each): each for each in model.functions}
         # The functions that are being lowered, to detect recursion.
         self._call_stack: list[FunctionKey] = []
         # Each function body and its node count, by function, depth and attribute values.
@@ -153,7 +151,7 @@ class LoweredModel:
                     "input gives it"
                 )
         with self._collect_problems(node.label):
-            if (key := (domain, proto.op_type, proto.overload)) in self._functions:
+            if (key := function_key(proto)) in self._functions:
                 node.op = "call"
                 node.graphs["body"] = self._lower_function(key, node, depth)
             else:

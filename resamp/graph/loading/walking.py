@@ -4,6 +4,8 @@ from collections.abc import Iterable, Iterator
 
 import onnx
 
+from resamp.graph.loading.signatures import standard_domain
+
 # A function's domain, name and overload.
 FunctionKey = tuple[str, str, str]
 
@@ -11,7 +13,7 @@ FunctionKey = tuple[str, str, str]
 def function_key(item: onnx.NodeProto | onnx.FunctionProto) -> FunctionKey:
     """Return the key that identifies a function, which the nodes that call it share."""
     name = item.op_type if isinstance(item, onnx.NodeProto) else item.name
-    return item.domain, name, item.overload
+    return standard_domain(item.domain), name, item.overload
 
 
 def all_nodes(nodes: Iterable[onnx.NodeProto]) -> Iterator[onnx.NodeProto]:
