@@ -58,13 +58,16 @@ def _lanczos(distance: Any, a: float) -> Any:
     Compiled kernels have no sine, so sin(πd / 3) comes from its Taylor series, which is good to the
     last bits up to a right angle. The triple-angle formula then gives sin(πd).
     """
-    angle = (1.5 - abs(distance - 1.5)) * (math.pi / 3)
+    from_middle = distance - 1.5
+    sign = 1 - 2 * (from_middle < 0)  # The quick compiler has no ``abs`` for floats.
+    angle = (1.5 - sign * from_middle) * (math.pi / 3)
     sinc_third, n = 1.0 + 0 * angle, 21
     while n > 1:
         sinc_third, n = 1 - sinc_third * (angle * angle * (1 / (n * n - n))), n - 2
     square = (sinc_third * angle) * (sinc_third * angle)
     # A tap of weight zero is never read, so the zeros must be exact.
-    product = square * (3 - 4 * square) * ((distance != 1) & (distance != 2)) * (3 / math.pi**2)
+    is_not_zero = (distance != 1) & (distance != 2)
+    product = square * (3 - 4 * square) * is_not_zero * (3 / (math.pi * math.pi))
     is_centre = distance < 1e-100
     return product / (distance * distance + is_centre) + is_centre
 

@@ -71,19 +71,21 @@ def test_a_damaged_file_is_replaced(warm, damage):
 def test_an_edited_kernel_is_compiled_again(warm, tmp_path):
     copy = shutil.copytree(Path(resamp.__file__).parent, tmp_path / "resamp")
     assert run(warm, cwd=tmp_path) == LOADED
-    with open(copy / "kernels" / "vector.py", "a") as callee:
-        callee.write("# edited\n")
+    with open(copy / "kernels" / "compiler" / "lanes.py", "r+b") as callee:
+        callee.seek(0, os.SEEK_END)
+        callee.write(b"# edited\n")
     assert run(warm, cwd=tmp_path) == COMPILED
 
 
-def test_the_quick_compiler_serves_on_this_numba(monkeypatch):
+@pytest.mark.parametrize(
+    ("name", "option"),
+    [("clip.run", "uint8"), ("filters.weights", "lanczos"), ("filters.weights", "bspline")],
+)
+def test_the_quick_compiler_serves_on_this_numba(name, option, monkeypatch):
     from resamp.kernels.compiler import build as compiler
-    from resamp.kernels.compiler import lean
 
-    lowered, lower = [], lean.lower
-    monkeypatch.setattr(lean, "lower", lambda *given: lowered.append(lower(*given)) or lowered[-1])
-    assert compiler.compile_to_object("clip.run", ("uint8",), cpu.target(), "kernel")
-    assert lowered[-1].fndesc.qualname.endswith(".clip")
+    monkeypatch.setattr(compiler, "njit", lambda *_, **__: pytest.fail("the slow compiler ran"))
+    assert compiler.compile_to_object(name, (option,), cpu.target(), "kernel")
 
 
 def test_a_users_own_numba_code_compiles_after_ours(tmp_path):
