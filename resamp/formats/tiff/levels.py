@@ -65,7 +65,9 @@ def _is_reduction(level: TiffPageSeries, series: TiffPageSeries) -> bool:
     page = level.keyframe
     if (level.axes, level.dtype) != (series.axes, series.dtype) or level.size >= series.size:
         return False
-    if page.is_mask or is_named_side_picture(level) or page.is_subifd & colors.is_subsampled(page):
+    if page.is_mask or is_named_side_picture(level):
+        return False
+    if page.is_subifd and colors.is_subsampled(page):
         return False
     pairs = list(zip(series.axes, series.shape, level.shape, strict=True))
     if any(m != n for axis, n, m in pairs if axis not in "YX"):
