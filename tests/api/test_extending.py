@@ -1,4 +1,4 @@
-"""The filter and the format in docs/extending.md each arrive in one source file, and work."""
+"""The step, the filter and the format in docs/contributing.md work as they are written."""
 
 import os
 import re
@@ -13,8 +13,8 @@ import pytest
 
 import resamp
 
-PAGE = (Path(__file__).parents[2] / "docs" / "extending.md").read_text("utf-8")
-FILTER, FORMAT = re.findall(r"```py\n(.*?)```", PAGE, re.S)
+PAGE = (Path(__file__).parents[2] / "docs" / "contributing.md").read_text("utf-8")
+STEP, FILTER, FORMAT = re.findall(r"```py\n(.*?)```", PAGE, re.S)
 [RECORD] = re.findall(r"`(Filter\(.*\))`", PAGE)
 [FORMAT_ENTRY] = re.findall(r"`(FormatEntry\(.*\))`", PAGE)
 
@@ -32,6 +32,30 @@ def run(line, code=0):
     assert done.returncode == code, done.stderr
     assert code == 0 or (len(done.stderr.splitlines()) == 1 and "unexpected" not in done.stderr)
     return done.stdout + done.stderr
+
+
+def edit(path, old, new):
+    text = path.read_text("utf-8")
+    assert text.count(old) == 1
+    path.write_text(text.replace(old, new), "utf-8")
+
+
+def test_a_step(package):
+    option, keyword, steps = re.findall(r"`(negate[ :].*?|\(clip, .*?)`", PAGE)
+    (package / "steps" / "negate.py").write_text(STEP, "utf-8")
+    edit(package / "options/operations.py", "    per_channel =", f"    {option}\n    per_channel =")
+    edit(package / "api/image.py", "per_channel: bool", f"{keyword} per_channel: bool")
+    edit(package / "steps/assembly.py", "Operation((clip,),", f"Operation({steps},")
+    with open(package / "steps/assembly.py", "a") as assembly:
+        assembly.write("from resamp.steps.negate import Negate\n")
+
+    values = np.random.default_rng(0).integers(0, 256, (5, 7), np.uint8)
+    resamp.Image(values, "YX", metadata={"nodata": 255}).write("in.tif")
+    run("clip in.tif out.tif --min 9 --negate")
+    result = resamp.read("out.tif")
+    assert (result.data == -values.clip(9).astype(float)).all()
+    assert result.metadata["nodata"] == -255
+    assert "negation" in run("clip in.tif o.tif --min 9 --negate --nodata none --emit-onnx m", 2)
 
 
 def test_a_filter(package):
@@ -62,10 +86,7 @@ def test_a_filter(package):
 def add_format(package, source):
     (package / "formats" / "idx.py").write_text(source)
     catalogue = package / "formats" / "files" / "catalogue.py"
-    text = catalogue.read_text("utf-8").replace(
-        "    SLICES,\n", f"    {FORMAT_ENTRY},\n    SLICES,\n"
-    )
-    catalogue.write_text(text, "utf-8")
+    edit(catalogue, "    SLICES,\n", f"    {FORMAT_ENTRY},\n    SLICES,\n")
 
 
 def test_a_format(package):
