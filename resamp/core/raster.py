@@ -62,6 +62,11 @@ class Geometry:
         return tuple(self.affine[:3, 3].tolist())
 
 
+def world_unit(geometry: Geometry) -> str | None:
+    """Return a geometry's unit. A patient's world that states none is in millimetres."""
+    return geometry.unit or ("mm" if geometry.space else None)
+
+
 @dataclass(eq=False, init=False, repr=False, slots=True)
 class Raster:
     """An array with its axes, its geometry and its metadata. Methods return changed copies.

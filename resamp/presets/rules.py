@@ -26,7 +26,8 @@ Numbers = Any
 Ratio = tuple[Numbers, Numbers]
 
 _INT64_LIMIT = 2**63  # the first length that int64 cannot hold
-_MAX_FIT_PRODUCT = 2**61  # from this length × size on, a fit's formula could overflow int64
+# A length times a size of this much or more could overflow the int64 of a preset's formula.
+MAX_FORMULA_PRODUCT = 2**61
 
 
 @dataclass(frozen=True)
@@ -120,7 +121,7 @@ class FitRule:
         size, binding_length = limiting_side(lengths, box, policy)
         if self.shrinks_only:
             size = min(size, binding_length)
-        if max(lengths) * max(size, self.max_side or 0) >= _MAX_FIT_PRODUCT:
+        if max(lengths) * max(size, self.max_side or 0) >= MAX_FORMULA_PRODUCT:
             return [onnx_fitted_length(n, (size, binding_length)) for n in lengths], (
                 size,
                 binding_length,

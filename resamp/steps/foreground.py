@@ -11,7 +11,7 @@ from resamp.core.arrays import Array, Data
 from resamp.core.description import shape_text
 from resamp.core.errors import ResampError
 from resamp.core.grid_changes import spatial_lengths
-from resamp.core.raster import Raster
+from resamp.core.raster import Raster, world_unit
 from resamp.core.regions import Region, whole
 from resamp.options.geometry import Spans
 from resamp.options.numbers import Distance
@@ -95,7 +95,7 @@ class CropToForeground(Step):
                 f"`margin` is a length, but the file gives no spacing in {letter.lower()}: give "
                 "whole pixels, or state it with `set_spacing`"
             )
-        unit = geometry.unit or ("mm" if geometry.space else None)
+        unit = world_unit(geometry)
         length = sizes.to_file_unit("margin", self.margin, unit)
         return math.ceil(length / geometry.spacing["XYZ".index(letter)] - _EDGE_TOLERANCE)
 

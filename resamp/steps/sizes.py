@@ -8,11 +8,12 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from resamp.core.errors import ResampError, warn
-from resamp.core.raster import Raster
+from resamp.core.raster import Raster, world_unit
 from resamp.core.units import METRES_PER_UNIT
 from resamp.options.numbers import Distance
 from resamp.options.sides import ISOTROPIC, AxisValues
 from resamp.presets.resolve import preset
+from resamp.presets.rules import MAX_FORMULA_PRODUCT
 from resamp.steps.axes import is_single_slice, spatial_axes, values_by_axis, values_by_letter
 
 # Headers hold float32, so a length that should be a whole number can be slightly off.
@@ -22,8 +23,6 @@ FLOAT32_EPSILON = 2.0**-23
 _MAX_SCALE_DENOMINATOR = 10**6
 # A slice's thickness within this relative error of the requested spacing needs no warning.
 _THICKNESS_TOLERANCE = 1e-4
-# A length times a size of this much or more could overflow the int64 of a preset's formula.
-_MAX_FORMULA_PRODUCT = 2**61
 
 
 class SizeTarget(NamedTuple):
@@ -95,7 +94,7 @@ def output_sizes(targets: AxisTargets, shape: tuple[int, ...], like: str | None)
 def _open_side(length: int, other_size: int, other_length: int, like: str | None) -> int:
     """Compute the side that ``640x`` leaves open, so that the aspect ratio is kept."""
     other_length = max(other_length, 1)
-    if max(length, other_length) * other_size >= _MAX_FORMULA_PRODUCT:
+    if max(length, other_length) * other_size >= MAX_FORMULA_PRODUCT:
         return length * other_size // other_length
     side = preset(like).open_side(np.int64(length), (np.int64(other_size), np.int64(other_length)))
     return max(int(side), 1)
@@ -143,7 +142,7 @@ def find_spacings(
     old = {axis: geometry.spacing["XYZ".index(axes[axis])] for axis in asked}
     if not all(0 < side < math.inf for side in old.values()):
         raise ResampError(f"the file's spacing {list(old.values())} is unusable: use `scale`")
-    unit = geometry.unit or ("mm" if geometry.space else None)
+    unit = world_unit(geometry)
     new = {
         k: min(old.values()) if is_isotropic else to_file_unit("spacing", asked[k], unit)
         for k in asked

@@ -6,7 +6,7 @@ from dataclasses import dataclass, replace
 import numpy as np
 
 from resamp.core.metadata import drop_fields
-from resamp.core.raster import Geometry, Raster
+from resamp.core.raster import Geometry, Raster, world_unit
 from resamp.core.units import is_length, unit_factor
 from resamp.options.numbers import Distance
 from resamp.options.sides import AxisValues
@@ -35,7 +35,7 @@ def _with_spacing(image: Raster, sides: Mapping[str, Distance]) -> Raster:
     )
     unknown = set("XYZ") - set(image.calibrated_axes if old else "")
     old = old or Geometry(np.eye(4))
-    old_unit = old.unit or ("mm" if old.space else None)
+    old_unit = world_unit(old)
     unit = next((side_unit for _, side_unit in reversed(list(sides.values())) if side_unit), None)
     if unit and not is_length(old_unit):
         # The file's spacings for the other axes cannot be converted to the new unit.

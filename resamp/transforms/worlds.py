@@ -10,7 +10,7 @@ import numpy as np
 
 from resamp.core.arrays import Array
 from resamp.core.errors import ResampError, warn
-from resamp.core.raster import Raster
+from resamp.core.raster import Raster, world_unit
 from resamp.core.units import unit_factor
 from resamp.formats.common.conversions import RAS_TO_LPS
 from resamp.transforms.kinds import invert_affine
@@ -190,6 +190,6 @@ def _has_unread_calibration(image: Raster) -> bool:
 
 
 def _unit(image: Raster) -> str | None:
-    """Return the unit of the image's geometry. For an anatomical one the default is mm."""
+    """Return the unit of the image's geometry, if it has one."""
     geometry = image.geometry
-    return None if geometry is None else geometry.unit or ("mm" if geometry.space else None)
+    return None if geometry is None else world_unit(geometry)

@@ -8,7 +8,7 @@ import numpy as np
 
 from resamp.core.arrays import Array
 from resamp.core.errors import ResampError
-from resamp.core.raster import Raster
+from resamp.core.raster import Raster, world_unit
 from resamp.core.units import METRES_PER_UNIT
 from resamp.options.geometry import DIRECTIONS
 from resamp.options.viewing import LARGEST_SIDE
@@ -98,7 +98,7 @@ def metres_per_unit(image: Raster) -> float | None:
     is_printed = image.geometry is None and min(image.metadata.resolution or [0]) < _FINEST_PRINT
     if geometry is None or is_printed or not {"X", "Y"} <= set(image.calibrated_axes):
         return None
-    return METRES_PER_UNIT.get(geometry.unit or ("mm" if geometry.space else ""))
+    return METRES_PER_UNIT.get(world_unit(geometry) or "")
 
 
 def lay_out(
