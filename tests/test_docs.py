@@ -18,6 +18,8 @@ import numpy as np
 import pytest
 from imagecodecs import imread
 
+from systems import IS_POSIX
+
 ROOT = Path(__file__).parents[1]
 PAGES = [ROOT / "README.md", ROOT / "CHANGELOG.md", *sorted((ROOT / "docs").rglob("*.md"))]
 SET_UP = re.compile(r"^python3 -m venv \.venv && \.venv/bin/pip install [^&]+&& \.venv/bin/", re.M)
@@ -27,7 +29,7 @@ def blocks(page):
     return re.findall(r"^```(sh|python|output)\n(.*?)^```", page.read_text("utf-8"), re.M | re.S)
 
 
-@pytest.mark.skipif(not shutil.which("bash"), reason="needs bash")
+@pytest.mark.skipif(not (IS_POSIX and shutil.which("bash")), reason="needs bash")
 @pytest.mark.parametrize(
     "page", [page for page in PAGES if blocks(page)], ids=lambda page: page.name
 )

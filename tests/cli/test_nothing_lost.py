@@ -14,9 +14,9 @@ import pytest
 import resamp
 from pipeline.support import assert_same_bits, files_in, noise, refused, succeeds
 from resamp import ResampError
+from systems import posix_only
 
 pytestmark = pytest.mark.filterwarnings("error::resamp.ResampWarning")
-is_posix = pytest.mark.skipif(os.name != "posix", reason="needs POSIX names and signals")
 X = noise((5, 8, 8), "uint8")
 
 
@@ -77,7 +77,7 @@ def test_a_store_that_holds_more_is_not_replaced(version):
     np.testing.assert_array_equal(resamp.read("out.zarr"), X + 1)
 
 
-@pytest.mark.parametrize("diff", ["a.png", "./b.png", pytest.param("link.png", marks=is_posix)])
+@pytest.mark.parametrize("diff", ["a.png", "./b.png", pytest.param("link.png", marks=posix_only)])
 def test_a_comparison_keeps_what_it_compares(diff, tmp_path):
     resamp.write("a.png", X[0])
     resamp.write("b.png", X[1])
@@ -103,7 +103,7 @@ def test_no_output_lands_on_the_model():
     assert "the input" in refused("run", "model.pb", "-i", "in.npy", "-o", "model.pb", "-f")
 
 
-@is_posix
+@posix_only
 @pytest.mark.parametrize("suffix", [".npy", ".zarr", "/"])
 @pytest.mark.parametrize("letter", ["a", "😀", "\udcff"])
 def test_a_name_works_or_is_refused_before_the_work(letter, suffix):
@@ -143,20 +143,20 @@ def signalled(name, disposition):
     return subprocess.run([sys.executable, "-c", SIGNALLED_JOB, *job]).returncode
 
 
-@is_posix
+@posix_only
 @pytest.mark.parametrize("name", ["SIGHUP", "SIGTERM", "SIGXCPU"])
 def test_a_signal_that_comes_twice_leaves_nothing(name):
     assert signalled(name, "SIG_DFL") == 128 + getattr(signal, name)
     assert os.listdir() == ["in.npy"]
 
 
-@is_posix
+@posix_only
 def test_under_nohup_the_job_goes_on():
     assert signalled("SIGHUP", "SIG_IGN") == 0
     assert_same_bits(np.load("out.npy"), X)
 
 
-@is_posix
+@posix_only
 def test_a_terminal_that_has_gone_does_not_fail_the_job():
     terminal, line = os.openpty()
     os.close(terminal)

@@ -10,6 +10,7 @@ import numpy as np
 import pytest
 
 from resamp_cli.group import cli
+from systems import posix_only
 
 RESAMP = [sys.executable, "-m", "resamp_cli"]
 
@@ -61,7 +62,7 @@ def test_shell_completion():
     assert done.stdout.split() == ["plain,linear", "plain,label", "plain,lanczos"]
 
 
-@pytest.mark.skipif(sys.platform == "win32", reason="needs POSIX signals")
+@posix_only
 @pytest.mark.parametrize(
     ("files", "number", "status"),
     [

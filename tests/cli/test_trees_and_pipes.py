@@ -14,6 +14,7 @@ from PIL import Image
 
 import resamp
 from resamp_cli.group import cli
+from systems import posix_only
 
 TREE = ["top.png", "cats/1.png", "cats/old/1.JPG", "dogs/1.png"]
 
@@ -59,6 +60,7 @@ def test_outputs_within_the_tree_are_no_inputs(shell, tree):
     assert len(shell.json(line)["skipped"]) == 4 and files("data/small") == set(TREE)
 
 
+@posix_only
 def test_links_are_followed_but_not_in_circles(shell, tree):
     os.symlink("..", "data/cats/up")
     os.symlink("../dogs", "data/cats/friends")

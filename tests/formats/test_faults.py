@@ -5,7 +5,6 @@ import gzip
 import logging
 import os
 import re
-import signal
 import struct
 import subprocess
 import sys
@@ -20,6 +19,7 @@ import tifffile
 
 import resamp
 from resamp import Image, ResampError
+from systems import posix_only
 
 PICTURES = [".png", ".jpg", ".webp", ".gif", ".bmp", ".avif", ".jxl", ".jp2", ".j2k", ".ppm"]
 PICTURES += [".pam", ".pfm"]
@@ -234,11 +234,15 @@ def test_missing_empty_and_foreign_files():
     Path("empty.png").touch()
     Path("page.jpg").write_text("<html>Not found</html>")
     np.save("objects.npy", np.array([{}]))
-    os.mkfifo("pipe.png")
     assert_refused("absent.png", "no such file")
     assert_refused("empty.png", "is empty")
     assert_refused("page.jpg", "unknown format")
     assert_refused("objects.npy", "Python objects")
+
+
+@posix_only
+def test_a_named_pipe_is_refused():
+    os.mkfifo("pipe.png")
     assert_refused("pipe.png", "not a regular file")
 
 
@@ -294,6 +298,7 @@ def test_an_interrupted_write_harms_nothing(tmp_path, suffix):
     assert [path.read_text() for path in tmp_path.iterdir()] == ["precious"]
 
 
+@posix_only
 def test_a_disk_that_fills_at_any_point(tmp_path):
     script = """
 import os, resource, signal, sys, numpy, resamp
@@ -320,14 +325,14 @@ for suffix in sys.argv[1:]:
 def test_a_kill_leaves_the_old_file():
     Path("out.npy").write_text("precious")
     script = """
-import os, signal, numpy, resamp
+import os, numpy, resamp
 def kill_midway(done, total):
     if done < total and any(file.stat().st_size > 2**20 for file in os.scandir()):
-        os.kill(os.getpid(), signal.SIGKILL)
+        os._exit(9)
 with resamp.limits(progress=kill_midway):
     resamp.Image(numpy.zeros((64, 64), "u1"), "YX").resize("20000x20000").write("out.npy")
 """
-    assert subprocess.run([sys.executable, "-c", script]).returncode == -signal.SIGKILL
+    assert subprocess.run([sys.executable, "-c", script]).returncode == 9
     assert Path("out.npy").read_text() == "precious"
 
 
@@ -335,12 +340,14 @@ with resamp.limits(progress=kill_midway):
 def test_a_file_can_replace_itself(halve, sample, suffix):
     path = sample(suffix)
     path.chmod(0o600)
+    mode = path.stat().st_mode
     halve(path, "expected.npy")
     halve(path, path, "--force")
     np.testing.assert_array_equal(resamp.read(path).data, np.load("expected.npy"))
-    assert path.stat().st_mode & 0o777 == 0o600
+    assert path.stat().st_mode == mode
 
 
+@posix_only
 def test_a_link_is_written_through(noise):
     Path("real.png").touch()
     os.symlink("real.png", "link.png")

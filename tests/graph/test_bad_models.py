@@ -10,6 +10,7 @@ from google.protobuf import json_format, text_format
 
 import resamp
 from graph.building import EXAMPLES, f32, i64, loop, one_node, parsed, ramp, refusal, resamp_command
+from systems import IS_POSIX
 
 X = ramp(2, 4)
 GOOD = 'g (float[2] x) => (float[4] y) <float[1] s = {2}> { y = Resize (x, "", s) }'
@@ -239,8 +240,11 @@ def test_external_data_is_read_from_the_models_folder(external):
 
 
 def test_external_data_outside_the_folder_is_refused(external, here):
-    (here / "model" / "link.bin").symlink_to(here / "outside.bin")
-    for location in ("../outside.bin", "..\\outside.bin", here / "outside.bin", "link.bin"):
+    locations = ["../outside.bin", "..\\outside.bin", here / "outside.bin"]
+    if IS_POSIX:
+        (here / "model" / "link.bin").symlink_to(here / "outside.bin")
+        locations.append("link.bin")
+    for location in locations:
         for command in ("run", "info"):
             assert "outside the model's folder" in refusal(command, external(location=location))
 

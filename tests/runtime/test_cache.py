@@ -19,6 +19,7 @@ from resamp.kernels.compiler import cpu, records
 from resamp.plans import variants
 from resamp.runtime import cache, loader
 from resamp_cli.group import cli
+from systems import posix_only
 
 PROGRAM = """
 import sys, numpy, resamp
@@ -27,7 +28,6 @@ with resamp.limits(budget, notes=lambda text: print(text.split()[1], end=" ")):
     print(resamp.clip(numpy.arange(4, dtype="u1"), 1, 2).tolist(), "numba" in sys.modules)
 """
 COMPILED, LOADED = "compiling [1, 1, 2, 2] True\n", "[1, 1, 2, 2] False\n"
-is_posix = pytest.mark.skipif(os.name != "posix", reason="needs POSIX permissions")
 
 
 def start(folder, *arguments, cwd=None, **environment):
@@ -148,13 +148,13 @@ def test_no_writable_folder(tmp_path):
     assert run(tmp_path / "file" / "cache") == COMPILED
 
 
-@is_posix
+@posix_only
 def test_the_cache_is_private(first_runs):
     folder = first_runs[0]
     assert [path.stat().st_mode & 0o077 for path in (folder, *folder.iterdir())] == [0, 0]
 
 
-@is_posix
+@posix_only
 def test_code_that_others_could_have_written_is_not_run(warm):
     warm.chmod(0o777)
     assert run(warm) == COMPILED

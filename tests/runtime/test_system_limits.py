@@ -8,8 +8,8 @@ import sys
 import pytest
 
 from resamp.runtime import cgroups, threads
+from systems import posix_only
 
-is_posix = pytest.mark.skipif(os.name != "posix", reason="needs POSIX permissions")
 V1 = "cpu/job/cpu.cfs_"
 
 
@@ -64,7 +64,7 @@ def test_no_executable_memory_is_a_refusal_with_a_cold_cache_or_a_warm_one(tmp_p
     assert "forbids executable memory" in run(tmp_path, "locked")
 
 
-@is_posix
+@posix_only
 def test_a_folder_that_the_group_can_write_gets_a_private_one(tmp_path):
     tmp_path.chmod(0o775)
     assert "kept for later runs" in run(tmp_path)

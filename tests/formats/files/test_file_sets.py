@@ -15,6 +15,7 @@ from numpy.testing import assert_array_equal
 
 import resamp
 from resamp import ResampError
+from systems import posix_only
 
 pytestmark = pytest.mark.filterwarnings("ignore:.*use of fork")
 
@@ -133,7 +134,7 @@ def test_a_header_is_absent_while_its_data_change(monkeypatch):
     assert states == {None, (True, 4), (False, 9)}
 
 
-@pytest.mark.parametrize("linked", [False, True])
+@pytest.mark.parametrize("linked", [False, pytest.param(True, marks=posix_only)])
 def test_no_part_of_an_output_lands_on_a_part_of_the_input(command, noise, linked):
     resamp.write("scan.mhd", x := noise((5, 6, 7)), compression="none")
     if linked:

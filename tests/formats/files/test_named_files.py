@@ -12,6 +12,7 @@ from numpy.testing import assert_array_equal
 import resamp
 from formats.microscopy.instrument_files import write_imaris
 from resamp import ResampError
+from systems import posix_only
 
 X = np.arange(2 * 4 * 6, dtype=np.uint8).reshape(2, 4, 6)
 
@@ -91,10 +92,11 @@ def test_a_file_below_the_header_is_read(make):
     assert_array_equal(resamp.read(make("in/below/data", "below/data")), X)
 
 
-@pytest.mark.parametrize("way", ["relative", "absolute", "link"])
+@pytest.mark.parametrize("way", ["relative", "absolute", pytest.param("link", marks=posix_only)])
 @pytest.mark.parametrize("make", HEADERS)
 def test_a_file_outside_needs_trust(command, make, way):
-    os.symlink("../beside", "in/link")
+    if way == "link":
+        os.symlink("../beside", "in/link")
     names = {"relative": "../beside/data", "absolute": os.path.abspath("beside/data")}
     header = make("beside/data", names.get(way, "link/data"))
     with pytest.raises(ResampError, match="trust_paths"):

@@ -7,6 +7,7 @@ import numpy as np
 import pytest
 
 import resamp
+from systems import posix_only
 
 # What some library takes for a URL chain, a pattern, a template or an offset into a file.
 ODD_NAMES = ["run::1", "zip::run", "run*", "run[0-9]", "run{0}", "run%d", "run@8", "run?a#b", "~"]
@@ -25,7 +26,7 @@ def neighbours():
     return tree(".")
 
 
-@pytest.mark.skipif(os.name != "posix", reason="Windows forbids these names")
+@posix_only
 @pytest.mark.parametrize("is_inside", [False, True])
 @pytest.mark.parametrize("folder", ODD_NAMES)
 def test_an_odd_folder_is_a_plain_folder(

@@ -18,6 +18,7 @@ import resamp
 from pipeline.support import assert_same_bits, noise, refused
 from resamp import Geometry, Image, ResampError, ResampWarning
 from resamp.formats.zarr.direct import DirectReader
+from systems import posix_only
 
 zarr = pytest.importorskip("zarr")
 pytest.importorskip("aiohttp")
@@ -81,7 +82,7 @@ def test_a_region_that_zarr_erased_is_the_fill_value(is_direct, version, monkeyp
     assert len(told) == 1
 
 
-@pytest.mark.skipif(os.name != "posix", reason="needs links")
+@posix_only
 def test_a_chunk_that_is_a_dangling_link_is_not_absent():
     plain()
     os.remove("a/c/1/1")
@@ -141,7 +142,7 @@ def test_a_level_whose_group_is_not_served_is_not_opened_without_its_spacing(ser
         resamp.open(f"{server.url}/a.zarr/0")
 
 
-@pytest.mark.skipif(os.name != "posix", reason="Windows forbids these names")
+@posix_only
 @pytest.mark.parametrize("tail", ["", "/", "/0", "/0/"])
 def test_a_query_follows_every_key_and_a_fragment_none(tail, server):
     os.mkdir("run::1")
@@ -173,7 +174,7 @@ def test_file_urls(start, name, tmp_path):
     assert_same_bits(resamp.read(url).data, X)
 
 
-@pytest.mark.skipif(os.name != "posix", reason="Windows forbids these names")
+@posix_only
 @pytest.mark.parametrize("name", ["a.zarr", "a.npy"])
 def test_a_path_with_a_colon_and_two_slashes_inside_is_no_url(name):
     os.makedirs("runs/12:")

@@ -20,6 +20,7 @@ from resamp.formats.zarr import layout, shards
 from resamp.formats.zarr.direct import DirectReader
 from resamp.formats.zarr.staging import stage_store
 from resamp_cli.group import cli
+from systems import posix_only
 
 zarr = pytest.importorskip("zarr")
 numcodecs = pytest.importorskip("numcodecs")
@@ -274,7 +275,7 @@ def test_a_store_is_replaced_only_with_force_and_leaves_nothing_behind():
     [
         ("a.zarr", "a.zarr"),
         ("a.zarr", "./a.zarr/"),
-        ("a.zarr", "link.zarr"),
+        pytest.param("a.zarr", "link.zarr", marks=posix_only),
         ("a.zarr/0", "a.zarr"),
         ("a.zarr", "a.zarr/small.zarr"),
         ("a.zarr", "a.zarr/0/small.tif"),
@@ -284,7 +285,8 @@ def test_a_store_is_replaced_only_with_force_and_leaves_nothing_behind():
 )
 def test_in_and_out_may_not_overlap(source, out, tmp_path):
     resamp.write("a.zarr", np.load("in.npy"))
-    os.symlink("a.zarr", "link.zarr")
+    if out == "link.zarr":
+        os.symlink("a.zarr", "link.zarr")
     before = files_in(tmp_path)
     assert "overlap" in refused("resize", source.format(tmp_path), out, "--scale=0.5", "--force")
     assert files_in(tmp_path) == before
