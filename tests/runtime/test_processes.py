@@ -77,7 +77,11 @@ def start_slow_batch():
     """The command, once it is writing, and the ids of its workers."""
     line = "resize in -R --out-dir out --scale 12 --format png --compression 9 --threads 2"
     command = subprocess.Popen(
-        [sys.executable, "-m", "resamp_cli", *line.split()], stderr=subprocess.PIPE, text=True
+        [sys.executable, "-m", "resamp_cli", *line.split()],
+        stderr=subprocess.PIPE,
+        text=True,
+        # A shell's background job ignores Ctrl-C, and its children would too.
+        preexec_fn=lambda: signal.signal(signal.SIGINT, signal.SIG_DFL),
     )
     listing, deadline = Path(f"/proc/{command.pid}/task/{command.pid}/children"), time.time() + 60
     while len(workers := listing.read_text().split()) < 2 or len(os.listdir("out")) < 3:
