@@ -28,7 +28,8 @@ def package(tmp_path):
 def run(line, code=0):
     command = [sys.executable, "-m", "resamp_cli", *line.split()]
     environment = os.environ | {"PYTHONPATH": os.pathsep.join(["copy", *sys.path])}
-    done = subprocess.run(command, env=environment, capture_output=True, text=True)
+    environment["PYTHONUTF8"] = "1"
+    done = subprocess.run(command, env=environment, capture_output=True, encoding="utf-8")
     assert done.returncode == code, done.stderr
     assert code == 0 or (len(done.stderr.splitlines()) == 1 and "unexpected" not in done.stderr)
     return done.stdout + done.stderr

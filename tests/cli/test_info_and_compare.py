@@ -4,6 +4,8 @@ import pytest
 import tifffile
 from PIL import Image
 
+from systems import posix_only
+
 
 def test_info_on_a_volume(shell):
     shell.samples("cells.ome.tif")
@@ -21,6 +23,7 @@ def test_info_on_a_model(shell):
     shell.refuses("info model.onnx --layout YX", "--layout")
 
 
+@posix_only
 def test_text_from_a_file_cannot_drive_the_terminal(shell):
     volume = nibabel.Nifti1Image(np.zeros((2, 2, 2), np.uint8), np.eye(4))
     volume.header["descrip"] = "\x1b[2Jgone"

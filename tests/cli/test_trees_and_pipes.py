@@ -83,7 +83,8 @@ def test_a_store_and_a_pair_are_one_image_each(shell, tree, rng):
 
 def test_a_bad_file_stops_no_other_and_leaves_no_folder(shell, tree):
     Path("data/dogs/1.png").write_bytes(b"broken")
-    assert "dogs/1.png" in shell("resize data -R --out-dir out --scale 2", status=2).stderr
+    said = shell("resize data -R --out-dir out --scale 2", status=2).stderr
+    assert os.path.join("dogs", "1.png") in said
     assert files("out") == set(TREE[:3]) and not Path("out/dogs").exists()
 
 

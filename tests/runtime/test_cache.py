@@ -95,7 +95,9 @@ def test_a_users_own_numba_code_compiles_after_ours(tmp_path):
         "print(numba.njit(lambda x: int((x + numpy.ones(4)).sum()))(x))"
     )
     environment = os.environ | {"RESAMP_CACHE_DIR": str(tmp_path)}
-    assert subprocess.check_output([sys.executable, "-c", job], env=environment) == b"10\n"
+    assert (
+        subprocess.check_output([sys.executable, "-c", job], env=environment, text=True) == "10\n"
+    )
 
 
 def test_plain_njit_serves_when_numbas_internals_have_moved(tmp_path):

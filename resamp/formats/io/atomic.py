@@ -23,6 +23,9 @@ def check_name(path: str, out: str) -> os.stat_result | None:
 
     Return the status of what is at the path already, or None if nothing is.
     """
+    if sys.platform == "win32" and ":" in os.path.basename(path):
+        # NTFS would take it for a hidden stream inside another file.
+        raise ResampError(f"cannot write {out}: Windows allows no colon; choose another name")
     try:
         return os.stat(path)
     except (FileNotFoundError, NotADirectoryError):

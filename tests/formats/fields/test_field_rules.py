@@ -19,6 +19,7 @@ from PIL.TiffImagePlugin import IFDRational
 
 import resamp
 from resamp import ResampError, ResampWarning
+from systems import IS_POSIX, posix_only
 
 
 def names(text):
@@ -97,7 +98,9 @@ def test_the_frame_of_vectors_is_kept_or_named():
         resamp.open("in.nrrd").write("out.nii")
 
 
-@pytest.mark.parametrize("name", ["new\nline.nhdr", "caf\udce9.nhdr"])
+@pytest.mark.parametrize(
+    "name", [pytest.param("new\nline.nhdr", marks=posix_only), "caf\udce9.nhdr"]
+)
 def test_a_name_that_a_header_cannot_hold_is_refused(name):
     with pytest.raises(ResampError, match="cannot name the data file"):
         resamp.write(name, np.ones((5, 6, 7), np.uint8))
@@ -105,7 +108,7 @@ def test_a_name_that_a_header_cannot_hold_is_refused(name):
 
 
 @pytest.mark.parametrize(
-    "stem", ["LIST", " a", "\u00a0a", "café", "a:=b", "#a", "%d 1 2 1", "a\\n"]
+    "stem", ["LIST", " a", "\u00a0a", "café", "#a", "%d 1 2 1", *["a:=b", "a\\n"] * IS_POSIX]
 )
 def test_other_odd_names_are_read_back(stem, noise):
     values = noise((5, 6, 7))

@@ -7,7 +7,7 @@ import numpy as np
 import pytest
 
 import resamp
-from systems import posix_only
+from systems import IS_POSIX, posix_only
 
 # What some library takes for a URL chain, a pattern, a template or an offset into a file.
 ODD_NAMES = ["run::1", "zip::run", "run*", "run[0-9]", "run{0}", "run%d", "run@8", "run?a#b", "~"]
@@ -63,3 +63,11 @@ def test_clearing_the_cache_leaves_files_that_only_look_like_kernels(command, mo
         Path("cache", name).touch()
     command("cache", "clear")
     assert sorted(os.listdir("cache")) == theirs
+
+
+@pytest.mark.skipif(IS_POSIX, reason="other systems allow a colon")
+@pytest.mark.parametrize("name", ["at 12:30.png", "at 12:30.zarr", "at 12:30.mhd"])
+def test_a_colon_makes_no_hidden_stream(name):
+    with pytest.raises(resamp.ResampError, match="no colon"):
+        resamp.write(name, np.zeros((2, 2), np.uint8))
+    assert not os.listdir()
