@@ -234,7 +234,7 @@ def test_missing_empty_and_foreign_files():
     Path("empty.png").touch()
     Path("page.jpg").write_text("<html>Not found</html>")
     np.save("objects.npy", np.array([{}]))
-    assert_refused("absent.png", "no such file")
+    assert_refused("absent.png", "no such file|not found|cannot find")
     assert_refused("empty.png", "is empty")
     assert_refused("page.jpg", "unknown format")
     assert_refused("objects.npy", "Python objects")

@@ -1,6 +1,7 @@
 """Every public sample, resized by the command and read back by another library."""
 
 import re
+import sys
 
 import nibabel
 import numpy as np
@@ -16,6 +17,8 @@ from versions import needs
 MEANINGS = ("icc", "color", "alpha", "bits", "scaling", "durations", "loop", "channel_names")
 # Pillow cuts the first to 8 bits, and does not open the second.
 NOT_FOR_PILLOW = ("basn2c16.png", "shapes_lzw_12bps.tif")
+if sys.platform == "win32":  # Its wheels there have no zstd.
+    NOT_FOR_PILLOW += ("shapes_zstd.tif",)
 
 
 def suffix(path):
