@@ -212,7 +212,8 @@ def _create_array(write: ShardWriter, part: StoreImage, level: LevelLayout) -> A
     array = zarr.create_array(
         zarr.storage.MemoryStore(files),
         shape=level.shape,
-        dtype=part.image.dtype.newbyteorder("<"),
+        # By name, since zarr knows only one of two C types of the same size, such as int and long.
+        dtype=np.dtype(part.image.dtype.name).newbyteorder("<"),
         chunks=level.chunks,
         dimension_names=(names or ome.axis_names(part.image.axes)) if write.sharded else None,
         attributes=ALL_CHUNKS_STORED,

@@ -338,3 +338,11 @@ def test_a_missing_extra_gets_an_install_hint(package, flags, extra, tmp_path, m
     monkeypatch.setitem(sys.modules, package, None)
     line = refused("resize", tmp_path / "in.npy", tmp_path / "o.zarr", "--scale=2", *flags)
     assert f'pip install ".[{extra}]"' in line
+
+
+@pytest.mark.parametrize("c_type", "iIlLqQ")
+def test_each_c_integer_type_is_stored(c_type):
+    """Two of these have the same size on any system, and tifffile gives the rarer one."""
+    values = noise((5, 6)).astype(c_type)
+    resamp.write("out.zarr", values)
+    assert_same_bits(zarr.open_array("out.zarr/0", mode="r")[...], values)
