@@ -3,6 +3,8 @@
 import hashlib
 import os
 import pickle
+import sys
+from contextlib import suppress
 from types import SimpleNamespace
 
 import numpy as np
@@ -17,7 +19,28 @@ def file_stamp(path: str | os.PathLike[str]) -> tuple[int, ...]:
     """Return a file's size and times, which change whenever its content does."""
     # The change time also moves when a file is overwritten and its modification time put back.
     status = os.stat(path)
-    return status.st_size, status.st_mtime_ns, status.st_ctime_ns
+    return status.st_size, status.st_mtime_ns, _change_time(path, status)
+
+
+def _change_time(path: str | os.PathLike[str], status: os.stat_result) -> int:
+    """Return the time of a file's last change.
+
+    On Windows ``st_ctime`` is the time of its creation, so there we ask the system. The result is
+    then 0 for a folder, or for a file that cannot be opened.
+    """
+    if sys.platform != "win32":
+        return status.st_ctime_ns
+    import ctypes
+    import msvcrt
+
+    # FILE_BASIC_INFO: the times of creation, access, writing and change, and the attributes.
+    basic_info, fields = 0, (ctypes.c_int64 * 5)()
+    with suppress(OSError), open(path, "rb", buffering=0) as file:
+        handle = ctypes.c_void_p(msvcrt.get_osfhandle(file.fileno()))
+        ctypes.windll.kernel32.GetFileInformationByHandleEx(
+            handle, basic_info, fields, ctypes.sizeof(fields)
+        )
+    return fields[3]
 
 
 class _HashingPickler(pickle.Pickler):
