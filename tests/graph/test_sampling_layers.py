@@ -4,6 +4,7 @@ import itertools
 import math
 import sys
 
+import mpmath
 import numpy as np
 import pytest
 
@@ -97,7 +98,7 @@ def test_erf_has_all_the_digits_of_its_type(dtype, bound):
     rng = np.random.default_rng(0)
     specials = [0, np.inf, -np.inf, np.nan, 1e30]
     x = np.r_[rng.uniform(-7, 7, 70_000), 10 ** rng.uniform(-30, 0, 999), specials].astype(dtype)
-    right = [math.erf(value) for value in x.tolist()]
+    right = [float(mpmath.erf(value)) for value in x.tolist()]  # C libraries' erf is less exact.
     np.testing.assert_allclose(resamp.run(one_node("Erf", x), x)["y"], right, rtol=bound)
 
 

@@ -64,7 +64,7 @@ def assert_same_bits(found, expected):
 
 def files_in(folder):
     paths = (path for path in sorted(folder.rglob("*")) if path.is_file())
-    return {str(path.relative_to(folder)): path.read_bytes() for path in paths}
+    return {path.relative_to(folder).as_posix(): path.read_bytes() for path in paths}
 
 
 def succeeds(*arguments):
