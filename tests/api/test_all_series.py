@@ -191,6 +191,8 @@ def test_a_studys_headers_are_not_read_again_for_each_series(shell, monkeypatch)
     ],
 )
 def test_real_files(shell, shared, name):
+    if name.endswith(".czi"):
+        pytest.importorskip("pylibCZIrw")
     facts = resamp.info(shared / name)
     shell("convert --series all", shared / name, "out.ome.zarr")
     for k in range(len(facts.get("series", [0]))):

@@ -64,6 +64,7 @@ def test_stage_positions_and_display_names_of_real_files(shared):
         1,
     ]
     assert_allclose(np.abs(centre[:2]), np.abs([stage.x, stage.y]))
+    pytest.importorskip("pylibCZIrw")
     names = resamp.open(shared / "samples/vendors/DAPI_GFP.czi").metadata["channel_names"]
     assert names == ["DAPI", "GFP"]
 

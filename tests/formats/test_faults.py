@@ -202,6 +202,27 @@ def test_a_tiff_that_declares_too_much(noise, options, tags, side):
     assert_refused("in.tif", "damaged")
 
 
+@pytest.mark.parametrize("layout", ["strips", "tiles", "volume", "turned pages"])
+def test_a_sound_strip_or_tile_with_too_few_pixels(noise, layout):
+    options = {"tiles": {"tile": (16, 16)}, "volume": {"volumetric": True, "tile": (2, 16, 16)}}
+    if layout == "turned pages":
+        for turn in (1, 3):
+            tag = [(274, "H", 1, turn, False)]
+            settings = {"compression": "zlib", "metadata": None, "append": True}
+            tifffile.imwrite("in.tif", noise((32, 32)), extratags=tag, **settings)
+    else:
+        tifffile.imwrite(
+            "in.tif", noise((2, 32, 32)), compression="zlib", **options.get(layout, {})
+        )
+    assert resamp.read("in.tif").shape == (2, 32, 32)
+    with tifffile.TiffFile("in.tif") as tiff:
+        offset = tiff.pages[-1].dataoffsets[-1]
+    with open("in.tif", "r+b") as file:
+        file.seek(offset)
+        file.write(zlib.compress(bytes(100)))
+    assert_refused("in.tif", "damaged")
+
+
 @pytest.mark.parametrize(
     ("options", "old", "new"),
     [

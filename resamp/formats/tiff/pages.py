@@ -24,6 +24,7 @@ from resamp.formats.io.decoded import DecodedArray
 from resamp.formats.tiff import colors, levels
 from resamp.formats.tiff.pixels import open_series_data
 from resamp.formats.tiff.series import LevelIndex, open_series
+from resamp.formats.tiff.short_segments import refuse_short_segments
 from resamp.formats.tiff.tags import LONG
 from resamp.pipeline import palettes
 from resamp.pipeline.tiler import Tiler
@@ -141,7 +142,9 @@ def interpret_each_page(image: Raster, path: str, series: Any, options: ReadOpti
 
 def _decode_pages(options: ReadOptions, path: str) -> Array:
     with open_series(path, options.series) as (_, series):
-        pages = (each.aspage() for each in series)
+        pages = [each.aspage() for each in series]
+        for page in pages:
+            refuse_short_segments(page)
         shown = (
             _interpret_page(p, series, p.asarray(maxworkers=1), options.auto_orient) for p in pages
         )

@@ -18,6 +18,7 @@ from resamp.formats.io.byte_reading import MAX_DEFLATE_RATIO, PIECE_BYTES
 from resamp.formats.io.decoded import DecodedArray
 from resamp.formats.io.refusals import DamagedFile, require_bytes, translate_read_errors
 from resamp.formats.tiff.series import SeriesChoice, open_series
+from resamp.formats.tiff.short_segments import refuse_short_segments
 from resamp.pipeline.rawfile import RawFile
 from resamp.plans import views
 from resamp.runtime.threads import codec_threads, for_each
@@ -93,6 +94,8 @@ def open_series_data(path: str, choice: SeriesChoice, series: TiffPageSeries) ->
 
 def _decode_series(choice: SeriesChoice, path: str) -> Array:
     with open_series(path, choice) as (_, series):
+        for page in series:
+            refuse_short_segments(page.keyframe)
         return series.asarray(maxworkers=1)
 
 
@@ -151,7 +154,7 @@ class PageArray(LazyArray):
         self.paths = sorted({page.path for page in self.pages})
         for page in self.pages:
             _check_page(page)
-            page.keyframe.decode  # noqa: B018  (made and cached while the file is open)
+            refuse_short_segments(page.keyframe)
         self.split_pages((len(self.pages),))
 
     def __reduce__(self) -> tuple[Any, ...]:
