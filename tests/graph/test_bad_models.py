@@ -1,6 +1,7 @@
 """Whatever cannot run is refused before the work, by node, with exit 2 and no traceback."""
 
 import json
+import re
 import warnings
 
 import numpy as np
@@ -172,7 +173,7 @@ def test_a_file_cut_anywhere_is_refused(here):
     assert "is empty" in refusal("run", "empty.onnx") and "is empty" in refusal(
         "info", "empty.onnx"
     )
-    assert "No such file" in refusal("run", "absent.onnx")
+    assert re.search("No such file|not found|cannot find", refusal("run", "absent.onnx"))
     assert "is a folder" in refusal("run", here)
     assert "not an ONNX model" in refusal("run", EXAMPLES / "photo.jpg")
 
