@@ -9,6 +9,7 @@ from PIL import Image
 
 import resamp
 from presets.pipelines import MEAN, STD
+from versions import needs
 
 
 def pictures(count):
@@ -32,6 +33,7 @@ def as_torchvision(x):
 
 
 @pytest.mark.parametrize("library", [by_torchvision, as_torchvision])
+@needs("pillow", "13")
 def test_torchvisions_max_size(library):
     prepare = resamp.Recipe("48x48", fit="outside", max_side=80, like="torchvision")
     for x in pictures(300):
@@ -56,6 +58,7 @@ def as_detr(x):
 
 
 @pytest.mark.parametrize("library", [by_detr, as_detr])
+@needs("pillow", "13")
 def test_detrs_longest_edge_and_padding(library):
     sizing = {"fit": "outside", "max_side": 80, "extent": "96x96", "anchor": "top-left"}
     values = {"fill": "mean", "mean": MEAN, "std": STD, "to_layout": "CYX"}

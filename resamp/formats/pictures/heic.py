@@ -90,7 +90,10 @@ def _unread_parts(heif: HeifFile, content: bytes) -> list[str]:
 
 def _decode(orientation: int, path: str) -> Array:
     """Decode the pixels as they are stored. libheif turns them, so a view turns them back."""
-    shown = np.asarray(_parse(read_file(path)))
+    heif = _parse(read_file(path))
+    shown = np.array(
+        heif
+    )  # A copy, since older releases of the plugin free the pixels with `heif`.
     inverse = _INVERSE_ORIENTATIONS.get(orientation, orientation)
     return np.asarray(orient_image(Raster(shown, "YXS"[: shown.ndim]), inverse, apply=True).data)
 
