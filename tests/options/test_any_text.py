@@ -1,5 +1,6 @@
 """Our own parsers either understand their input or refuse it in one line."""
 
+import contextlib
 import json
 import shutil
 from pathlib import Path
@@ -8,6 +9,7 @@ import numpy as np
 import pytest
 import SimpleITK as sitk
 
+import resamp
 from formats.mutations import changed, understood_or_refused
 from resamp import Geometry, Image
 from shells import EXAMPLES
@@ -108,6 +110,10 @@ def test_transform_files(shell, rng, kind):
     seed = path.read_bytes()
     uses = [{"theta": path}, {"matrix": path}] * (kind in ("flirt", "json", "stack"))
     uses += [{"reference": BRAIN, "transforms": [name]} for name in (path, f"[{path},1]")]
+    # Any kernel is compiled now, so that the compiler's memory is not counted.
+    for settings in uses:
+        with contextlib.suppress(resamp.ResampError):
+            BRAIN.warp(**settings).to_numpy()
     for _ in range(60):
         path.write_bytes(changed(seed, rng))
         for settings in uses:
