@@ -1,7 +1,4 @@
-"""Read-only wrappers of zarr's stores, local and remote, that track missing chunks and retry.
-
-This module is imported only once zarr is known to be installed.
-"""
+"""Read-only wrappers of zarr's stores, local and remote, that track missing chunks and retry."""
 
 from __future__ import annotations
 
@@ -12,12 +9,15 @@ from collections.abc import AsyncIterator, Awaitable, Callable
 from typing import TYPE_CHECKING, Any
 from urllib.parse import quote, unquote
 
-from zarr.abc.store import RangeByteRequest, Store, SuffixByteRequest
-from zarr.storage import FsspecStore, LocalStore, WrapperStore
-
 from resamp.core.errors import Interrupted, ResampError, summarise_error
-from resamp.core.extras import install_hint
+from resamp.core.extras import import_optional, install_hint
 from resamp.formats.io.folders import ZARR_MARKERS, is_url
+
+# The classes below derive from zarr's. Without it, importing this module says how to install it.
+import_optional("zarr", "zarr", "Zarr")
+
+from zarr.abc.store import RangeByteRequest, Store, SuffixByteRequest  # noqa: E402
+from zarr.storage import FsspecStore, LocalStore, WrapperStore  # noqa: E402
 
 if TYPE_CHECKING:
     from zarr.abc.store import ByteRequest

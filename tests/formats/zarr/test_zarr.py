@@ -1,6 +1,7 @@
 import functools
 import http.server
 import json
+import subprocess
 import sys
 import threading
 
@@ -338,6 +339,19 @@ def test_a_missing_extra_gets_an_install_hint(package, flags, extra, tmp_path, m
     monkeypatch.setitem(sys.modules, package, None)
     line = refused("resize", tmp_path / "in.npy", tmp_path / "o.zarr", "--scale=2", *flags)
     assert f'pip install ".[{extra}]"' in line
+
+
+@pytest.mark.parametrize(
+    "line", ["info in.zarr", "convert in.npy o.zarr", "convert in.npy o.zarr --series all"]
+)
+def test_a_process_that_never_had_zarr_gets_the_hint_too(line):
+    np.save("in.npy", noise((8, 8)))
+    resamp.write("in.zarr", noise((8, 8)))
+    script = "import sys; sys.modules['zarr'] = None; from resamp_cli.main import main; main()"
+    command = [sys.executable, "-c", script, *line.split()]
+    done = subprocess.run(command, capture_output=True, text=True)
+    assert done.returncode == 2
+    assert done.stderr.endswith('run `pip install ".[zarr]"` in your clone of resamp\n')
 
 
 @pytest.mark.parametrize("c_type", "iIlLqQ")
